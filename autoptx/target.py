@@ -1,0 +1,70 @@
+"""The architecture that PTX is written for."""
+
+from dataclasses import dataclass, replace
+
+from autoptx.cache.reader import Gpu
+from autoptx.config import read_config
+from autoptx.errors import NoGpuError, UsageError
+
+
+@dataclass(frozen=True)
+class Target:
+    """One table of `configs/targets.toml`."""
+
+    sm: int
+    ptx_version: tuple[int, int]
+    shared_per_sm: int
+    shared_per_block: int
+    threads_per_sm: int
+    blocks_per_sm: int
+    fp64_fma: int
+    fp64_mma: int
+    tf32_mma: int
+    sm_count: int
+    bandwidth_gb_s: float
+
+    @property
+    def name(self) -> str:
+        return f"sm_{self.sm}"
+
+
+def target_names() -> list[str]:
+    return list(read_config("targets"))
+
+
+def find_target(name: str) -> Target:
+    """The target called `sm_90`, `sm90`, `90` or `9.0`."""
+    number = name.strip().lower().removeprefix("sm").removeprefix("_").replace(".", "")
+    if f"sm_{number}" not in target_names():
+        raise UsageError(f"unknown target {name!r}; choose from {', '.join(target_names())}")
+    table = dict(read_config("targets")[f"sm_{number}"])
+    major, minor = table.pop("ptx_version")
+    return Target(
+        sm=int(number),
+        ptx_version=(major, minor),
+        shared_per_sm=1024 * table.pop("shared_kib_per_sm"),
+        shared_per_block=1024 * table.pop("shared_kib_per_block"),
+        **table,
+    )
+
+
+def target_for_gpu(
+    gpu: Gpu, *, shared_per_sm: int, shared_per_block: int, threads_per_sm: int, blocks_per_sm: int
+) -> Target:
+    """The newest target whose PTX runs on `gpu`, with the limits that the device reports."""
+    major, minor = gpu.capability
+    usable = [
+        target for target in map(find_target, target_names()) if target.sm <= 10 * major + minor
+    ]
+    if not usable:
+        raise NoGpuError(
+            f"{gpu.name} has compute capability {major}.{minor}; autoptx needs 7.0 or later"
+        )
+    return replace(
+        usable[-1],
+        sm_count=gpu.sm_count,
+        shared_per_sm=shared_per_sm,
+        shared_per_block=shared_per_block,
+        threads_per_sm=threads_per_sm,
+        blocks_per_sm=blocks_per_sm,
+    )
