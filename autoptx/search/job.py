@@ -1,0 +1,105 @@
+"""What to tune, what came of it, and what is reported on the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from autoptx.cache.reader import Gpu
+from autoptx.errors import AutoptxError
+from autoptx.kernel import Status, Trial, Tuning
+from autoptx.problem import Problem
+
+Ranges = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One problem, to be tuned for sorted, disjoint, inclusive `ranges` of n.
+
+    `candidates` names the only candidates to try, in place of the search's own choice.
+    `compare` times cuBLAS beside each winner.
+    """
+
+    problem: Problem
+    ranges: Ranges
+    align: int = 16
+    families: tuple[str, ...] = ()
+    budget_seconds: float | None = None
+    exhaustive: bool = False
+    force: bool = False
+    compare: bool = False
+    label: str = ""
+    candidates: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """cuBLAS and the winner at one n, timed in turn on the same buffers."""
+
+    n: int
+    seconds: float
+    cublas_seconds: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a job ended on one model of GPU. `Store.winners` gives all that now serves it.
+
+    `tuning` holds what this run stored, and is None for a cache hit or if nothing was stored.
+    """
+
+    job: Job
+    gpu: Gpu
+    tuning: Tuning | None = None
+    error: AutoptxError | None = None
+    comparisons: tuple[Comparison, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def cached(self) -> bool:
+        return self.tuning is None and self.error is None
+
+    @property
+    def wrong(self) -> tuple[Trial, ...]:
+        """The trials that gave a wrong answer, each of which is a bug in autoptx."""
+        trials = self.tuning.trials if self.tuning else ()
+        return tuple(trial for trial in trials if trial.status is Status.WRONG)
+
+
+@dataclass(frozen=True)
+class Started:
+    """Job number `index` began, and will be timed at each of `sizes`."""
+
+    index: int
+    job: Job
+    gpu: Gpu
+    sizes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Job number `index` has done `done` of about `total` steps, the last of them at `n`."""
+
+    index: int
+    done: int
+    total: int
+    n: int
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Plain text that the user should see. An `alarm` is a kernel that gave a wrong answer."""
+
+    message: str
+    alarm: bool = False
+
+
+@dataclass(frozen=True)
+class Finished:
+    """Job number `index` ended. A cache hit has no `Started` before it."""
+
+    index: int
+    outcome: Outcome
+
+
+Event = Started | Progress | Notice | Finished
+OnEvent = Callable[[Event], None]
