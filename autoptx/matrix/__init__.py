@@ -1,0 +1,1 @@
+"""Reads A, and finds the structure in it."""
