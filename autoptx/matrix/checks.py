@@ -10,6 +10,8 @@ from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
 from autoptx.problem import MAX_SIDE
 
+MAX_ENTRIES = MAX_SIDE * MAX_SIDE
+
 
 def check_shape(shape: Sequence[int]) -> tuple[int, int]:
     if len(shape) != 2:

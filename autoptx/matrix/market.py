@@ -1,0 +1,167 @@
+"""The Matrix Market format: lenient on layout, strict on content."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoptx.dtypes import Matrix
+from autoptx.errors import MatrixError
+from autoptx.matrix.checks import MAX_ENTRIES, check_shape, describe_entry
+from autoptx.matrix.number_lines import (
+    Block,
+    NumberLines,
+    fail,
+    parse_number,
+    quote,
+    split_fields,
+    tidy,
+)
+
+_BANNER = re.compile(r"%+\s*matrix\s?market\b([^%#]*)", re.IGNORECASE)
+_EXAMPLE_BANNER = "%%MatrixMarket matrix coordinate real general"
+
+_VALUE_FIELDS = {
+    "real": ("value",),
+    "double": ("value",),
+    "integer": ("value",),
+    "unsigned-integer": ("value",),
+    "complex": ("real", "imaginary"),
+    "pattern": (),
+}
+# What an entry is multiplied by when it is mirrored. A real Hermitian matrix is symmetric.
+_MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1, "hermitian": 1}
+
+
+@dataclass(frozen=True)
+class _Header:
+    coordinate: bool
+    field: str
+    symmetry: str
+    shape: tuple[int, int]
+    entries: int
+
+    @property
+    def sign(self) -> int:
+        return _MIRROR_SIGNS[self.symmetry]
+
+
+def read_matrix_market(text: IO[str]) -> Matrix:
+    """Repeated entries add up; an entry given in both triangles of a symmetric file counts once."""
+    lines = NumberLines(text)
+    header = _read_header(lines)
+    stored, given = (_read_coordinates if header.coordinate else _read_array)(lines, header)
+    return _mirror(stored, given, header) if header.sign else stored
+
+
+def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
+    while line := lines.next_line():
+        if (banner := _BANNER.match(tidy(line))) and banner[1].strip():
+            break
+        if tidy(line).startswith("<"):
+            raise MatrixError("this is a web page (HTML or XML), not a matrix")
+        if split_fields(line):
+            cause = f"expected a Matrix Market banner such as `{_EXAMPLE_BANNER}`"
+            fail(lines.line, f"{cause}, but found {quote(line.strip())}")
+    else:
+        raise MatrixError("the file is empty but for comments: it has no Matrix Market banner")
+    words = banner[1].lower().replace("_", "-").split()
+    choices = (("matrix",), ("coordinate", "array"), _VALUE_FIELDS, _MIRROR_SIGNS)
+    if len(words) != len(choices):
+        fail(lines.line, f"the banner must have five words, as in `{_EXAMPLE_BANNER}`")
+    for word, known in zip(words, choices, strict=True):
+        if word not in known:
+            fail(lines.line, f"the banner has {quote(word)} in place of {' or '.join(known)}")
+    if words[1:3] == ["array", "pattern"]:
+        fail(lines.line, "the banner says `array pattern`, but a pattern needs coordinates")
+    return words[1] == "coordinate", words[2], words[3]
+
+
+def _read_header(lines: NumberLines) -> _Header:
+    coordinate, field, symmetry = _read_banner(lines)
+    while not (fields := split_fields(line := lines.next_line())):
+        if not line:
+            raise MatrixError("the file ends before the line that gives the matrix's size")
+    expected = "rows columns entries" if coordinate else "rows columns"
+    sizes = [parse_number(field, lines.line) for field in fields]
+    if len(sizes) != len(expected.split()) or any(size < 0 or size % 1 for size in sizes):
+        fail(lines.line, f"expected the size as `{expected}`, but found {quote(line.strip())}")
+    m, k = check_shape([int(size) for size in sizes[:2]])
+    sign = _MIRROR_SIGNS[symmetry]
+    if sign and m != k:
+        fail(lines.line, f"a {symmetry} matrix must be square, not {m} x {k}")
+    entries = int(sizes[2]) if coordinate else m * (m + sign) // 2 if sign else m * k
+    if entries > MAX_ENTRIES:
+        fail(lines.line, f"{entries} entries are more than the limit of {MAX_ENTRIES}")
+    return _Header(coordinate, field, symmetry, (m, k), entries)
+
+
+def _read_values(lines: NumberLines, header: _Header, most: int) -> Iterator[tuple[Block, Matrix]]:
+    """Each block of lines, with its checked values."""
+    index_fields = ("row", "column") if header.coordinate else ()
+    count = 0
+    for block in lines.blocks(index_fields + _VALUE_FIELDS[header.field]):
+        positions = count + np.arange(len(block.numbers))
+        count += len(positions)
+        block.refuse(positions >= most, f"more entries than the {header.entries} declared")
+        if header.field == "pattern":
+            yield block, np.ones(len(positions))
+            continue
+        values = block.numbers[:, len(index_fields)]
+        if header.field == "complex":
+            block.refuse(block.numbers[:, -1] != 0, "it has an imaginary part, and A must be real")
+        if header.field.endswith("integer"):
+            block.refuse(values % 1 != 0, "the banner says integer, but this value is not one")
+        yield block, values
+    if count not in (header.entries, most):
+        raise MatrixError(f"the file declares {header.entries} entries, but holds {count}")
+
+
+def _read_coordinates(lines: NumberLines, header: _Header) -> tuple[Matrix, NDArray[np.bool_]]:
+    m, k = header.shape
+    stored, given = np.zeros(m * k), np.zeros(m * k, dtype=bool)
+    for block, values in _read_values(lines, header, most=header.entries):
+        indices = block.numbers[:, :2]
+        if (indices != indices.clip(1, header.shape).round()).any():
+            block.refuse((indices % 1 != 0).any(axis=1), "an index must be a whole number")
+            block.refuse(~indices.all(axis=1), "indices start at 1; is the file 0-based?")
+            outside = ((indices < 1) | (indices > header.shape)).any(axis=1)
+            block.refuse(outside, f"the index is outside the {m} x {k} matrix")
+        flat = (indices[:, 0] * k + indices[:, 1] - (k + 1)).astype(np.intp)
+        with np.errstate(over="ignore", invalid="ignore"):
+            np.add.at(stored, flat, values)
+        given[flat] = True
+        if header.field == "pattern":
+            block.refuse(stored[flat] > 1, "a pattern lists this entry twice; is it 1 or 2?")
+    return stored.reshape(m, k), given.reshape(m, k)
+
+
+def _read_array(lines: NumberLines, header: _Header) -> tuple[Matrix, NDArray[np.bool_]]:
+    m, k = header.shape
+    by_column, count = np.empty(m * k), 0
+    # A symmetric file may hold the whole matrix in place of one triangle.
+    for _, values in _read_values(lines, header, most=m * k):
+        by_column[count : count + len(values)] = values
+        count += len(values)
+    if count == m * k:
+        return by_column.reshape(k, m).T, np.ones((m, k), dtype=bool)
+    given = np.tri(m, k=0 if header.sign > 0 else -1, dtype=bool)
+    stored = np.zeros((m, k))
+    stored.T[given.T] = by_column[:count]
+    return stored, given
+
+
+def _mirror(stored: Matrix, given: NDArray[np.bool_], header: _Header) -> Matrix:
+    mirrored = header.sign * stored.T
+    clashes = given & given.T & (stored != mirrored)
+    if clashes.any():
+        entry = describe_entry(stored, clashes)
+        mirror = stored.T.flat[int(clashes.argmax())]
+        raise MatrixError(
+            f"the banner says {header.symmetry}, but {entry}, "
+            f"which conflicts with its mirror image, {mirror}"
+        )
+    return np.where(given, stored, mirrored + 0.0)
