@@ -1,0 +1,122 @@
+"""Checked calls into the CUDA driver, and what can be learned of a GPU without a context."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver as cuda
+
+from autoptx.cache.reader import Gpu
+from autoptx.errors import AutoptxError, NoGpuError, UsageError
+from autoptx.target import Target, target_for_gpu
+
+__all__ = ["Card", "CudaError", "check", "cuda", "describe_gpu", "driver_version", "list_gpus"]
+
+# After one of these every call fails, and the only remedy is a new process.
+_STICKY = {700, 702, 710, 714, 715, 716, 717, 718, 719}
+_OUT_OF_MEMORY = 2
+
+_WHY_NO_GPU = {
+    34: "only the stub of the NVIDIA driver library was found",
+    100: "the NVIDIA driver sees no GPU (check CUDA_VISIBLE_DEVICES)",
+    803: "the NVIDIA driver library and kernel module are of different versions",
+}
+
+
+class CudaError(AutoptxError):
+    """A call that the driver refused."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @property
+    def sticky(self) -> bool:
+        return self.code in _STICKY
+
+    @property
+    def out_of_memory(self) -> bool:
+        return self.code == _OUT_OF_MEMORY
+
+
+def check(reply: tuple[Any, ...], log: bytearray | None = None) -> Any:
+    """The value that a driver call returned, or a tuple of them; raises if the call failed."""
+    status, *values = reply
+    if status:
+        text = " ".join(log.partition(b"\0")[0].decode(errors="replace").split()) if log else ""
+        raise CudaError(f"{status.name}: {text}" if text else status.name, int(status))
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+@dataclass(frozen=True)
+class Card:
+    """An attached GPU. `ordinal` counts those that CUDA_VISIBLE_DEVICES leaves."""
+
+    ordinal: int
+    gpu: Gpu
+    target: Target
+    memory_bytes: int
+    l2_bytes: int
+    driver_version: int
+
+    @property
+    def arch(self) -> str:
+        """What to assemble for: a cubin, unlike PTX, does not run on later generations."""
+        return "sm_{}{}".format(*self.gpu.capability)
+
+    @property
+    def driver(self) -> str:
+        return f"{self.driver_version // 1000}.{self.driver_version % 1000 // 10}"
+
+
+def driver_version() -> int:
+    """1000*major + 10*minor of the newest CUDA release that the driver supports."""
+    _initialise()
+    return int(check(cuda.cuDriverGetVersion()))
+
+
+def list_gpus() -> list[Gpu]:
+    """The visible GPUs by ordinal. There is at least one, or NoGpuError says why not."""
+    _initialise()
+    count = check(cuda.cuDeviceGetCount())
+    if not count:
+        raise NoGpuError(f"no usable GPU: {_WHY_NO_GPU[100]}")
+    return [identify(check(cuda.cuDeviceGet(ordinal))) for ordinal in range(count)]
+
+
+def describe_gpu(ordinal: int = 0) -> Card:
+    gpus = list_gpus()
+    if not 0 <= ordinal < len(gpus):
+        visible = ", ".join(f"{index} ({gpu.name})" for index, gpu in enumerate(gpus))
+        raise UsageError(f"there is no device {ordinal}; the visible ones are {visible}")
+    device = check(cuda.cuDeviceGet(ordinal))
+    target = target_for_gpu(
+        gpus[ordinal],
+        shared_per_sm=_attribute(device, "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        shared_per_block=_attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        threads_per_sm=_attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR"),
+        blocks_per_sm=_attribute(device, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
+    )
+    memory, l2 = int(check(cuda.cuDeviceTotalMem(device))), _attribute(device, "L2_CACHE_SIZE")
+    return Card(ordinal, gpus[ordinal], target, memory, l2, driver_version())
+
+
+def identify(device: Any) -> Gpu:
+    """The model of a CUdevice."""
+    name = check(cuda.cuDeviceGetName(256, device)).partition(b"\0")[0].decode().strip()
+    major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+    return Gpu(name, (major, minor), _attribute(device, "MULTIPROCESSOR_COUNT"))
+
+
+def _attribute(device: Any, name: str) -> int:
+    attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(check(cuda.cuDeviceGetAttribute(attribute, device)))
+
+
+def _initialise() -> None:
+    try:
+        (status,) = cuda.cuInit(0)
+    except Exception as error:  # its type differs between releases of the bindings
+        raise NoGpuError("no usable GPU: the NVIDIA driver (libcuda.so.1) was not found") from error
+    if status:
+        why = _WHY_NO_GPU.get(int(status), f"the NVIDIA driver failed to start ({status.name})")
+        raise NoGpuError(f"no usable GPU: {why}")

@@ -1,0 +1,31 @@
+import pytest
+
+from autoptx.errors import NoGpuError
+
+
+def pytest_collection_modifyitems(items):
+    on_hardware = [item for item in items if item.get_closest_marker("gpu")]
+    if not on_hardware:
+        return
+    from autoptx.gpu import list_gpus
+
+    try:
+        list_gpus()
+    except NoGpuError as error:
+        for item in on_hardware:
+            item.add_marker(pytest.mark.skip(reason=str(error)))
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The first GPU, for tests marked `gpu`."""
+    from autoptx.gpu.device import Device
+
+    return Device()
+
+
+@pytest.fixture(scope="session")
+def ptxas():
+    from autoptx.search.assemble import find_ptxas
+
+    return find_ptxas() or pytest.skip("no ptxas was found")
