@@ -1,1 +1,49 @@
-"""Autotuned PTX kernels for C = alpha*A*B + beta*C with a constant A."""
+"""Autotuned PTX kernels for C = alpha*A*B + beta*C with a constant A.
+
+Each name is imported when it is first used, so that a lookup loads next to nothing.
+"""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing `typing` for this would slow every start of the command line
+if TYPE_CHECKING:
+    from autoptx.api import Kernel, open_cache, tune
+    from autoptx.cache.reader import CacheError, Gpu, Miss, RequestError
+    from autoptx.errors import AutoptxError, MatrixError, NoGpuError, UsageError
+    from autoptx.matrix import load_matrix
+    from autoptx.version import __version__
+
+__all__ = [
+    "AutoptxError",
+    "CacheError",
+    "Gpu",
+    "Kernel",
+    "MatrixError",
+    "Miss",
+    "NoGpuError",
+    "RequestError",
+    "UsageError",
+    "__version__",
+    "load_matrix",
+    "open_cache",
+    "tune",
+]
+
+_HOMES = {
+    "api": ("Kernel", "open_cache", "tune"),
+    "cache.reader": ("CacheError", "Gpu", "Miss", "RequestError"),
+    "errors": ("AutoptxError", "MatrixError", "NoGpuError", "UsageError"),
+    "matrix": ("load_matrix",),
+    "version": ("__version__",),
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"autoptx.{module}"), name)
+    raise AttributeError(f"module 'autoptx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,14 +1,36 @@
-"""Finds tuned kernels in an autoptx cache. Needs only the standard library."""
+"""Finds tuned kernels in an autoptx cache.
+
+This file needs only the standard library, and works when copied alone into a solver:
+
+    kernel = open_cache("kernels.sqlite").find(a, n=50_000, dtype="f64", beta=0)
+
+It is the one home of the hash, the key and the grid formula. Modules that only a miss or a
+recovery needs are imported where they are used, to keep a solver's start short.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import math
+import operator
+import os
+import sqlite3
 import struct
-from typing import NamedTuple
+import sys
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache, cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
 
+APPLICATION_ID = int.from_bytes(b"APTX", "big")
+FORMAT_VERSION = 1
 RUNTIME = "runtime"
 MAX_BATCH = 65535
+REACH = 2  # a kernel serves any n within this factor of its tuned range
+WAIT_SECONDS = 120  # for another process's lock
 
 # A field at its default is left out of the key, so adding a field keeps the old keys valid.
 KEY_DEFAULTS: dict[str, object] = {
@@ -23,9 +45,42 @@ KEY_DEFAULTS: dict[str, object] = {
     "c_rows": (),
 }
 
+_DTYPE_ALIASES = {
+    "f64": ("fp64", "float64", "double", "real8"),
+    "f32": ("fp32", "float32", "single", "float", "real4"),
+    "tf32": ("tfloat32", "tensorfloat32"),
+    "f16": ("fp16", "float16", "half"),
+    "bf16": ("bfloat16",),
+    "s8": ("int8", "i8"),
+    "u8": ("uint8",),
+}
+# Significant bits, and the exponent of the smallest subnormal.
+_NARROW_FLOATS = {"f32": (24, -149), "tf32": (11, -136), "f16": (11, -24), "bf16": (8, -133)}
+_NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10
+
+FilePath = str | os.PathLike[str]
+
+
+class CacheError(Exception):
+    """A cache that cannot be used: damaged, foreign, too new, locked, or on a full disk."""
+
+    exit_status = 1
+
+
+class RequestError(ValueError):
+    """A request that makes no sense, or that does not say which GPU it means."""
+
+    exit_status = 2
+
 
 class Miss(LookupError):
-    """The cache has no kernel for a request; the message says why."""
+    """The cache has no kernel for a request: `reason` says why, and `command` mends it."""
+
+    exit_status = 3
+
+    def __init__(self, reason: str, command: str = "") -> None:
+        super().__init__(f"{reason}; run: {command}" if command else reason)
+        self.reason, self.command = reason, command
 
 
 class Gpu(NamedTuple):
@@ -34,6 +89,9 @@ class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
     sm_count: int
+
+    def __str__(self) -> str:
+        return f"{self.name} (sm_{self.capability[0]}{self.capability[1]}, {self.sm_count} SMs)"
 
 
 class Launch(NamedTuple):
@@ -51,16 +109,733 @@ class Launch(NamedTuple):
     dependent_launch: bool
 
     def grid(self, n: int, batch: int = 1) -> tuple[int, int, int]:
+        if not 0 <= n <= self.max_n:
+            raise RequestError(f"n = {n} is outside this kernel's limits, 0 to {self.max_n}")
+        if not 0 <= batch <= MAX_BATCH:
+            raise RequestError(f"a batch of {batch} is outside the limits, 0 to {MAX_BATCH}")
         tiles = min(-(-n // self.tile_columns), self.max_tiles)
         return self.blocks_per_tile * tiles, batch, 1
 
 
+def default_cache_path() -> str:
+    """`$AUTOPTX_CACHE`, or else a file in the user's cache directory."""
+    folder = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(folder):
+        folder = os.environ.get("LOCALAPPDATA") or "~/.cache"
+    default = os.path.join(folder, "autoptx", "cache.sqlite")
+    return os.path.expanduser(os.environ.get("AUTOPTX_CACHE") or default)
+
+
+# The key
+
+
 def matrix_hash(shape: tuple[int, int], values: bytes) -> str:
     """Hash A from its row-major little-endian doubles, in which no zero is negative."""
-    return hashlib.sha256(struct.pack("<QQ", *shape) + values).hexdigest()
+    digest = hashlib.sha256(struct.pack("<QQ", *shape))
+    digest.update(values)
+    return digest.hexdigest()
 
 
 def options_key(**options: object) -> str:
     """The canonical text of everything but A that changes what a kernel computes."""
     changed = {name: value for name, value in options.items() if value != KEY_DEFAULTS[name]}
+    for name in changed.keys() & {"alpha", "beta"}:
+        changed[name] = _factor(name, changed[name])
     return json.dumps(changed, sort_keys=True, separators=(",", ":"))
+
+
+def key_options(key: str) -> dict[str, Any]:
+    """Every option, from the text of `options_key`."""
+    return KEY_DEFAULTS | from_json(key)
+
+
+def from_json(text: str) -> dict[str, Any]:
+    """A stored JSON object, with tuples for its lists."""
+    fields = json.loads(text).items()
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields}
+
+
+def dtype_name(value: object) -> str:
+    """`f64` for `fp64`, `double`, `numpy.float64`, `torch.float64` and so on."""
+    spelled = str(getattr(value, "__name__", value))
+    # Python's `float` is a double; the word "float" is C's.
+    word = "f64" if value is float else spelled.strip().lower().rpartition(".")[2]
+    for name, aliases in _DTYPE_ALIASES.items():
+        if word == name or word in aliases:
+            return name
+    raise RequestError(f"unknown dtype {spelled!r}; choose from {', '.join(_DTYPE_ALIASES)}")
+
+
+def _factor(name: str, value: Any) -> float | str:
+    if isinstance(value, str) and value.strip().lower() == RUNTIME:
+        return RUNTIME
+    try:
+        if math.isfinite(float(value)):
+            return float(value) + 0.0
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise RequestError(f"{name} must be a finite number or {RUNTIME!r}, not {value!r}")
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        if 1 <= value < 2**63 and value == int(value):
+            return int(value)
+    except TypeError:
+        pass
+    raise RequestError(f"{name} must be a whole number from 1 to 2^63 - 1, not {value!r}")
+
+
+def _canonical_options(given: dict[str, Any]) -> dict[str, Any]:
+    for name in given.keys() - KEY_DEFAULTS.keys():
+        raise RequestError(f"unknown option {name!r}; the key has {', '.join(KEY_DEFAULTS)}")
+    options: dict[str, Any] = KEY_DEFAULTS | given
+    options["dtype"] = dtype_name(options["dtype"])
+    layout = str(options["layout"]).strip().lower().removesuffix("major").rstrip("-_")
+    if layout not in ("row", "col", "column"):
+        raise RequestError(f"unknown layout {options['layout']!r}; choose row or col")
+    options["layout"] = layout[:3]
+    for name in ("alpha", "beta"):
+        options[name] = _factor(name, options[name])
+    for name in ("batch", "atomics", "single_kernel"):
+        options[name] = bool(options[name])
+    options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
+    for name in ("b_rows", "c_rows"):
+        rows = tuple(_count(name, count) for count in options[name])
+        options[name] = rows if len(rows) > 1 else ()
+    return options
+
+
+class Operator:
+    """A, from a 2-D buffer of any numeric type or from nested lists."""
+
+    def __init__(self, a: Any) -> None:
+        try:
+            self.shape, data = _read_doubles(a)
+        except (TypeError, ValueError, OverflowError, struct.error) as error:
+            raise RequestError(f"A must be a 2-D array of real numbers: {error}") from None
+        if b"\x80" in data[7::8]:  # the top byte of a negative zero
+            data = array("d", [value + 0.0 for value in array("d", data)]).tobytes()
+        self.data = data
+        self.hash = matrix_hash(self.shape, data)
+
+    @cached_property
+    def pattern(self) -> bytes:
+        """One byte for each entry: 1 where it is not zero."""
+        return bytes(map(operator.truth, memoryview(self.data).cast("d")))
+
+    @cached_property
+    def nonzeros(self) -> tuple[float, ...]:
+        return tuple(filter(None, memoryview(self.data).cast("d")))
+
+    @cached_property
+    def norm(self) -> float:
+        """The Frobenius norm."""
+        return math.hypot(*self.nonzeros)
+
+
+def _read_doubles(a: Any) -> tuple[tuple[int, int], bytes]:
+    """Every host that CUDA runs on is little-endian, so native doubles are the hash's."""
+    try:
+        view = memoryview(a)
+    except TypeError:
+        rows = a.tolist() if hasattr(a, "tolist") else a
+        shape: Sequence[int] = [len(rows), *{len(row) for row in rows}]
+        if len(shape) > 2:
+            raise ValueError("its rows differ in length") from None
+        data = b"".join(struct.pack(f"{len(row)}d", *row) for row in rows)
+    else:
+        shape, data = view.shape or (), view.tobytes()
+        if view.format not in ("d", "<d", "=d"):
+            order, code, count = view.format[:-1], view.format[-1], math.prod(shape)
+            data = array("d", struct.unpack(f"{order}{count}{code}", data)).tobytes()
+    if len(shape) != 2 or not data:
+        raise ValueError(f"its shape is {tuple(shape)}")
+    return (shape[0], shape[1]), data
+
+
+# Near matches
+
+
+def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) -> float | None:
+    """The largest gap over the largest entry, or None if the nonzeros differ beyond rounding."""
+    largest = max(max(ours), -min(ours))
+    widest = 0.0
+    # Most pairs pass the first test of the loop, which is all that a large A has time for.
+    safe = 0.5 ** _NARROW_FLOATS[dtype][0] / 2 if dtype in _NARROW_FLOATS else _NEAR_OF_ITSELF
+    for x, y in zip(ours, theirs, strict=True):
+        if x != y:
+            gap = abs(x - y)
+            if gap > safe * abs(x) and not _within_one_ulp(x, y, dtype):
+                return None
+            if gap > widest:
+                widest = gap
+    difference = widest / largest
+    if dtype in _NARROW_FLOATS:
+        return difference
+    return difference if dtype == "f64" and difference <= _NEAR_OF_LARGEST else None
+
+
+def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
+    if dtype not in _NARROW_FLOATS:
+        return False
+    bits, lowest = _NARROW_FLOATS[dtype]
+
+    def position(value: float) -> float:
+        """How many numbers of the type lie between zero and `value`, once it is rounded."""
+        exponent = max(math.frexp(value)[1] - bits, lowest)
+        steps = round(math.ldexp(abs(value), -exponent)) + ((exponent - lowest) << (bits - 1))
+        return math.copysign(steps, value)
+
+    return abs(position(x) - position(y)) <= 1
+
+
+def _near_matrices(db: sqlite3.Connection, a: Operator, dtype: str) -> dict[str, float]:
+    """The other stored matrices that differ from A only by rounding, each with its difference."""
+    if not math.isfinite(a.norm):
+        raise RequestError("A holds a value that is infinite, not a number or too large")
+    # Near matrices have near norms, so the index spares us reading the others.
+    bits, lowest = _NARROW_FLOATS.get(dtype, (34, -1074))
+    slack = 8 * (a.norm * 0.5**bits + math.sqrt(len(a.nonzeros)) * 2.0**lowest)
+    rows = db.execute(
+        "SELECT hash, digest, size, data FROM matrices JOIN blobs ON digest = nonzeros "
+        "WHERE pattern = ? AND norm BETWEEN ? AND ? AND m = ? AND hash != ?",
+        (checksum(a.pattern), a.norm - slack, a.norm + slack, a.shape[0], a.hash),
+    )
+    found = {name: near_difference(a.nonzeros, array("d", unpack(*blob)), dtype)
+             for name, *blob in rows}  # fmt: skip
+    return {name: difference for name, difference in found.items() if difference is not None}
+
+
+# The file
+
+
+def checksum(*parts: bytes | str) -> str:
+    """The SHA-256 of `parts`, with a newline between them."""
+    encoded = (part.encode() if isinstance(part, str) else part for part in parts)
+    return hashlib.sha256(b"\n".join(encoded)).hexdigest()
+
+
+def unpack(digest: str, size: int, data: bytes) -> bytes:
+    """The content of a row of `blobs`, checked against its digest."""
+    try:
+        content = zlib.decompressobj().decompress(data, size + 1)
+        if checksum(content) == digest:
+            return content
+    except (zlib.error, TypeError, ValueError):
+        pass
+    raise CacheError(f"the cache is damaged: stored data {digest!s:.12} fails its checksum")
+
+
+def has_format(db: sqlite3.Connection, name: str, size: int) -> bool:
+    """Whether a file of `size` bytes holds a cache, not nothing. Anything else is an error."""
+    application, version = (
+        db.execute(f"PRAGMA {field}").fetchone()[0] for field in ("application_id", "user_version")
+    )
+    if application != APPLICATION_ID:
+        if size:
+            raise CacheError(f"{name} is not an autoptx cache, and was left as it is")
+        return False
+    if version != FORMAT_VERSION:
+        raise CacheError(
+            f"{name} has cache format {version}, newer than the format {FORMAT_VERSION} that "
+            "this autoptx knows: upgrade autoptx"
+            if version > FORMAT_VERSION
+            else f"{name} is damaged: it claims cache format {version}"
+        )
+    return True
+
+
+def explain_failure(error: BaseException, name: str) -> CacheError:
+    """What an error of SQLite's or the system's means for the user of the cache `name`."""
+    if isinstance(error, OSError):
+        return CacheError(f"cannot use the cache {name}: {error.strerror or error}")
+    code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").removeprefix("SQLITE_")
+    meanings = {
+        "NOTADB": "is not an autoptx cache, or its header is damaged; it was left as it is",
+        "FULL": "cannot grow, because the disk is full; its earlier entries are safe",
+        "IOERR_WRITE": "could not be written: the disk may be full or over quota",
+        "IOERR_LOCK": "is on a file system without locks; tune into a local cache and export it",
+        "IOERR": "could not be read or written",
+        "BUSY": f"stayed locked by another process for {WAIT_SECONDS} s",
+        "READONLY": "is read-only, or its directory is; tune into another cache",
+        "CANTOPEN": "cannot be opened; check the permissions of the file and its directory",
+    }
+    meaning = meanings.get(code.replace("RDLOCK", "LOCK")) or meanings.get(code.split("_")[0])
+    return CacheError(f"{name} {meaning or 'is damaged, and was left as it is'} ({error})")
+
+
+def connect(path: str, flags: str, timeout: float = WAIT_SECONDS) -> sqlite3.Connection:
+    """Open the file at the absolute `path` with the query string `flags`."""
+    if os.path.isdir(path):
+        raise CacheError(f"{path} is a directory, not a cache file")
+    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    return sqlite3.connect(f"file://{escaped}?{flags}", timeout, isolation_level=None, uri=True)
+
+
+def snapshot(source: str | bytes, name: str) -> sqlite3.Connection | None:
+    """A read transaction on the cache in a file or in bytes, or None if it holds nothing yet."""
+    # Nobody changes an exported cache, so a thousand readers need not queue for locks on it.
+    try:
+        locks = isinstance(source, str) and bool(os.stat(source).st_mode & 0o222)
+    except FileNotFoundError:
+        return None
+    while source:
+        if isinstance(source, str):
+            db = connect(source, f"mode=ro&nolock={int(not locks)}")
+        else:
+            db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            db.deserialize(source)
+        try:
+            # The size comes first: a cache that is being created may fill at any moment after.
+            db.execute("BEGIN")
+            db.execute("PRAGMA schema_version")
+            size = os.path.getsize(source) if isinstance(source, str) else len(source)
+            if has_format(db, name, size):
+                return db
+            source = b""
+        except BaseException as error:
+            db.close()
+            code = getattr(error, "sqlite_errorname", "")
+            if code == "SQLITE_READONLY_ROLLBACK":
+                source = _roll_back_a_copy(os.fsdecode(source))
+            elif code in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK") and locks:
+                locks = False
+            else:
+                raise
+        db.close()
+    return None
+
+
+def _roll_back_a_copy(path: str) -> str | bytes:
+    """The cache as it was before a writer died, or its path if another writer has mended it."""
+    import shutil
+    import tempfile
+
+    journal = os.path.realpath(path) + "-journal"
+    with tempfile.TemporaryDirectory() as folder:
+        copy = os.path.join(folder, "cache")
+        try:
+            before = os.stat(journal).st_mtime_ns
+            shutil.copyfile(journal, copy + "-journal")
+            shutil.copyfile(path, copy)
+            if os.stat(journal).st_mtime_ns != before:
+                return path
+        except FileNotFoundError:
+            return path
+        with closing(connect(copy, "mode=rw")) as db:
+            return db.serialize() if db.execute("PRAGMA page_count").fetchone()[0] else b""
+
+
+# The GPU
+
+
+@cache
+def _driver() -> Any:
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    return None if driver.cuInit(0) else driver
+
+
+def attached_gpu() -> Gpu | None:
+    """The GPU of the current CUDA context, or else device 0; None if there is no usable one."""
+    import ctypes
+
+    driver, device, name = _driver(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    if not driver:
+        return None
+    if driver.cuCtxGetDevice(ctypes.byref(device)) and driver.cuDeviceGet(ctypes.byref(device), 0):
+        return None
+    major, minor, sm_count = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    for value, attribute in ((major, 75), (minor, 76), (sm_count, 16)):  # CUdevice_attribute
+        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
+    driver.cuDeviceGetName(name, len(name), device)
+    return Gpu(name.value.decode(errors="replace"), (major.value, minor.value), sm_count.value)
+
+
+def match_gpus(part: str, gpus: Iterable[Gpu]) -> list[Gpu]:
+    """The GPUs that `part` names: by whole name if any, else by whole words, else by any part."""
+    wanted, known = part.strip().lower(), list(gpus)
+
+    def words(text: str) -> str:
+        return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.lower()).split())} "
+
+    return (
+        [gpu for gpu in known if wanted == gpu.name.lower()]
+        or [gpu for gpu in known if words(wanted) in words(str(gpu))]
+        or [gpu for gpu in known if wanted in gpu.name.lower()]
+    )
+
+
+def _choose_gpu(wanted: str | Gpu | None, known: Iterable[Gpu]) -> str | Gpu | None:
+    """The GPU that is meant; what was asked for comes back as it is if the cache has no such."""
+    wanted = wanted or attached_gpu()
+    if isinstance(wanted, tuple):
+        return Gpu(*wanted)
+    matches = list(known) if wanted is None else match_gpus(wanted, known)
+    if len(matches) > 1:
+        doubt = f"{wanted!r} fits" if wanted else "no GPU is attached, and the cache holds"
+        raise RequestError(
+            f"{doubt} several GPUs; choose one with --gpu or gpu=: {'; '.join(map(str, matches))}"
+        )
+    return matches[0] if matches else wanted
+
+
+# Lookup
+
+
+class Request(NamedTuple):
+    """What a caller asked for, in canonical form."""
+
+    a: Operator
+    options: dict[str, Any]
+    n: int
+    align: int
+    gpu: str | Gpu | None
+
+
+class _Range(NamedTuple):
+    id: int
+    matrix: str
+    key: str
+    gpu: Gpu
+    align: int
+    low: int
+    high: int
+
+    def distance(self, n: int) -> float:
+        """The factor between n and the range: 1 inside it."""
+        return max(self.low / n, n / self.high, 1)
+
+
+class TunedKernel:
+    """A cached winner, and how well it fits the request that found it.
+
+    `near_match` says that it was made for a matrix that differs by rounding, by `difference` of
+    the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
+    """
+
+    def __init__(
+        self, db: sqlite3.Connection, found: _Range, request: Request, difference: float
+    ) -> None:
+        row = db.execute(
+            "SELECT kernel, checksum, generator, p.digest, p.size, p.data, c.digest, c.size, "
+            "c.data FROM entries JOIN tunings ON tunings.id = tuning JOIN blobs p ON p.digest = "
+            "ptx JOIN blobs c ON c.digest = cubin WHERE entries.id = ?",
+            (found.id,),
+        ).fetchone()
+        if not row or row[1] != checksum(found.matrix, found.key, row[0], row[3], row[6]):
+            raise CacheError(f"the cache is damaged: entry {found.id} fails its checksum")
+        facts = from_json(row[0])
+        self.launch = Launch(*(facts[name] for name in Launch._fields))
+        self.entry, self.target, self.args, self.block, self.shared_bytes = self.launch[:5]
+        self.max_n = self.launch.max_n
+        self.candidate: str = facts["candidate"]
+        self.families: tuple[str, ...] = facts["families"]
+        self.generator: int = row[2]
+        self.shape, self.options = request.a.shape, request.options
+        self.gpu, self.align, self.n_range = found.gpu, found.align, (found.low, found.high)
+        self.in_range = found.low <= request.n <= found.high
+        self.near_match, self.difference = found.matrix != request.a.hash, difference
+        self._ptx, self._cubin = row[3:6], row[6:9]
+
+    @cached_property
+    def ptx(self) -> str:
+        return unpack(*self._ptx).decode()
+
+    @cached_property
+    def cubin(self) -> bytes:
+        return unpack(*self._cubin)
+
+    def grid(self, n: int, batch: int = 1) -> tuple[int, int, int]:
+        return self.launch.grid(n, batch)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.candidate} for {self.gpu.name}, n = {format_ranges([self.n_range])}>"
+
+
+KernelType = TypeVar("KernelType", bound=TunedKernel)
+
+
+class Cache(Generic[KernelType]):
+    """A cache to look kernels up in: a path, the bytes of its file, or None for the default.
+
+    It holds no file open between lookups, and may be shared by threads. With `spool`, each miss
+    is recorded in that directory for `autoptx tune --pending`.
+    """
+
+    kernel_type: type[KernelType] = TunedKernel  # type: ignore[assignment]
+
+    def __init__(self, source: FilePath | bytes | None = None, *, spool: FilePath | None = None):
+        self.spool = None if spool is None else os.path.abspath(spool)
+        self.path: str | None = None
+        self._memory = None
+        if source is None or isinstance(source, str | os.PathLike):
+            self.path = os.path.abspath(os.path.expanduser(source or default_cache_path()))
+        else:
+            with self._explained():
+                self._memory = snapshot(bytes(memoryview(source)), self._name)
+
+    def find(
+        self,
+        a: Any,
+        n: int,
+        *,
+        gpu: str | Gpu | None = None,
+        align: int = 16,
+        exact: bool = False,
+        nearest: bool = False,
+        label: str = "MATRIX",
+        **options: Any,
+    ) -> KernelType:
+        """The kernel for A and n, or `Miss`. `options` are those of `KEY_DEFAULTS`.
+
+        `exact` forbids a near match; `nearest` accepts a range however far from n. `label` is
+        what a miss calls A in its command.
+        """
+        request = Request(
+            Operator(a), _canonical_options(options), _count("n", n), _count("align", align), gpu
+        )
+        return self._serve(request, exact, label, nearest=nearest)[0]
+
+    def find_all(
+        self,
+        a: Any,
+        *,
+        gpu: str | Gpu | None = None,
+        align: int = 16,
+        exact: bool = False,
+        label: str = "MATRIX",
+        **options: Any,
+    ) -> list[KernelType]:
+        """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
+        request = Request(Operator(a), _canonical_options(options), 0, _count("align", align), gpu)
+        return self._serve(request, exact, label, nearest=True)
+
+    def _serve(self, request: Request, exact: bool, label: str, nearest: bool) -> list[KernelType]:
+        """An n of 0 stands for every n."""
+        with self._explained(), self._reading() as db:
+            gpus = _stored_gpus(db) if db else {}
+            if request.n or request.gpu:
+                request = request._replace(gpu=_choose_gpu(request.gpu, gpus.values()))
+            if db:
+                kernels, reason = self._search(db, gpus, request, exact, nearest)
+            else:
+                kernels, reason = [], f"{self._name} is empty or does not exist"
+        if self.spool and request.n and reason:
+            reason += _record_miss(self.spool, request, exact)
+        if not kernels:
+            raise Miss(reason, _tune_command(request, label, self.path))
+        return kernels
+
+    def _search(
+        self,
+        db: sqlite3.Connection,
+        gpus: dict[int, Gpu],
+        request: Request,
+        exact: bool,
+        nearest: bool,
+    ) -> tuple[list[KernelType], str]:
+        """The kernels that serve, and what is amiss if they do so only because of `nearest`."""
+        differences = {request.a.hash: 0.0}
+        ranges = _stored_ranges(db, gpus, differences)
+        chosen = _choose_ranges(ranges, request, differences, REACH)
+        reason = ""
+        if not chosen or not request.n:
+            near = _near_matrices(db, request.a, request.options["dtype"])
+            if not exact:
+                differences |= near
+                ranges += _stored_ranges(db, gpus, near)
+            chosen = _choose_ranges(ranges, request, differences, REACH)
+            if not chosen:
+                reason = _explain_miss(db, ranges, request, near)
+                chosen = _choose_ranges(ranges, request, differences, math.inf) if nearest else []
+        kernels = [self.kernel_type(db, one, request, differences[one.matrix]) for one in chosen]
+        if kernels and request.n > kernels[0].max_n:
+            return [], f"the kernel tuned nearest to it takes n up to {kernels[0].max_n} only"
+        return kernels, reason
+
+    @property
+    def _name(self) -> str:
+        return self.path or "the cache given as bytes"
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        db = snapshot(self.path, self.path) if self.path else self._memory
+        try:
+            yield db
+        finally:
+            if db and self.path:
+                db.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, UnicodeDecodeError, json.JSONDecodeError) as error:
+            raise explain_failure(error, self._name) from error
+
+
+def open_cache(
+    source: FilePath | bytes | None = None, *, spool: FilePath | None = None
+) -> Cache[TunedKernel]:
+    """Open a cache for lookups. See `Cache`."""
+    return Cache(source, spool=spool)
+
+
+def _stored_gpus(db: sqlite3.Connection) -> dict[int, Gpu]:
+    rows = db.execute("SELECT id, name, major, minor, sm_count FROM gpus ORDER BY name, sm_count")
+    return {number: Gpu(name, (major, minor), sms) for number, name, major, minor, sms in rows}
+
+
+def _stored_ranges(
+    db: sqlite3.Connection, gpus: dict[int, Gpu], matrices: Iterable[str]
+) -> list[_Range]:
+    ranges = [
+        _Range(number, matrix, key, gpus.get(gpu), *rest)  # type: ignore[arg-type]
+        for matrix in matrices
+        for number, key, gpu, *rest in db.execute(
+            "SELECT entries.id, options, gpu, align, n_low, n_high "
+            "FROM tunings JOIN entries ON tuning = tunings.id WHERE matrix = ?",
+            (matrix,),
+        )
+    ]
+    for one in ranges:
+        counts = all(isinstance(count, int) and count > 0 for count in one[4:])
+        if not (counts and one.gpu and isinstance(one.key, str)):
+            raise CacheError(f"the cache is damaged: entry {one.id} makes no sense")
+    return ranges
+
+
+def _choose_ranges(
+    ranges: list[_Range], request: Request, differences: dict[str, float], reach: float
+) -> list[_Range]:
+    key, n = options_key(**request.options), request.n
+    usable = [one for one in ranges if one.key == key and request.gpu in (one.gpu, None)]
+
+    def unfitness(one: _Range) -> tuple[float, ...]:
+        distance = one.distance(n) if n else 1
+        other_align = one.align != request.align
+        return max(distance, REACH), other_align, distance, differences[one.matrix], -one.align
+
+    usable.sort(key=unfitness)
+    if n:
+        return [one for one in usable[:1] if one.distance(n) <= reach]
+    kept: list[_Range] = []
+    for one in usable:
+        if subtract_ranges([one[5:]], [other[5:] for other in kept if other.gpu == one.gpu]):
+            kept.append(one)
+    return kept
+
+
+def subtract_ranges(
+    ranges: Iterable[Sequence[Any]], taken: Iterable[Sequence[Any]]
+) -> tuple[tuple[int, int], ...]:
+    """The parts of inclusive `ranges` that lie outside all of `taken`."""
+    left = [(low, high) for low, high in ranges]
+    for start, end in taken:
+        halves = (((low, min(high, start - 1)), (max(low, end + 1), high)) for low, high in left)
+        left = [(low, high) for pair in halves for low, high in pair if low <= high]
+    return tuple(left)
+
+
+# Misses
+
+
+def format_ranges(ranges: Iterable[Sequence[int]]) -> str:
+    """Inclusive ranges, joined where they touch, as `--n` takes them."""
+    joined: list[list[int]] = []
+    for low, high in sorted(map(tuple, ranges)):
+        if joined and low <= joined[-1][1] + 1:
+            joined[-1][1] = max(high, joined[-1][1])
+        else:
+            joined.append([low, high])
+
+    def short(n: int) -> str:
+        digits = str(n).rstrip("0")
+        return f"{digits}e{len(str(n)) - 1}" if len(digits) == 1 and n >= 10_000 else str(n)
+
+    return ",".join("..".join(map(short, sorted(set(ends)))) for ends in joined)
+
+
+def describe_option(name: str, value: Any) -> str:
+    """One field of the key, such as `f32` or `beta=1`."""
+    return str(value) if name == "dtype" else f"{name}={_option_text(value) or 'none'}"
+
+
+def _option_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).removesuffix(".0")
+
+
+def _explain_miss(
+    db: sqlite3.Connection, ranges: list[_Range], request: Request, near: dict[str, float]
+) -> str:
+    subject = "this {} x {} matrix".format(*request.a.shape)
+    if not ranges:
+        if near:
+            gap = f"{min(near.values()):.1e} of the largest entry"
+            return f"{subject} has only a near match (off by {gap}), and an exact one was asked for"
+        query = "SELECT count(*) FROM matrices WHERE pattern = ? AND m = ?"
+        alike = db.execute(query, (checksum(request.a.pattern), request.a.shape[0])).fetchone()[0]
+        hint = " (the cache has its zero pattern, but with values that differ beyond rounding)"
+        return f"{subject} has not been tuned{hint if alike else ''}"
+
+    def mismatches(one: _Range) -> list[str]:
+        options = key_options(one.key)
+        names = [name for name in options if options[name] != request.options.get(name)]
+        return names if request.gpu in (one.gpu, None) else [*names, "gpu"]
+
+    names = min(map(mismatches, ranges), key=lambda names: (len(names), names))
+    closest = [one for one in ranges if mismatches(one) == names]
+    if not names:
+        spans = format_ranges(one[5:] for one in closest)
+        whole = spans.startswith("1..") and "," not in spans
+        covered = f"up to {spans[3:]}" if whole else f"= {spans}"
+        return f"the tuning of {subject} covers n {covered}, not {format_ranges([[request.n] * 2])}"
+
+    def describe(gpu: object, options: dict[str, Any]) -> str:
+        parts = [describe_option(name, options.get(name)) for name in names if name != "gpu"]
+        return " ".join([*parts, str(gpu)] if "gpu" in names else parts)
+
+    have = " or ".join(sorted({describe(one.gpu, key_options(one.key)) for one in closest}))
+    return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
+
+
+def _tune_command(request: Request, label: str, path: str | None) -> str:
+    import shlex
+
+    words = ["autoptx", "tune", label, "--n", str(request.n or "1..1e6")]
+    for name, value in (request.options | {"align": request.align}).items():
+        if value != (KEY_DEFAULTS | {"align": 16})[name]:
+            flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
+            words += [flag] if value is True else [flag, _option_text(value)]
+    if path and path != os.path.abspath(default_cache_path()):
+        words += ["--cache", path]
+    return shlex.join(words)
+
+
+def _record_miss(spool: str, request: Request, exact: bool) -> str:
+    """Leave A and the request in the spool. Returns what to add to the reason for the miss."""
+    a, key = request.a, json.loads(options_key(**request.options))
+    fields = {"matrix": a.hash, "options": key, "n": request.n, "align": request.align}
+    text = json.dumps({"format": 1, **fields, "gpu": request.gpu, "exact": exact}, sort_keys=True)
+    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {a.shape}}}".ljust(117) + "\n"
+    npy = b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + a.data
+    try:
+        os.makedirs(spool, exist_ok=True)
+        for name, content in ((f"{a.hash}.npy", npy), (f"{checksum(text)}.json", text.encode())):
+            if not os.path.exists(os.path.join(spool, name)):
+                # Ranks that race write the same bytes, and a rename shows all of them or none.
+                partial = os.path.join(spool, f".{os.urandom(16).hex()}.partial")
+                with open(partial, "wb") as file:
+                    file.write(content)
+                os.replace(partial, os.path.join(spool, name))
+    except OSError as error:
+        return f" (the miss could not be recorded in {spool}: {error.strerror})"
+    return f" (recorded in {spool} for `autoptx tune --pending`)"

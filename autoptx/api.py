@@ -1,0 +1,108 @@
+"""What `import autoptx` offers. A lookup needs only the reader, so the rest is imported late."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from autoptx.cache import reader
+from autoptx.cache.reader import FilePath
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from autoptx.cache.catalog import Entry
+    from autoptx.gpu.arrays import Launcher
+
+
+class Kernel(reader.TunedKernel):
+    """A cached winner that can be called on CuPy, PyTorch and Numba arrays."""
+
+    def __call__(
+        self,
+        b: Any,
+        c: Any,
+        stream: Any = None,
+        *,
+        alpha: float | None = None,
+        beta: float | None = None,
+    ) -> None:
+        """Queue C = alpha*A*B + beta*C on `stream`, or on the current stream of C's library.
+
+        B is (k, n) and C is (m, n), with the count first for a batch. A fused kernel takes a list
+        of arrays for `b` or `c`. `alpha` and `beta` are for kernels that take them at run time.
+        """
+        self._launcher(b, c, stream, alpha, beta)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether tuning again with this autoptx might find a faster kernel."""
+        from autoptx.kernel import GENERATOR
+
+        return self.generator < GENERATOR
+
+    @cached_property
+    def _launcher(self) -> Launcher:
+        from autoptx.gpu.arrays import Launcher
+
+        return Launcher(self)
+
+
+class Cache(reader.Cache[Kernel]):
+    """A cache whose kernels can be called."""
+
+    kernel_type = Kernel
+
+
+def open_cache(path: FilePath | bytes | None = None, *, spool: FilePath | None = None) -> Cache:
+    """Open a cache, or the bytes of its file, for lookups. Misses are recorded in `spool`."""
+    return Cache(path, spool=spool)
+
+
+def tune(
+    a: ArrayLike,
+    n: str | int | Iterable[Any],
+    *,
+    cache: FilePath | None = None,
+    align: int = 16,
+    families: str | Iterable[str] = (),
+    budget: float | str | None = None,
+    exhaustive: bool = False,
+    force: bool = False,
+    device: int = 0,
+    label: str = "",
+    **options: Any,
+) -> list[Entry]:
+    """Do what `autoptx tune` does, and return the entries that now serve `n`.
+
+    `options` are the fields of the cache key: dtype, alpha, beta, layout and so on.
+    """
+    from autoptx.cache.locks import lock_warning
+    from autoptx.cache.store import Store
+    from autoptx.options import make_problem, parse_align, parse_budget, parse_sizes
+    from autoptx.search import tune_jobs
+    from autoptx.search.job import Event, Job, Notice
+
+    def warn_of(event: Event) -> None:
+        if isinstance(event, Notice):
+            warnings.warn(event.message, RuntimeWarning, stacklevel=1)
+
+    job = Job(
+        make_problem(a, **options),
+        parse_sizes(n),
+        align=parse_align(align),
+        families=(families,) if isinstance(families, str) else tuple(families),
+        budget_seconds=None if budget is None else parse_budget(budget),
+        exhaustive=exhaustive,
+        force=force,
+        label=label,
+    )
+    with Store(cache) as store:
+        if warning := lock_warning(store.path):
+            warn_of(Notice(warning))
+        (outcome,) = tune_jobs([job], cache=store.path, devices=[device], on_event=warn_of)
+        if outcome.error:
+            raise outcome.error
+        return store.winners(job.problem, outcome.gpu, job.align, job.ranges)

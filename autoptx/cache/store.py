@@ -1,0 +1,228 @@
+"""Writes to a cache. Each change is one SQLite transaction, so a kill loses only that change."""
+
+import json
+import math
+import os
+import random
+import sqlite3
+import time
+import uuid
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection, Engine, delete, insert, select, union
+
+from autoptx.cache import reader, schema
+from autoptx.cache.catalog import (
+    Catalog,
+    Entry,
+    explained,
+    gpu_fields,
+    make_engine,
+    same_key,
+    select_entries,
+)
+from autoptx.cache.reader import CacheError, Gpu
+from autoptx.kernel import GENERATOR, Tuning, Winner
+from autoptx.problem import Problem
+from autoptx.version import __version__
+
+_QUICK_COMPRESSION_FROM = 1 << 20  # bytes; other writers wait while a blob is compressed
+
+
+class Store(Catalog):
+    """A cache that can be written to. The file and its directory appear with the first write."""
+
+    def save(self, tuning: Tuning, label: str = "") -> None:
+        """Make the winners of `tuning` serve their ranges of n. Other n keep their kernels."""
+        if not tuning.winners:
+            return
+        problem = tuning.problem
+        with self.writing() as db:
+            _add_matrix(db, problem)
+            key = problem.hash, problem.key, tuning.gpu, tuning.align
+            ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
+            replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
+            number = _add_tuning(db, tuning, label)
+            rows = [_entry_row(db, problem, winner) for winner in tuning.winners]
+            db.execute(insert(schema.entries).values(tuning=number), rows)
+            if replaced:
+                drop_unused(db)
+
+    def check_writable(self) -> None:
+        """Fail now, not after a search, if its results could not be stored."""
+        with self.writing() as db:
+            # Only a real write tries to make the journal.
+            db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
+            db.rollback()
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """A transaction that keeps other writers out, and commits if the block ends well."""
+        with explained(self.path), self._write_engine.connect() as db:
+            yield db
+            db.commit()
+
+    @cached_property
+    def _write_engine(self) -> Engine:
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        engine = make_engine(self._lock)
+        with engine.connect() as db:
+            if not db.exec_driver_sql("PRAGMA application_id").scalar():
+                create_tables(db)
+                db.commit()
+        return engine
+
+    def _lock(self) -> sqlite3.Connection:
+        """Take the write lock of the file that is now at the path.
+
+        `merge` and `prune` may rename a new file into place meanwhile. SQLite would go on waiting
+        for the old one, so we do the waiting, and open the path afresh each time.
+        """
+        deadline = time.monotonic() + reader.WAIT_SECONDS
+        while True:
+            before = os.stat(self.path) if os.path.exists(self.path) else None
+            if before and not before.st_mode & 0o222:
+                raise CacheError(f"{self.path} is read-only; tune into another cache")
+            db = reader.connect(self.path, "mode=rwc", timeout=0)
+            try:
+                db.execute("BEGIN IMMEDIATE")
+                now = os.stat(self.path)
+                if before and os.path.samestat(before, now):
+                    reader.has_format(db, self.path, now.st_size)
+                    # The commit must still wait for readers to finish.
+                    db.execute(f"PRAGMA busy_timeout = {1000 * reader.WAIT_SECONDS}")
+                    return db
+            except BaseException as error:
+                db.close()
+                busy = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(random.uniform(0.002, 0.05))
+            db.close()
+
+
+def create_tables(db: Connection) -> None:
+    schema.metadata.create_all(db)
+    db.exec_driver_sql(f"PRAGMA application_id = {reader.APPLICATION_ID}")
+    db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
+
+
+def vacate(db: Connection, rivals: Iterable[Entry], ranges: list[tuple[int, int]]) -> bool:
+    """Cut `ranges` out of the entries `rivals`. Returns whether any of them lost an n."""
+    table, changed = schema.entries, False
+    for rival in rivals:
+        kept = reader.subtract_ranges([rival.n_range], ranges)
+        if kept != (rival.n_range,):
+            row = db.execute(select(table).where(table.c.id == rival.id)).one()._asdict()
+            db.execute(delete(table).where(table.c.id == rival.id))
+            add_pieces(db, row, kept)
+            changed = True
+    return changed
+
+
+def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, int]]) -> None:
+    """Store a row of `entries` once for each of `ranges`."""
+    for low, high in ranges:
+        db.execute(insert(schema.entries), row | {"id": None, "n_low": low, "n_high": high})
+
+
+def drop_unused(db: Connection) -> None:
+    """Delete all that no entry leads to."""
+    entries, tunings, matrices = schema.entries.c, schema.tunings.c, schema.matrices.c
+    digests = entries.ptx, entries.cubin, matrices.pattern, matrices.nonzeros
+    for column, used in (
+        (tunings.id, select(entries.tuning)),
+        (schema.trials.c.tuning, select(tunings.id)),
+        (matrices.hash, select(tunings.matrix)),
+        (schema.gpus.c.id, select(tunings.gpu)),
+        (schema.blobs.c.digest, union(*map(select, digests))),
+    ):
+        db.execute(delete(column.table).where(column.not_in(used)))
+
+
+def add_gpu(db: Connection, gpu: Gpu) -> int:
+    db.execute(insert(schema.gpus).prefix_with("OR IGNORE"), gpu_fields(gpu))
+    return int(db.execute(select(schema.gpus.c.id).filter_by(**gpu_fields(gpu))).scalar_one())
+
+
+def has_blob(db: Connection, digest: str) -> bool:
+    return db.scalar(select(schema.blobs.c.size).filter_by(digest=digest)) is not None
+
+
+def _add_blob(db: Connection, content: bytes) -> str:
+    digest = reader.checksum(content)
+    if not has_blob(db, digest):
+        data = zlib.compress(content, 6 if len(content) < _QUICK_COMPRESSION_FROM else 1)
+        db.execute(insert(schema.blobs), {"digest": digest, "size": len(content), "data": data})
+    return digest
+
+
+def _add_matrix(db: Connection, problem: Problem) -> None:
+    if db.scalar(select(schema.matrices.c.m).filter_by(hash=problem.hash)):
+        return
+    pattern = problem.a != 0
+    nonzeros = problem.a[pattern].astype("<f8")
+    largest = float(np.abs(nonzeros).max(initial=0))
+    row = {
+        "hash": problem.hash,
+        "m": problem.m,
+        "k": problem.k,
+        "nnz": nonzeros.size,
+        "norm": largest * math.sqrt(np.square(nonzeros / largest).sum()),  # scaled, not to overflow
+        "pattern": _add_blob(db, pattern.tobytes()),
+        "nonzeros": _add_blob(db, nonzeros.tobytes()),
+    }
+    db.execute(insert(schema.matrices), row)
+
+
+def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
+    problem = tuning.problem
+    row = {
+        "uid": uuid.uuid4().hex,
+        "matrix": problem.hash,
+        "options": problem.key,
+        "gpu": add_gpu(db, tuning.gpu),
+        "align": tuning.align,
+        "label": _storable(label),
+        "breadth": json.dumps(asdict(tuning.breadth)),
+        "bytes_per_column": problem.bytes_per_column,
+        "copy_bytes_per_second": tuning.copy_bytes_per_second,
+        "driver": tuning.driver,
+        "assembler": tuning.assembler,
+        "version": __version__,
+        "generator": GENERATOR,
+        "created": time.time(),
+    }
+    number = db.execute(insert(schema.tunings), row).lastrowid
+    trials = [
+        vars(trial) | {"families": ",".join(trial.families), "detail": _storable(trial.detail)}
+        for trial in tuning.trials
+    ]
+    if trials:
+        db.execute(insert(schema.trials).values(tuning=number), trials)
+    return number
+
+
+def _entry_row(db: Connection, problem: Problem, winner: Winner) -> dict[str, Any]:
+    kernel = winner.kernel
+    names = "candidate", "families", "arithmetic", "k_parts"
+    facts = json.dumps({name: getattr(kernel, name) for name in names} | kernel.launch._asdict())
+    ptx, cubin = _add_blob(db, kernel.ptx.encode()), _add_blob(db, winner.cubin)
+    measured = "n_low", "n_high", "timed_n", "seconds", "error", "shrunk"
+    return {name: getattr(winner, name) for name in measured} | {
+        "kernel": facts,
+        "ptx": ptx,
+        "cubin": cubin,
+        "checksum": reader.checksum(problem.hash, problem.key, facts, ptx, cubin),
+    }
+
+
+def _storable(text: str) -> str:
+    """A file name need not be valid UTF-8, but SQLite's text must."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,57 @@
+"""Made-up tunings, whose code is text that says which kernel it is."""
+
+import numpy as np
+
+from autoptx.cache.reader import Gpu, Launch
+from autoptx.cache.store import Store
+from autoptx.kernel import Breadth, Kernel, Status, Trial, Tuning, Winner
+from autoptx.options import make_problem
+
+H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
+H100_PCIE = Gpu("NVIDIA H100 PCIe", (9, 0), 114)
+A100 = Gpu("NVIDIA A100-SXM4-40GB", (8, 0), 108)
+MAX_N = 2**40
+DEFAULT_BREADTH = Breadth()
+
+
+def operator(seed=0, shape=(6, 4)):
+    """Dense but for its first entry, with magnitudes from 0.5 to 1."""
+    rng = np.random.default_rng(seed)
+    a = rng.uniform(0.5, 1, shape) * rng.choice([-1, 1], shape)
+    a[0, 0] = 0
+    return a
+
+
+A = operator()
+
+
+def make_winner(problem, name, low, high, cubin=None):
+    launch = Launch("product", "sm_90", problem.args, (128, 2, 1), 65536, 64, 2, 1000, MAX_N, True)
+    kernel = Kernel(name, ("scalar", "split-k"), f"ptx {name}", launch, "ieee", 2)
+    cubin = f"cubin {name}".encode() if cubin is None else cubin
+    return Winner(low, high, kernel, cubin, high, 2e-6, 0.25)
+
+
+def make_tuning(
+    a=A, winners=None, *, gpu=H100, align=16, breadth=DEFAULT_BREADTH, cubin=None, **options
+):
+    """`winners` maps a candidate's name to its range of n."""
+    problem = make_problem(a, **options)
+    winners = winners or {"only": (1, 10**6)}
+    trials = [
+        Trial(name, ("scalar",), n, Status.OK, 2e-6, 0.25) for name, (_, n) in winners.items()
+    ]
+    trials.append(Trial("loser", ("mma", "pipelined"), 33, Status.HANG, detail="[red] after 5 s"))
+    made = tuple(make_winner(problem, name, *ends, cubin) for name, ends in winners.items())
+    return Tuning(problem, gpu, align, breadth, made, tuple(trials), 4e12, "13.0", "ptxas 13.0")
+
+
+def save(path, *arguments, label="m0.mtx", **settings):
+    tuning = make_tuning(*arguments, **settings)
+    Store(path).save(tuning, label)
+    return tuning
+
+
+def layout(path):
+    """Each entry's candidate and range, in order."""
+    return [(entry.candidate, *entry.n_range) for entry in Store(path).entries()]
