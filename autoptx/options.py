@@ -10,9 +10,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoptx.cache.reader import RUNTIME
+from autoptx.cache.reader import RUNTIME, RequestError, dtype_name
 from autoptx.dtypes import DTYPES, DType, Element, Matrix
 from autoptx.errors import MatrixError, UsageError
+from autoptx.kernel import FAMILIES
 from autoptx.matrix.checks import as_matrix, describe_entry
 from autoptx.problem import Factor, Problem
 
@@ -21,15 +22,6 @@ MAX_N = 10**12
 
 Ranges = tuple[tuple[int, int], ...]
 
-_DTYPE_ALIASES = {
-    "f64": ("fp64", "float64", "double", "real8"),
-    "f32": ("fp32", "float32", "single", "float", "real4"),
-    "tf32": ("tfloat32", "tensorfloat32"),
-    "f16": ("fp16", "float16", "half"),
-    "bf16": ("bfloat16",),
-    "s8": ("int8", "i8"),
-    "u8": ("uint8",),
-}
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|sec|m|min|h|)")
@@ -84,14 +76,20 @@ def parse_dtype(value: object) -> DType:
     """The type called `f64`, `fp64`, `double`, `numpy.float64`, `torch.float64` and so on."""
     if isinstance(value, DType):
         return value
-    spelled = str(getattr(value, "__name__", value))
-    word = spelled.strip().lower().rpartition(".")[2]
-    # Python's `float` is a double; the word "float" is C's.
-    word = "f64" if value is float else word
-    for name, aliases in _DTYPE_ALIASES.items():
-        if word == name or word in aliases:
-            return DTYPES[name]
-    raise UsageError(f"unknown dtype {spelled!r}; choose from {', '.join(DTYPES)}")
+    try:
+        return DTYPES[dtype_name(value)]
+    except RequestError as error:
+        raise UsageError(str(error)) from None
+
+
+def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:
+    """The traits in `"mma,split-k"` or `["mma", "split-k"]`, in their usual order."""
+    text = names if isinstance(names, str) else ",".join(map(str, names))
+    wanted = text.lower().replace("_", "-").replace(",", " ").split()
+    for name in wanted:
+        if name not in FAMILIES:
+            raise UsageError(f"unknown family {name!r}; choose from {', '.join(FAMILIES)}")
+    return tuple(name for name in FAMILIES if name in wanted)
 
 
 def parse_sizes(sizes: str | float | Iterable[Any]) -> Ranges:
@@ -115,10 +113,9 @@ def parse_sizes(sizes: str | float | Iterable[Any]) -> Ranges:
 
 def parse_align(value: object) -> int:
     """The alignment, in bytes, of the pointers and pitches to time with."""
-    powers = {str(2**power): 2**power for power in range(13)}
-    if str(value).strip() not in powers:
+    if str(value).strip() not in [str(2**power) for power in range(13)]:
         raise UsageError(f"align must be a power of two from 1 to 4096 bytes, not {value!r}")
-    return int(powers[str(value).strip()])
+    return int(str(value))
 
 
 def parse_budget(value: object) -> float:

@@ -70,7 +70,9 @@ def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
         raise MatrixError("the file is empty but for comments: it has no Matrix Market banner")
     words = banner[1].lower().replace("_", "-").split()
     choices = (("matrix",), ("coordinate", "array"), _VALUE_FIELDS, _MIRROR_SIGNS)
-    if len(words) != len(choices):
+    if len(words) > len(choices):
+        fail(lines.line, f"the banner ends with the unknown qualifier {quote(words[len(choices)])}")
+    if len(words) < len(choices):
         fail(lines.line, f"the banner must have five words, as in `{_EXAMPLE_BANNER}`")
     for word, known in zip(words, choices, strict=True):
         if word not in known:

@@ -134,7 +134,7 @@ def _bsr_entries(part: Parts, shape: Shape) -> Entries:
     block, row, column = np.indices(blocks.shape)
     # Clipped so that a wild index stays out of range and cannot wrap.
     first_columns = block_columns.clip(-1, shape[1]) * width
-    return block_rows[block] * height + row, np.take(first_columns, block) + column, blocks
+    return block_rows[block] * height + row, first_columns[block] + column, blocks
 
 
 def _dia_entries(part: Parts, shape: Shape) -> Entries:
@@ -144,8 +144,8 @@ def _dia_entries(part: Parts, shape: Shape) -> Entries:
         "its offsets and diagonals differ in number",
     )
     diagonals = diagonals[:, : shape[1]]
-    diagonal, columns = np.indices(diagonals.shape)
-    rows = columns - offsets[diagonal]
+    columns = np.broadcast_to(np.arange(diagonals.shape[1]), diagonals.shape)
+    rows = columns - offsets[:, None]
     inside = (rows >= 0) & (rows < shape[0])
     return rows[inside], columns[inside], diagonals[inside]
 

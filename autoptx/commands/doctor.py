@@ -1,0 +1,116 @@
+"""`autoptx doctor`."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import click
+
+from autoptx.commands.flags import cache_option, json_option
+from autoptx.commands.output import print_json
+from autoptx.errors import AutoptxError, NoGpuError
+from autoptx.version import __version__
+
+if TYPE_CHECKING:
+    from autoptx.gpu import Card
+
+_STYLES = {"ok": "", "warning": "yellow", "problem": "red"}
+
+
+class _Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    found: str
+    advice: str = ""
+
+
+@click.command()
+@cache_option
+@json_option
+def doctor(cache: str | None, as_json: bool) -> None:
+    """Check the driver, GPUs, assembler and cache.
+
+    Says what to do about each problem. Exits 0 whatever it finds.
+
+    \b
+    Example:
+      autoptx doctor
+    """
+    from autoptx.report.console import print_line
+
+    cards: list[Card] = []
+    checks = [*_check_gpus(cards), _check_assembler(cards), _check_cache(cache)]
+    if as_json:
+        print_json({"version": __version__, "checks": [check._asdict() for check in checks]})
+        return
+    print_line(f"autoptx {__version__}", "bold")
+    for check in checks:
+        print_line(f"{check.name:<11}{check.status:<9}{check.found}", _STYLES[check.status])
+        if check.advice:
+            print_line(" " * 20 + check.advice)
+
+
+def _check_gpus(cards: "list[Card]") -> Iterator[_Check]:
+    """Adds each usable GPU to `cards`."""
+    from autoptx.gpu import describe_gpu, driver_version, list_gpus
+
+    try:
+        gpus, version = list_gpus(), driver_version()
+    except NoGpuError as error:
+        advice = "Install the NVIDIA driver; in a container or a batch job, ask for a GPU."
+        yield _Check("driver", "problem", str(error), advice)
+        advice = "Only tuning and launching need one; `emit --target sm_90` works here."
+        yield _Check("gpu", "problem", "none", advice)
+        return
+    yield _Check("driver", "ok", f"supports CUDA {version // 1000}.{version % 1000 // 10}")
+    for ordinal, gpu in enumerate(gpus):
+        try:
+            cards.append(describe_gpu(ordinal))
+        except AutoptxError as error:
+            yield _Check("gpu", "problem", f"{ordinal}: {error}", "Choose another with --device.")
+        else:
+            yield _Check("gpu", "ok", f"{ordinal}: {gpu}, {cards[-1].memory_bytes / 2**30:.0f} GiB")
+
+
+def _check_assembler(cards: "list[Card]") -> _Check:
+    from autoptx.search.assemble import find_ptxas
+
+    ptxas = find_ptxas(cards[0].driver_version, cards[0].arch) if cards else find_ptxas()
+    if ptxas:
+        return _Check("assembler", "ok", f"{ptxas} at {ptxas.path}")
+    old = cards and cards[0].driver_version < 13000
+    package = "nvidia-cuda-nvcc-cu12" if old else "'nvidia-cuda-nvcc==13.0.*'"
+    return _Check(
+        "assembler",
+        "warning",
+        "no suitable ptxas, so tuning uses the driver's JIT",
+        f"`emit --target --format cubin` needs one: pip install {package}",
+    )
+
+
+def _check_cache(path: str | None) -> _Check:
+    from autoptx.cache.catalog import Catalog
+    from autoptx.cache.locks import lock_warning
+    from autoptx.cache.reader import CacheError
+
+    catalog = Catalog(path)
+    try:
+        entries = catalog.entries()
+    except CacheError as error:
+        return _Check("cache", "problem", str(error), "Move it aside, or give another --cache.")
+    exists = os.path.exists(catalog.path)
+    found = f"{catalog.path} ({f'entries: {len(entries)}' if exists else 'not created yet'})"
+    folder = os.path.dirname(catalog.path)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    # SQLite keeps its journal beside the file, so the directory must be writable too.
+    writable = os.path.isdir(folder) and os.access(folder, os.W_OK)
+    if not writable or (exists and not os.access(catalog.path, os.W_OK)):
+        advice = "It cannot be written to: tune with another --cache or $AUTOPTX_CACHE."
+        return _Check("cache", "warning", found, advice)
+    if warning := lock_warning(catalog.path):
+        return _Check("cache", "warning", found, warning)
+    if any(entry.outdated for entry in entries):
+        advice = "Some are from an older generator; `tune --force` may find faster kernels."
+        return _Check("cache", "warning", found, advice)
+    return _Check("cache", "ok", found)

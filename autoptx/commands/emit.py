@@ -1,0 +1,64 @@
+"""`autoptx emit`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autoptx.commands.flags import cache_option, matrices_argument, problem_options, target_option
+from autoptx.commands.output import write_output
+from autoptx.errors import UsageError
+
+_FORMAT_OF_SUFFIX = {".cubin": "cubin", ".json": "json", ".h": "c", ".hpp": "c"}
+
+
+@click.command()
+@matrices_argument()
+@click.option("--n", metavar="N", help="The columns of B and C. A tuned header needs none.")
+@click.option(
+    "-o", "--output", default="-", type=click.Path(readable=False), help="Default: stdout."
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["ptx", "cubin", "json", "c"], case_sensitive=False),
+    help="Default: by the suffix of -o, else ptx. c is a header with every cached winner.",
+)
+@click.option("--name", default="autoptx", metavar="PREFIX", help="Of the C header's functions.")
+@problem_options
+@click.option("--gpu", metavar="NAME", help="Any part of its name. Default: the attached one.")
+@click.option("--exact", is_flag=True, help="Refuse a matrix that matches only up to rounding.")
+@click.option("--nearest", is_flag=True, help="Take the nearest tuned range, however far from N.")
+@cache_option
+@target_option(required=False, help="Write an untuned kernel for it, and read no cache.")
+@click.option("--candidate", metavar="NAME", help="With --target. Default: the cost model's pick.")
+def emit(paths: tuple[str, ...], output: str, form: str | None, **settings: Any) -> None:
+    """Write a cached winner, or an untuned kernel. Needs no GPU.
+
+    \b
+    Examples:
+      autoptx emit m0.mtx --n 50000 -o m0.ptx
+      autoptx emit m0.mtx --format c --name m0 -o m0.h
+      autoptx emit m0.mtx --n 1e6 --target sm_90 --format json
+    """
+    from autoptx.cache.reader import default_cache_path
+    from autoptx.commands.emitting import render
+
+    form = form or _FORMAT_OF_SUFFIX.get(Path(output).suffix.lower(), "ptx")
+    _check_combination(form, settings)
+    if form == "cubin" and output == "-" and sys.stdout.isatty():
+        raise UsageError("a cubin is binary: give -o FILE, or redirect stdout")
+    inputs = [*paths, settings["cache"] or default_cache_path()]
+    write_output(output, render(paths, form, settings), inputs)
+
+
+def _check_combination(form: str, settings: dict[str, Any]) -> None:
+    if settings["target"] is None:
+        for name in ("candidate", "family"):
+            if settings[name]:
+                raise UsageError(f"--{name} chooses an untuned kernel, so it needs --target")
+    elif settings["gpu"]:
+        raise UsageError("--target gives an untuned kernel and --gpu a tuned one: choose one")
+    if settings["n"] is None and (form != "c" or settings["target"] is not None):
+        raise UsageError("--n is needed: the number of columns of B and C, such as --n 50000")

@@ -1,0 +1,128 @@
+"""The content that `emit` writes, from the cache or straight from the generator."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autoptx.cache.reader import Miss, TunedKernel, open_cache
+from autoptx.commands.output import json_text, say
+from autoptx.commands.problems import Settings, label_of, load_problem, report_rounding
+from autoptx.errors import AutoptxError, UsageError
+from autoptx.kernel import GENERATOR, Kernel
+from autoptx.options import parse_align, parse_families, parse_sizes
+from autoptx.problem import Problem
+from autoptx.target import Target, find_target
+from autoptx.text import format_span
+
+_LABEL = "MATRIX"
+
+
+def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
+    n = 0 if settings["n"] is None else _one_size(settings["n"])
+    target = None if settings["target"] is None else find_target(settings["target"])
+    problem, label = load_problem(paths, settings), label_of(paths)
+    if target:
+        report_rounding(problem, label)
+        kernel = _generate(problem, target, n, settings)
+        if form == "c":
+            from autoptx.header import render_untuned_header
+
+            return render_untuned_header(problem, kernel, settings["name"], label).encode()
+        return _assemble(kernel) if form == "cubin" else _as_text(kernel, form, n)
+    cache = open_cache(settings["cache"])
+    if form == "c":
+        from autoptx.header import render_header
+
+        winners = _look_up(cache.find_all, problem, paths, settings)
+        _report_fit(winners, n=0)
+        return render_header(winners, settings["name"], label).encode()
+    winner = _look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
+    _report_fit([winner], n)
+    return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)
+
+
+def _one_size(text: str) -> int:
+    (low, high), *others = parse_sizes(text)
+    if others or low != high:
+        raise UsageError(f"emit takes one n, not {text}; --format c covers every tuned n")
+    return low
+
+
+def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> Kernel:
+    from autoptx.plan import find_candidate, list_candidates, shortlist
+    from autoptx.templates import generate
+
+    families, aligned = parse_families(settings["family"]), parse_align(settings["align"]) >= 16
+    if settings["candidate"] is None:
+        menu = list_candidates(problem, target, families)
+        if not menu.candidates:
+            reasons = "; ".join(f"{one.family}: {one.reason}" for one in menu.skipped)
+            raise UsageError(f"no candidate on {target.name} fits --family ({reasons})")
+        candidate = shortlist(problem, target, menu.candidates, n, 1, aligned)[0]
+    else:
+        candidate = find_candidate(problem, target, settings["candidate"])
+        if families and not set(families) & set(candidate.families):
+            raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
+    kernel = generate(problem, target, candidate)
+    if n > kernel.launch.max_n:
+        raise UsageError(f"{kernel.candidate} takes n up to {kernel.launch.max_n}, not {n}")
+    say(
+        f"{kernel.candidate} is untuned: it was neither timed nor verified on a GPU. "
+        "After `autoptx tune`, --gpu in place of --target gives tuned kernels."
+    )
+    return kernel
+
+
+def _assemble(kernel: Kernel) -> bytes:
+    from autoptx.search.assemble import assemble, find_ptxas
+
+    arch = kernel.launch.target
+    ptxas = find_ptxas(arch=arch)
+    if not ptxas:
+        raise AutoptxError(
+            f"a cubin needs a ptxas that knows {arch}, and none was found: put one on PATH, "
+            "`pip install nvidia-cuda-nvcc`, or use --format ptx"
+        )
+    return assemble(kernel.ptx, arch, ptxas)
+
+
+def _look_up(
+    find: Callable[..., Any], problem: Problem, paths: Sequence[str], settings: Settings, **how: Any
+) -> Any:
+    how |= {"gpu": settings["gpu"], "exact": settings["exact"], "label": _LABEL}
+    try:
+        return find(problem.a, align=parse_align(settings["align"]), **how, **problem.options)
+    except Miss as miss:
+        # The reader knows one matrix, and a fused operator may come from several files.
+        words = [*paths, "--fuse", settings["fuse"]] if settings["fuse"] else paths
+        raise Miss(miss.reason, miss.command.replace(_LABEL, shlex.join(words), 1)) from None
+
+
+def _report_fit(winners: Sequence[TunedKernel], n: int) -> None:
+    if any(winner.near_match for winner in winners):
+        gap = max(winner.difference for winner in winners)
+        say(
+            f"Near match: tuned for a matrix that differs from this one by {gap:.1e} of its "
+            "largest entry. --exact forbids this."
+        )
+    if n and not winners[0].in_range:
+        span = format_span(*winners[0].n_range)
+        say(f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}.")
+    if any(winner.generator < GENERATOR for winner in winners):
+        say("Made by an older generator; `autoptx tune --force` may find a faster kernel.")
+
+
+def _as_text(kernel: Kernel | TunedKernel, form: str, n: int) -> bytes:
+    if form == "ptx":
+        return kernel.ptx.encode()
+    document = {
+        "candidate": kernel.candidate,
+        "families": kernel.families,
+        "tuned": isinstance(kernel, TunedKernel),
+        **kernel.launch._asdict(),
+        "grid": kernel.launch.grid(n),
+    }
+    if isinstance(kernel, TunedKernel):
+        fit = "n_range", "in_range", "near_match", "difference"
+        document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
+    return json_text(document | {"ptx": kernel.ptx}).encode()

@@ -1,0 +1,53 @@
+"""Results go to stdout or a file; messages go to stderr."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from autoptx.errors import AutoptxError, UsageError
+from autoptx.text import printable
+
+
+def say(message: str) -> None:
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def json_text(document: object) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
+def print_json(document: object) -> None:
+    click.echo(json_text(document), nl=False)
+
+
+def write_output(destination: str, content: bytes, inputs: Iterable[str]) -> None:
+    """Write to stdout for "-". A file is replaced whole or not at all, but never an input."""
+    if destination == "-":
+        click.echo(content, nl=False)
+        return
+    path = Path(destination)
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe
+            path.write_bytes(content)
+            return
+        if path.exists() and any(os.path.exists(name) and path.samefile(name) for name in inputs):
+            raise UsageError(f"{destination} is an input of this command, so it was not replaced")
+        _replace(path.resolve(), content)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        mistyped = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
+        kind = UsageError if mistyped else AutoptxError
+        raise kind(f"cannot write {destination}: {error.strerror}") from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".autoptx-{os.urandom(8).hex()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

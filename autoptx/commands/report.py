@@ -1,0 +1,42 @@
+"""`autoptx report`."""
+
+import click
+
+from autoptx.commands.flags import cache_option, json_option, matrices_argument
+from autoptx.commands.output import json_text, write_output
+
+
+@click.command()
+@matrices_argument(required=False)
+@click.option(
+    "-o", "--output", default="-", type=click.Path(readable=False), help="Default: stdout."
+)
+@cache_option
+@json_option
+def report(paths: tuple[str, ...], output: str, cache: str | None, as_json: bool) -> None:
+    """Draw the cache as one self-contained HTML page.
+
+    The page shows each matrix's sparsity, each family's efficiency against n, and the winners:
+    for the matrices given, or else for all.
+
+    \b
+    Example:
+      autoptx report -o report.html
+    """
+    from autoptx.cache.catalog import Catalog
+    from autoptx.cache.reader import Miss
+    from autoptx.matrix import load_matrix
+    from autoptx.problem import Problem
+    from autoptx.report.page import render_page
+    from autoptx.report.sections import gather_sections, sections_json
+
+    catalog = Catalog(cache)
+    hashes = {Problem(load_matrix(path)).hash: path for path in paths} or {"": "anything"}
+    entries = []
+    for matrix, name in hashes.items():
+        if not (found := catalog.entries(matrix)):
+            raise Miss(f"{catalog.path} has no tuning of {name} yet: `autoptx tune` makes one")
+        entries += found
+    sections = gather_sections(catalog, entries)
+    text = json_text(sections_json(sections)) if as_json else render_page(sections, catalog.matrix)
+    write_output(output, text.encode(), [*paths, catalog.path])

@@ -1,0 +1,82 @@
+"""Runs the jobs of `tune`, and shows what came of each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autoptx.cache.locks import lock_warning
+from autoptx.cache.store import Store
+from autoptx.commands.jobs import collect_jobs
+from autoptx.commands.output import print_json, say
+from autoptx.commands.problems import Settings
+from autoptx.errors import UsageError
+from autoptx.report.progress import show_progress
+from autoptx.report.winners import outcome_json, print_outcome
+from autoptx.search import Job, Outcome, tune_jobs
+from autoptx.text import printable
+
+
+class Tuner:
+    """Where to tune and where to store. Its methods return the exit status."""
+
+    def __init__(self, cache: str | None, device: str | None, scheduler: str | None, as_json: bool):
+        self._store = Store(cache)
+        self._devices = _parse_devices(device)
+        self._scheduler = scheduler
+        self._as_json = as_json
+        self._results: list[dict[str, Any]] = []
+        self._statuses: list[int] = []
+
+    def tune(self, paths: Sequence[str], settings: Settings) -> int:
+        jobs, refusals = collect_jobs(paths, settings)
+        for label, error in refusals:
+            say(f"Error: {printable(str(error))}")
+            self._results.append({"label": label, "error": str(error)})
+            self._statuses.append(error.exit_status)
+        if jobs:
+            if warning := lock_warning(self._store.path):
+                say(warning)
+            self._run(jobs)
+        return self._finish()
+
+    def _run(self, jobs: Sequence[Job]) -> list[Outcome]:
+        with show_progress(len(jobs), self._show) as on_event:
+            return tune_jobs(
+                jobs,
+                cache=self._store.path,
+                devices=self._devices,
+                scheduler=self._scheduler,
+                on_event=on_event,
+            )
+
+    def _show(self, outcome: Outcome) -> None:
+        job = outcome.job
+        entries = self._store.winners(job.problem, outcome.gpu, job.align, job.ranges)
+        if entries and not self._as_json:
+            if any(result.get("winners") for result in self._results):
+                print()
+            print_outcome(outcome, entries)
+        if outcome.error:
+            say(f"Error: {printable(job.label)}: {outcome.error}")
+        self._results.append(outcome_json(outcome, entries))
+        self._statuses.append(outcome.error.exit_status if outcome.error else 0)
+
+    def _finish(self) -> int:
+        if self._as_json:
+            print_json({"cache": self._store.path, "results": self._results})
+        failed = [result["label"] for result in self._results if result["error"]]
+        if failed and len(self._results) > 1:
+            say(printable(f"{len(failed)} of {len(self._results)} failed: {', '.join(failed)}"))
+        return max(self._statuses, default=0)
+
+
+def _parse_devices(text: str | None) -> list[int]:
+    if text is None:
+        return [0]
+    if text.strip().lower() == "all":
+        from autoptx.gpu import list_gpus
+
+        return list(range(len(list_gpus())))
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and len(word) < 5 for word in words):
+        raise UsageError(f"--device takes 'all' or numbers such as 0,1, not {text!r}")
+    return sorted(set(map(int, words)))

@@ -1,0 +1,1 @@
+"""All that people look at: tables, progress and the HTML report. The only user of rich."""

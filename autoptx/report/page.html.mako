@@ -1,0 +1,141 @@
+## Every expression is escaped: see `default_filters` in page.py.
+<%!
+from autoptx.report.winners import WINNER_HEADINGS, describe_problem, winner_notes, winner_row
+from autoptx.text import format_span, printable
+from autoptx.version import __version__
+%>\
+<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>autoptx report</title>
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff; max-width: 940px; margin: 2em auto; padding: 0 1em; }
+h1 { margin-bottom: .2em; }
+h2 { margin: 0; overflow-wrap: anywhere; }
+section { border-top: 1px solid #c9d1db; margin-top: 2em; padding-top: 1.2em; }
+p { margin: .4em 0; }
+a { color: #1f5fa8; }
+.quiet, figcaption { color: #566274; font-size: 13px; }
+.alarm { color: #b3261e; font-weight: 600; }
+.scroll { overflow-x: auto; margin: .8em 0; }
+table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums; }
+th, td { text-align: left; padding: .25em .6em; }
+th { border-bottom: 1px solid #c9d1db; white-space: nowrap; }
+tbody tr:nth-child(even) { background: #f4f6f9; }
+.right { text-align: right; white-space: nowrap; }
+.figures { display: flex; flex-wrap: wrap; gap: 1em 2em; margin-top: 1em; }
+figure { margin: 0; }
+.matrix { width: 250px; }
+.plot { flex: 1 1 420px; }
+img { image-rendering: pixelated; border: 1px solid #c9d1db; padding: 2px; margin-top: 12px; }
+svg { width: 100%; font-size: 12px; }
+text { fill: #566274; }
+line { stroke: #e1e6ec; }
+line.floor { stroke: #566274; }
+polyline { fill: none; stroke: currentColor; stroke-width: 2; }
+circle { fill: currentColor; }
+circle.winner { fill: transparent; stroke: #1c2430; stroke-width: 1.5; }
+figcaption span { margin-right: 1em; white-space: nowrap; }
+/* A kernel has several traits, so curves often coincide: the later ones are dashed. */
+.scalar { color: #0072b2; }
+.mma { color: #d55e00; }
+.mma-sp { color: #b0508f; stroke-dasharray: 12 4; }
+.split-k { color: #008a65; stroke-dasharray: 2 4; }
+.pipelined { color: #b58500; stroke-dasharray: 6 6; }
+</style>
+</head>
+<body>
+<h1>autoptx report</h1>
+<p class="quiet">The floor is the time that B and C need to pass through memory at the card's copy
+rate. Efficiency is the floor over the kernel's time. It is low at small n, where the launch takes
+most of the time, and can pass 100% while the operands fit in L2. Made by autoptx ${__version__}.</p>
+<div class="scroll"><table>
+<thead><tr><th>matrix</th><th>problem</th><th>GPU</th><th class="right">n</th><th class="right">of floor, largest n</th></tr></thead>
+<tbody>
+% for number, section in enumerate(sections):
+<% last = section.largest %>\
+<tr><td><a href="#s${number}">${section.label}</a></td>
+<td>${describe_problem(last.shape, last.key, last.align)}</td><td>${last.gpu.name}</td>
+<td class="right">${format_span(section.winners[0].n_low, last.n_high)}</td>
+<td class="right">${format(last.efficiency, ".0%")}</td></tr>
+% endfor
+</tbody>
+</table></div>
+% for number, section in enumerate(sections):
+<%
+    last = section.largest
+    address, height, width = picture(last.matrix)
+    axes = Axes.around(section)
+    classes = ["right" if heading.startswith(">") else "" for heading in WINNER_HEADINGS]
+%>\
+<section id="s${number}">
+<h2>${section.label}</h2>
+<p>${describe_problem(last.shape, last.key, last.align)} on ${last.gpu}</p>
+<div class="figures">
+<figure class="matrix">
+<img src="${address}" width="${width}" height="${height}" alt="The nonzeros of A">
+<figcaption>${format(last.nnz, ",")} nonzeros (${format(last.nnz / last.shape[0] / last.shape[1], ".1%")})<br>hash ${last.matrix[:12]}</figcaption>
+</figure>
+<figure class="plot">
+<svg viewBox="0 0 ${axes.width} ${axes.height}" role="img" aria-label="Efficiency against n for each family">
+% for level in axes.levels:
+<line class="${'floor' if level == 1 else ''}" x1="${axes.left}" x2="${axes.right}" y1="${axes.y(level)}" y2="${axes.y(level)}"/>
+<text x="${axes.left - 6}" y="${axes.y(level) + 4}" text-anchor="end">${format(level, ".0%")}</text>
+% endfor
+% for decade in axes.decades:
+<% x = axes.x(10**decade) %>\
+<line x1="${x}" x2="${x}" y1="${axes.top}" y2="${axes.bottom}"/>
+<text x="${x}" y="${axes.bottom + 17}" text-anchor="middle">${10**decade if decade < 4 else f"1e{decade}"}</text>
+% endfor
+<text x="${(axes.left + axes.right) / 2}" y="${axes.height - 8}" text-anchor="middle">n</text>
+<text transform="translate(11 ${(axes.top + axes.bottom) / 2}) rotate(-90)" text-anchor="middle">efficiency</text>
+% for family, curve in section.curves.items():
+<g class="${family}">
+<polyline points="${' '.join(f'{axes.x(n)},{axes.y(share)}' for n, share in curve)}"/>
+% for n, share in curve:
+<circle cx="${axes.x(n)}" cy="${axes.y(share)}" r="3"><title>${family}: ${format(share, ".1%")} at n = ${format(n, ",")}</title></circle>
+% endfor
+</g>
+% endfor
+% for winner in section.winners:
+<circle class="winner" cx="${axes.x(winner.timed_n)}" cy="${axes.y(winner.efficiency)}" r="6"><title>${winner.candidate}: ${format(winner.efficiency, ".1%")} at n = ${format(winner.timed_n, ",")}</title></circle>
+% endfor
+</svg>
+<figcaption>The best trial of each family:
+% for family in section.curves:
+<span class="${family}">&#9679; ${family}</span>
+% endfor
+<span>&#9711; winner</span></figcaption>
+</figure>
+</div>
+<div class="scroll"><table>
+<thead><tr>
+% for heading, kind in zip(WINNER_HEADINGS, classes):
+<th class="${kind}">${heading.lstrip(">")}</th>
+% endfor
+</tr></thead>
+<tbody>
+% for winner in section.winners:
+<tr>
+% for cell, kind in zip(winner_row(winner), classes):
+<td class="${kind}">${cell}</td>
+% endfor
+</tr>
+% endfor
+</tbody>
+</table></div>
+% if section.statuses["wrong"]:
+<p class="alarm">Some candidates gave wrong answers and were not stored: see <code>autoptx cache show ${last.id}</code>.</p>
+% endif
+% for note in winner_notes(section.winners):
+<p class="quiet">${note}</p>
+% endfor
+<p class="quiet">Trials: ${", ".join(f"{count} {status}" for status, count in section.statuses.most_common()) or "not kept"}.
+Copy rate ${format(last.copy_bytes_per_second / 1e9, ",.0f")} GB/s; driver ${last.driver}; ${last.assembler}.</p>
+</section>
+% endfor
+</body>
+</html>
