@@ -3,9 +3,12 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from autoptx.commands.flags import cache_option, json_option, matrices_argument, problem_options
 from autoptx.errors import UsageError
+
+_SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 
 
 @click.command()
@@ -23,12 +26,21 @@ from autoptx.errors import UsageError
 @click.option("--compare", is_flag=True, help="Time cuBLAS beside each winner.")
 @click.option("--device", metavar="0,1|all", help="The GPUs to tune on (default 0).")
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the workers of a Dask cluster.")
+@click.option(
+    "--pending",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    help="In place of MATRIX: tune the misses that solvers recorded here.",
+)
+@click.option("--watch", is_flag=True, help="With --pending: go on until stopped.")
 @cache_option
 @json_option
 def tune(
     paths: tuple[str, ...],
     device: str | None,
     scheduler: str | None,
+    pending: str | None,
+    watch: bool,
     cache: str | None,
     as_json: bool,
     **settings: Any,
@@ -42,12 +54,24 @@ def tune(
       autoptx tune m0.mtx --n 1..1e6
       autoptx tune operators/ --dtype f32 --budget 30s --device all
       autoptx tune m460.mtx m6.mtx --fuse sum
+      autoptx tune --pending misses/ --watch
     """
-    if not paths:
-        raise UsageError("give a matrix, a directory or a job file")
-    if device is not None and scheduler is not None:
-        raise UsageError("--device chooses local GPUs and --scheduler a cluster's: choose one")
+    context = click.get_current_context()
+    if bool(paths) == (pending is not None):
+        raise UsageError("give either matrices (files, directories or job files) or --pending DIR")
+    if watch and pending is None:
+        raise UsageError("--watch needs --pending DIR")
+    if scheduler is not None and (device is not None or pending is not None):
+        raise UsageError("--device and --pending use this machine's GPUs, so not --scheduler")
+    if pending is not None:
+        for name in sorted(settings.keys() - _SEARCH_OPTIONS):
+            if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+                flag = "--" + name.replace("_", "-")
+                raise UsageError(f"{flag} cannot go with --pending: each miss names its problem")
 
     from autoptx.commands.tuning import Tuner
 
-    click.get_current_context().exit(Tuner(cache, device, scheduler, as_json).tune(paths, settings))
+    tuner = Tuner(cache, device, scheduler, as_json)
+    context.exit(
+        tuner.tune(paths, settings) if pending is None else tuner.serve(pending, watch, settings)
+    )

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoptx.cache.locks import lock_warning
+from autoptx.cache.spool import Demand, serve_pending
 from autoptx.cache.store import Store
-from autoptx.commands.jobs import collect_jobs
+from autoptx.commands.jobs import collect_jobs, search_settings
 from autoptx.commands.output import print_json, say
 from autoptx.commands.problems import Settings
 from autoptx.errors import UsageError
+from autoptx.gpu import describe_gpu, list_gpus
 from autoptx.report.progress import show_progress
 from autoptx.report.winners import outcome_json, print_outcome
 from autoptx.search import Job, Outcome, tune_jobs
@@ -33,14 +35,34 @@ class Tuner:
             self._results.append({"label": label, "error": str(error)})
             self._statuses.append(error.exit_status)
         if jobs:
-            if warning := lock_warning(self._store.path):
-                say(warning)
+            self._warn_of_locks()
             self._run(jobs)
         return self._finish()
 
-    def _run(self, jobs: Sequence[Job]) -> list[Outcome]:
+    def serve(self, spool: str, watch: bool, settings: Settings) -> int:
+        search = search_settings(settings)
+        gpus = [describe_gpu(ordinal).gpu for ordinal in self._devices]
+
+        def tune_demands(demands: Sequence[Demand]) -> None:
+            self._run([Job(**search | vars(demand)) for demand in demands])
+
+        self._warn_of_locks()
+        try:
+            if serve_pending(spool, self._store.path, gpus, tune_demands, watch=watch, notify=say):
+                self._statuses.append(1)
+        except KeyboardInterrupt:
+            if not watch:
+                raise
+            say(f"Stopped watching {spool}.")
+        return self._finish()
+
+    def _warn_of_locks(self) -> None:
+        if warning := lock_warning(self._store.path):
+            say(warning)
+
+    def _run(self, jobs: Sequence[Job]) -> None:
         with show_progress(len(jobs), self._show) as on_event:
-            return tune_jobs(
+            tune_jobs(
                 jobs,
                 cache=self._store.path,
                 devices=self._devices,
@@ -73,8 +95,6 @@ def _parse_devices(text: str | None) -> list[int]:
     if text is None:
         return [0]
     if text.strip().lower() == "all":
-        from autoptx.gpu import list_gpus
-
         return list(range(len(list_gpus())))
     words = [word.strip() for word in text.split(",")]
     if not all(word.isdecimal() and len(word) < 5 for word in words):

@@ -1,0 +1,49 @@
+# Every target sets up what it needs in .venv. Only Python 3.11 or later and make are assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+HAS_PTXAS := from autoptx.search.assemble import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
+DEMO := build/demo.mtx --cache build/demo.sqlite
+
+.PHONY: demo test lint package clean
+
+# Status 4 means that there is no GPU.
+demo: .venv/has-autoptx
+	@mkdir -p build
+	$(BIN)/python examples/demo_operator.py build/demo.mtx
+	@echo "autoptx tune $(DEMO) --n 1..1e6"
+	@$(BIN)/autoptx tune $(DEMO) --n 1..1e6; status=$$?; \
+	if [ $$status -eq 4 ]; then \
+	    echo "There is no GPU to tune on, so the demo emits an untuned kernel for sm_90."; \
+	    untuned="--target sm_90"; \
+	elif [ $$status -ne 0 ]; then exit $$status; fi; \
+	$(BIN)/autoptx emit $(DEMO) --n 1e6 $$untuned -o build/demo.ptx
+	@echo "The kernel is in build/demo.ptx."
+
+test: .venv/has-test .venv/has-ptxas
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+package: .venv/has-dev
+	rm -rf dist
+	$(BIN)/python -m build --outdir dist .
+
+clean:
+	rm -rf .venv build dist
+
+.venv/has-autoptx: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/has-test .venv/has-dev: .venv/has-%: .venv/has-autoptx
+	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+.venv/has-ptxas: .venv/has-autoptx
+	$(BIN)/python -c '$(HAS_PTXAS)' || $(INSTALL) 'nvidia-cuda-nvcc==13.0.*'
+	@touch $@
