@@ -44,7 +44,7 @@ class Comparison:
 class Outcome:
     """How a job ended on one model of GPU. `Store.winners` gives all that now serves it.
 
-    `tuning` holds what this run stored, and is None for a cache hit or if nothing was stored.
+    `tuning` holds what this run found, and is None for a cache hit or if no search began.
     """
 
     job: Job

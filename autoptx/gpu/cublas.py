@@ -1,0 +1,114 @@
+"""The same product by cuBLAS, to compare with."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+from autoptx.errors import AutoptxError
+from autoptx.gpu.buffers import Buffer, Operands
+from autoptx.gpu.device import Allocation, Device
+from autoptx.kernel import Arithmetic
+from autoptx.problem import Problem
+
+# cudaDataType_t and cublasComputeType_t
+_DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "s8": 3, "s32": 10, "bf16": 14}
+_COMPUTE_TYPES = {"f64": 70, "f32": 68, "tf32": 77, "f16": 68, "bf16": 68, "s8": 72}
+_FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
+_ARITHMETIC: dict[str, Arithmetic] = {"tf32": "tf32", "f16": "mma-16bit", "bf16": "mma-16bit"}
+
+_DEFAULT_ALGORITHM = -1
+_NO_NARROW_REDUCTION = 16  # keeps the partial sums of 16-bit products in f32
+_NOT_SUPPORTED = 15
+_WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
+
+
+class CublasError(AutoptxError):
+    """cuBLAS is not installed, or cannot compute this product."""
+
+
+class Cublas:
+    """Launches cuBLAS on the device's stream when called with operands. f32 stays true FP32."""
+
+    def __init__(self, device: Device, problem: Problem) -> None:
+        dtype = problem.dtype
+        if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a.max() > 127):
+            raise CublasError("cuBLAS has no product of unsigned integers")
+        self.arithmetic: Arithmetic = _ARITHMETIC.get(dtype.name, "ieee")
+        self._problem = problem
+        self._handle, _ = _open(device)
+        # A gets the layout of B and C, and a pitch that lets cuBLAS use its fastest kernels.
+        a = dtype.b.encode(problem.rounded if problem.layout == "row" else problem.rounded.T)
+        a = np.pad(a, ((0, 0), (0, -a.shape[1] % (16 // dtype.b.size))))
+        self._a, self._lda = device.upload(a), a.shape[1]
+
+    def __call__(self, operands: Operands) -> None:
+        row = 0
+        for c in operands.c:
+            column = 0
+            for b in operands.b:
+                self._multiply(operands, row, column, b, c, 1.0 if column else operands.beta)
+                column += b.rows
+            row += c.rows
+
+    def _multiply(
+        self, operands: Operands, row: int, column: int, b: Buffer, c: Buffer, beta: float
+    ) -> None:
+        """One call, for the block of A that starts at (`row`, `column`)."""
+        dtype, row_major = self._problem.dtype, self._problem.layout == "row"
+        if max(operands.n, b.ld, c.ld) >= 2**31:
+            raise CublasError("n is too large for cuBLAS")
+        first = row * self._lda + column if row_major else column * self._lda + row
+        a = Buffer(self._a.address + first * dtype.b.size, c.rows, self._lda, 0)
+        # cuBLAS is column-major, and so computes a row-major product as its transpose.
+        left, right = (b, a) if row_major else (a, b)
+        height, width = (operands.n, c.rows) if row_major else (c.rows, operands.n)
+
+        def matrix(buffer: Buffer, element: str) -> list[Any]:
+            stride = [ctypes.c_longlong(buffer.stride)] * (operands.batch > 1)
+            return [ctypes.c_void_p(buffer.address), _DATA_TYPES[element], buffer.ld, *stride]
+
+        def factor(value: float) -> Any:
+            kind = _FACTOR_TYPES.get(dtype.accumulator.name)
+            return ctypes.byref(kind(value) if kind else ctypes.c_int32(int(value)))
+
+        _call(
+            "cublasGemmStridedBatchedEx" if operands.batch > 1 else "cublasGemmEx",
+            *(self._handle, 0, 0, height, width, b.rows, factor(operands.alpha)),
+            *matrix(left, dtype.b.name),
+            *matrix(right, dtype.b.name),
+            factor(beta),
+            *matrix(c, dtype.c.name),
+            *[operands.batch] * (operands.batch > 1),
+            *(_COMPUTE_TYPES[dtype.name], _DEFAULT_ALGORITHM),
+        )
+
+
+@cache
+def _open(device: Device) -> tuple[ctypes.c_void_p, Allocation]:
+    handle, workspace = ctypes.c_void_p(), Allocation(_WORKSPACE_BYTES)
+    _call("cublasCreate_v2", ctypes.byref(handle))
+    _call("cublasSetStream_v2", handle, ctypes.c_void_p(int(device.stream)))
+    # With a workspace of its own it adds no allocation to a captured graph.
+    address, size = ctypes.c_void_p(workspace.address), ctypes.c_size_t(workspace.size)
+    _call("cublasSetWorkspace_v2", handle, address, size)
+    _call("cublasSetMathMode", handle, _NO_NARROW_REDUCTION)
+    return handle, workspace
+
+
+def _call(name: str, *args: Any) -> None:
+    status = getattr(_library(), name)(*args)
+    if status == _NOT_SUPPORTED:
+        raise CublasError("cuBLAS does not support this product")
+    if status:
+        raise CublasError(f"{name} failed with status {status}")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
+        raise CublasError("cuBLAS was not found; `pip install nvidia-cublas` gets it") from error

@@ -1,0 +1,144 @@
+"""Fills huge operands with a few repeating columns, and checks every entry of C, on the device."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from mako.template import Template
+
+from autoptx.dtypes import Element, Matrix
+from autoptx.gpu.buffers import Placement, Region
+from autoptx.gpu.device import Allocation, Device, Function
+
+# A prime, so that a kernel which is off by whole tiles or warps meets different data.
+PERIOD = 251
+PHASE_STEP = 83  # each item of a batch starts this much further into the period
+
+_THREADS = 256
+
+# Round B lies NaN, which spreads from a stray read. Round C lies a signalling NaN, which no
+# arithmetic gives back, so that even a stray update in place shows.
+_POISON_OF_B = 2**64 - 1
+_POISON_OF_C = {
+    "f64": 0x7FF4A5A5A5A5A5A5,
+    "f32": 0x7FA5A5A5,
+    "s32": 0x7FA5A5A5,
+    "f16": 0x7D5A,
+    "bf16": 0x7FA5,
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """`PERIOD` columns on the device. The steps are in elements."""
+
+    memory: Allocation
+    element: Element
+    row_step: int
+    column_step: int
+
+    def address_of(self, row: int) -> int:
+        return self.memory.address + row * self.row_step * self.element.size
+
+
+def upload_table(device: Device, values: Matrix, element: Element, layout: str) -> Table:
+    """The table takes the layout of the operands, so that reading it is coalesced."""
+    stored = element.encode(values)
+    if layout == "row":
+        return Table(device.upload(stored), element, PERIOD, 1)
+    return Table(device.upload(stored.T), element, 1, len(values))
+
+
+def fill(device: Device, arena: int, placement: Placement, b: Table, c: Table | None) -> None:
+    """Write B, C and the poison round them. With no table, all of C is poison."""
+    for region in placement.b:
+        _walk("fill", device, arena, placement, region, b)
+    for region in placement.c:
+        _walk("fill", device, arena, placement, region, c)
+
+
+class Checker:
+    """Queues comparisons of C with a table, and fetches all their results in one go."""
+
+    _SLOTS = 1024
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._reports = Allocation(16 * self._SLOTS)
+        self._queued: list[tuple[Placement, Region]] = []
+
+    def reset(self) -> None:
+        self._device.zero(self._reports)
+        self._queued.clear()
+
+    def queue(self, arena: int, placement: Placement, expected: Table, bounds: Table) -> None:
+        for region in placement.c:
+            if len(self._queued) == self._SLOTS:
+                raise ValueError(f"more than {self._SLOTS} buffers to check at once")
+            report = self._reports.address + 16 * len(self._queued)
+            extra = bounds.address_of(region.first_row), report
+            _walk("check", self._device, arena, placement, region, expected, extra)
+            self._queued.append((placement, region))
+
+    def collect(self) -> tuple[float, str]:
+        """The largest error as a share of its bound, and where the first one above 1 lies."""
+        reports = self._device.download(self._reports.address, 2 * len(self._queued), "uint64")
+        shares = reports[0::2].view(np.float64)
+        for (placement, region), share, first in zip(
+            self._queued, shares, reports[1::2], strict=True
+        ):
+            if share > 1:
+                where = placement.describe(region, int(~first))
+                return float(share), f"{where} is wrong at {placement.case}"
+        return float(shares.max()), ""
+
+
+def pattern_ptx(action: str, element: Element, layout: str) -> str:
+    row, column = ("line", "place") if layout == "row" else ("place", "line")
+    return str(
+        _template().render(
+            action=action,
+            element=element.name,
+            size=element.size,
+            row=row,
+            column=column,
+            period=PERIOD,
+            phase_step=PHASE_STEP,
+            one="0x3FF0000000000000",
+            infinity="0x7FF0000000000000",
+        )
+    )
+
+
+def _walk(
+    action: str,
+    device: Device,
+    arena: int,
+    placement: Placement,
+    region: Region,
+    table: Table | None,
+    extra: tuple[int, int] = (0, 0),
+) -> None:
+    poison = _POISON_OF_B if region.operand == "b" else _POISON_OF_C[region.element.name]
+    lines = region.lines if table else 0
+    source = (0, 0, 0)
+    if table:
+        source = table.address_of(region.first_row), table.row_step, table.column_step
+    shape = region.span, region.lead, lines, region.length, region.ld
+    blocks = min(-(-region.span // _THREADS), 32 * device.card.gpu.sm_count)
+    _function(device, action, region.element, placement.problem.layout).launch(
+        (blocks, placement.copies, 1),
+        (_THREADS, 1, 1),
+        (arena + region.start, *shape, poison, *source, *extra),
+    )
+
+
+@cache
+def _function(device: Device, action: str, element: Element, layout: str) -> Function:
+    return device.load_function(pattern_ptx(action, element, layout), action)
+
+
+@cache
+def _template() -> Template:
+    return Template(Path(__file__).with_suffix(".mako").read_text(encoding="utf-8"))

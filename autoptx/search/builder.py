@@ -1,0 +1,80 @@
+"""The work of a search that needs only a CPU. Its methods run in the pool's processes."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from autoptx import plan, templates
+from autoptx.errors import UsageError
+from autoptx.kernel import Kernel
+from autoptx.problem import Problem
+from autoptx.search.assemble import Ptxas, assemble
+from autoptx.search.process import KEPT_PROBLEMS
+from autoptx.search.strategy import Ask
+from autoptx.target import Target
+
+
+class Pick(NamedTuple):
+    """A candidate, and the memory that building it takes."""
+
+    candidate: Any
+    memory: int
+
+
+class Built(NamedTuple):
+    """`cubin` is empty until it has been assembled."""
+
+    kernel: Kernel
+    cubin: bytes
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for kernels that the GPU cannot tell apart."""
+        return hashlib.sha256(self.cubin).digest(), self.kernel.launch
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes kernels for one job and GPU. With no `ptxas` it leaves assembly to the driver."""
+
+    target: Target
+    arch: str
+    ptxas: Ptxas | None
+    families: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    aligned: bool = True
+
+    def count(self, problem: Problem) -> int:
+        """How many candidates there are. If there is none, UsageError says why."""
+        return len(_menu(problem, self))
+
+    def propose(self, problem: Problem, asks: Sequence[Ask]) -> list[list[Pick]]:
+        menu, proposals = _menu(problem, self), []
+        for n, count, leader in asks:
+            picks: Sequence[plan.Candidate]
+            if count is None or self.names:
+                picks = menu
+            elif leader is None:
+                picks = plan.shortlist(problem, self.target, menu, n, count, aligned=self.aligned)
+            else:
+                centre = next(candidate for candidate in menu if candidate.name == leader)
+                picks = plan.neighbours(problem, self.target, menu, centre, n, count)
+            proposals.append([Pick(pick, plan.assembly_bytes(problem, pick)) for pick in picks])
+        return proposals
+
+    def build(self, problem: Problem, candidate: Any) -> Built:
+        kernel = templates.generate(problem, self.target, candidate)
+        return Built(kernel, assemble(kernel.ptx, self.arch, self.ptxas) if self.ptxas else b"")
+
+
+@lru_cache(KEPT_PROBLEMS)
+def _menu(problem: Problem, builder: Builder) -> tuple[plan.Candidate, ...]:
+    if builder.names:
+        return tuple(plan.find_candidate(problem, builder.target, name) for name in builder.names)
+    menu = plan.list_candidates(problem, builder.target, builder.families)
+    if not menu.candidates:
+        reasons = "; ".join(f"{skipped.family}: {skipped.reason}" for skipped in menu.skipped)
+        raise UsageError(f"there is no candidate on {builder.target.name} ({reasons})")
+    return tuple(menu.candidates)

@@ -1,0 +1,113 @@
+"""Runs orders on a Dask cluster that has one worker for each GPU. Only the client has the cache."""
+
+import atexit
+import threading
+import uuid
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Any
+
+from autoptx.cache.reader import Gpu
+from autoptx.errors import AutoptxError, NoGpuError, UsageError
+from autoptx.search.job import Event, Finished, Notice, OnEvent, Outcome
+from autoptx.search.order import Order, carry_out
+from autoptx.search.rig import Parts, Rig
+from autoptx.version import __version__
+
+try:
+    import distributed
+except ImportError as error:
+    raise UsageError("--scheduler needs Dask: pip install 'autoptx[cluster]'") from error
+
+_CONNECT_SECONDS = 10
+_FIRST_WORKER_SECONDS = 300  # a batch system may start the workers after the client
+
+_starting = threading.Lock()
+
+
+class DaskCrew:
+    """Dask gives a lost worker's orders to another, so an outcome names the GPU that it ran on."""
+
+    def __init__(self, parts: Parts, address: str, emit: OnEvent) -> None:
+        self._parts, self._emit = parts, emit
+        self._topic = f"autoptx-{uuid.uuid4().hex}"
+        self._futures: list[Any] = []
+        try:
+            self._client: Any = distributed.Client(
+                address, timeout=_CONNECT_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        try:
+            self._workers = self._survey(address)
+        except BaseException:
+            self.close()
+            raise
+        self.gpus = list(dict.fromkeys(self._workers.values()))
+
+    def start(self, orders: Sequence[Order]) -> None:
+        # Dask hands out work by its size alone, and would ignore the models that workers have.
+        restricted = len(self.gpus) > 1 or len(self._workers) < len(self._client.nthreads())
+        for order in orders:
+            alike = [address for address, gpu in self._workers.items() if gpu == order.gpu]
+            future = self._client.submit(
+                partial(_carry_out, self._parts, order),
+                key=f"{self._topic}-{order.index}",
+                priority=-order.index,
+                **({"workers": alike, "allow_other_workers": True} if restricted else {}),
+            )
+            future.add_done_callback(partial(self._finish, order))
+            self._futures.append(future)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _survey(self, address: str) -> dict[str, Gpu]:
+        try:
+            self._client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            raise NoGpuError(f"the Dask scheduler at {address} has no workers") from None
+        answers = self._client.run(_identify, self._parts, __version__, on_error="return")
+        usable = {worker: gpu for worker, gpu in answers.items() if isinstance(gpu, Gpu)}
+        for worker in answers.keys() - usable.keys():
+            problem = f"the Dask worker at {worker} cannot tune: {answers[worker]}"
+            if not usable:
+                raise NoGpuError(problem)
+            self._emit(Notice(problem))
+        return usable
+
+    def _finish(self, order: Order, future: Any) -> None:
+        try:
+            outcome, notices = future.result()
+        except BaseException as error:  # a cancelled future too must end its order
+            failure = AutoptxError(f"the cluster could not finish this job: {error!r}")
+            outcome, notices = Outcome(order.job, order.gpu, error=failure), []
+        future.release()
+        if outcome.gpu != order.gpu:
+            notices.append(Notice(f"a job meant for {order.gpu.name} ran on {outcome.gpu.name}"))
+        for notice in notices:
+            self._emit(notice)
+        self._emit(Finished(order.index, outcome))
+
+
+def _identify(parts: Parts, version: str) -> Gpu:
+    if version != __version__:
+        raise UsageError(f"it has autoptx {__version__}, and the client {version}")
+    return parts.station(0).describe().gpu
+
+
+def _carry_out(parts: Parts, order: Order) -> tuple[Outcome, list[Notice]]:
+    events: list[Event] = []
+    with _starting:
+        rig = _rig(parts)
+    outcome = carry_out(order, rig, rig.workers[0], events.append)
+    return outcome, [event for event in events if isinstance(event, Notice)]
+
+
+@cache
+def _rig(parts: Parts) -> Rig:
+    """The processes of this Dask worker, which serve all its orders and end with it."""
+    rig = Rig(parts, [0])
+    rig.start()
+    atexit.register(rig.close)
+    return rig
