@@ -63,6 +63,9 @@ class Entry:
     def n_range(self) -> tuple[int, int]:
         return self.n_low, self.n_high
 
+    def overlaps(self, ranges: Ranges) -> bool:
+        return any(low <= self.n_high and self.n_low <= high for low, high in ranges)
+
     @property
     def outdated(self) -> bool:
         """Whether today's generator might make a faster kernel."""
@@ -111,11 +114,7 @@ class Catalog:
         """The entries that serve any n in `ranges`, in order of n."""
         with self.reading() as db:
             found = select_entries(db, *same_key(problem.hash, problem.key, gpu, align))
-        return [
-            entry
-            for entry in found
-            if any(low <= entry.n_high and entry.n_low <= high for low, high in ranges)
-        ]
+        return [entry for entry in found if entry.overlaps(ranges)]
 
     def uncovered(
         self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth

@@ -31,6 +31,7 @@ RUNTIME = "runtime"
 MAX_BATCH = 65535
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 WAIT_SECONDS = 120  # for another process's lock
+NO_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK")  # as on Lustre mounted without flock
 
 # A field at its default is left out of the key, so adding a field keeps the old keys valid.
 KEY_DEFAULTS: dict[str, object] = {
@@ -355,13 +356,12 @@ def explain_failure(error: BaseException, name: str) -> CacheError:
         "NOTADB": "is not an autoptx cache, or its header is damaged; it was left as it is",
         "FULL": "cannot grow, because the disk is full; its earlier entries are safe",
         "IOERR_WRITE": "could not be written: the disk may be full or over quota",
-        "IOERR_LOCK": "is on a file system without locks; tune into a local cache and export it",
         "IOERR": "could not be read or written",
         "BUSY": f"stayed locked by another process for {WAIT_SECONDS} s",
         "READONLY": "is read-only, or its directory is; tune into another cache",
         "CANTOPEN": "cannot be opened; check the permissions of the file and its directory",
     }
-    meaning = meanings.get(code.replace("RDLOCK", "LOCK")) or meanings.get(code.split("_")[0])
+    meaning = meanings.get(code) or meanings.get(code.split("_")[0])
     return CacheError(f"{name} {meaning or 'is damaged, and was left as it is'} ({error})")
 
 
@@ -399,7 +399,7 @@ def snapshot(source: str | bytes, name: str) -> sqlite3.Connection | None:
             code = getattr(error, "sqlite_errorname", "")
             if code == "SQLITE_READONLY_ROLLBACK":
                 source = _roll_back_a_copy(os.fsdecode(source))
-            elif code in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK") and locks:
+            elif code in NO_LOCKS and locks:
                 locks = False
             else:
                 raise
@@ -454,7 +454,7 @@ def attached_gpu() -> Gpu | None:
     for value, attribute in ((major, 75), (minor, 76), (sm_count, 16)):  # CUdevice_attribute
         driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
     driver.cuDeviceGetName(name, len(name), device)
-    return Gpu(name.value.decode(errors="replace"), (major.value, minor.value), sm_count.value)
+    return Gpu(name.value.decode().strip(), (major.value, minor.value), sm_count.value)
 
 
 def match_gpus(part: str, gpus: Iterable[Gpu]) -> list[Gpu]:

@@ -24,6 +24,7 @@ from autoptx.cache.catalog import (
     explained,
     gpu_fields,
     make_engine,
+    read_blob,
     same_key,
     select_entries,
 )
@@ -57,6 +58,8 @@ class Store(Catalog):
     def check_writable(self) -> None:
         """Fail now, not after a search, if its results could not be stored."""
         with self.writing() as db:
+            if (fault := db.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
+                raise CacheError(f"{self.path} is damaged, and was left as it is ({fault})")
             # Only a real write tries to make the journal.
             db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
             db.rollback()
@@ -81,15 +84,15 @@ class Store(Catalog):
     def _lock(self) -> sqlite3.Connection:
         """Take the write lock of the file that is now at the path.
 
-        `merge` and `prune` may rename a new file into place meanwhile. SQLite would go on waiting
+        `merge` may rename a new file into place meanwhile. SQLite would go on waiting
         for the old one, so we do the waiting, and open the path afresh each time.
         """
-        deadline = time.monotonic() + reader.WAIT_SECONDS
+        deadline, locks = time.monotonic() + reader.WAIT_SECONDS, True
         while True:
             before = os.stat(self.path) if os.path.exists(self.path) else None
             if before and not before.st_mode & 0o222:
                 raise CacheError(f"{self.path} is read-only; tune into another cache")
-            db = reader.connect(self.path, "mode=rwc", timeout=0)
+            db = reader.connect(self.path, f"mode=rwc&nolock={int(not locks)}", timeout=0)
             try:
                 db.execute("BEGIN IMMEDIATE")
                 now = os.stat(self.path)
@@ -100,8 +103,10 @@ class Store(Catalog):
                     return db
             except BaseException as error:
                 db.close()
-                busy = getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
-                if not busy or time.monotonic() > deadline:
+                code = getattr(error, "sqlite_errorname", "")
+                if code in reader.NO_LOCKS and locks:
+                    locks = False  # a job's own cache is safe without them, and `tune` has warned
+                elif code != "SQLITE_BUSY" or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0.002, 0.05))
             db.close()
@@ -151,15 +156,14 @@ def add_gpu(db: Connection, gpu: Gpu) -> int:
     return int(db.execute(select(schema.gpus.c.id).filter_by(**gpu_fields(gpu))).scalar_one())
 
 
-def has_blob(db: Connection, digest: str) -> bool:
-    return db.scalar(select(schema.blobs.c.size).filter_by(digest=digest)) is not None
-
-
 def _add_blob(db: Connection, content: bytes) -> str:
     digest = reader.checksum(content)
-    if not has_blob(db, digest):
+    try:
+        read_blob(db, digest)
+    except CacheError:  # it is new, or damaged and so mended here
         data = zlib.compress(content, 6 if len(content) < _QUICK_COMPRESSION_FROM else 1)
-        db.execute(insert(schema.blobs), {"digest": digest, "size": len(content), "data": data})
+        row = {"digest": digest, "size": len(content), "data": data}
+        db.execute(insert(schema.blobs).prefix_with("OR REPLACE"), row)
     return digest
 
 

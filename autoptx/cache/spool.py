@@ -1,0 +1,188 @@
+"""Turns the misses that solvers recorded into work, and clears those that are then served.
+
+The reader writes the spool: `HASH.npy` for each matrix, and one small JSON file for each request.
+"""
+
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autoptx.cache.catalog import Ranges
+from autoptx.cache.reader import REACH, FilePath, Gpu, Miss, match_gpus, open_cache
+from autoptx.errors import UsageError
+from autoptx.matrix import load_matrix
+from autoptx.options import make_problem, parse_align, parse_sizes
+from autoptx.problem import Problem
+
+POLL_SECONDS = 1.0
+_REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")
+_MAX_REQUEST_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the requests for one problem add up to."""
+
+    problem: Problem
+    ranges: Ranges
+    align: int
+    label: str
+
+
+@dataclass(frozen=True)
+class _Request:
+    file: Path
+    problem: Problem
+    n: int
+    align: int
+    gpu: str | Gpu | None
+    exact: bool
+
+
+def serve_pending(
+    directory: FilePath,
+    cache: FilePath | None,
+    gpus: Sequence[Gpu],
+    tune: Callable[[list[Demand]], object],
+    *,
+    watch: bool = False,
+    notify: Callable[[str], object],
+) -> int:
+    """Have `tune` fill the cache for the spool's requests. Returns how many could not be served.
+
+    `gpus` are those that `tune` uses; requests for any other stay for another service. A request
+    that is served is deleted, and one that fails is renamed to `*.failed`. With `watch`, this
+    goes on until it is interrupted.
+    """
+    folder = Path(directory)
+    if watch and not folder.exists():
+        folder.mkdir(parents=True, exist_ok=True)  # the service may start before any solver
+    if not folder.is_dir():
+        raise UsageError(f"the spool {directory} is not a directory")
+    service = _Service(folder, cache, gpus, notify)
+    while True:
+        requests = service.collect()
+        if requests:
+            tune(_demands(requests))
+            service.settle(requests)
+        elif watch:
+            time.sleep(POLL_SECONDS)
+        else:
+            notify(f"nothing to tune in {directory}")
+        if not watch:
+            return service.failures
+
+
+class _Service:
+    def __init__(
+        self,
+        folder: Path,
+        cache: FilePath | None,
+        gpus: Sequence[Gpu],
+        notify: Callable[[str], object],
+    ) -> None:
+        self._folder, self._gpus, self._notify = folder, gpus, notify
+        self._cache = open_cache(cache)
+        self._for_others: set[Path] = set()
+        self.failures = 0
+
+    def collect(self) -> list[_Request]:
+        """The requests that still miss, and that these GPUs can serve."""
+        problems: dict[str, Problem] = {}  # a thousand ranks ask for the same few
+        requests, elsewhere = [], set()
+        for file in sorted(set(self._folder.iterdir()) - self._for_others):
+            if not _REQUEST_NAME.fullmatch(file.name):
+                continue
+            try:
+                request = _read_request(file, problems)
+            except FileNotFoundError:  # another service has dealt with it
+                continue
+            except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+                self._fail(file, f"it cannot be read ({error})")
+                continue
+            if not self._gpus_for(request):
+                self._for_others.add(file)
+                elsewhere.add(str(request.gpu))
+            elif self._why_not_served(request):
+                requests.append(request)
+            else:
+                file.unlink(missing_ok=True)
+        for gpu in sorted(elsewhere):
+            self._notify(f"requests for {gpu} stay in {self._folder}: no such GPU is in use here")
+        return requests
+
+    def settle(self, requests: list[_Request]) -> None:
+        for request in requests:
+            if reason := self._why_not_served(request):
+                self._fail(request.file, reason)
+            else:
+                request.file.unlink(missing_ok=True)
+
+    def _gpus_for(self, request: _Request) -> list[Gpu]:
+        if isinstance(request.gpu, str):
+            return match_gpus(request.gpu, self._gpus)
+        return [gpu for gpu in self._gpus if request.gpu in (gpu, None)]
+
+    def _why_not_served(self, request: _Request) -> str:
+        problem = request.problem
+        try:
+            for gpu in self._gpus_for(request):
+                self._cache.find(
+                    problem.a, request.n, gpu=gpu, exact=request.exact, **problem.options
+                )
+        except Miss as miss:
+            return miss.reason
+        return ""
+
+    def _fail(self, file: Path, reason: str) -> None:
+        with suppress(FileNotFoundError):
+            failed = file.replace(file.with_suffix(".failed"))
+            self._notify(f"set aside {failed}: {reason}")
+            self.failures += 1
+
+
+def _read_request(file: Path, problems: dict[str, Problem]) -> _Request:
+    with file.open("rb") as stream:
+        fields: dict[str, Any] = json.loads(stream.read(_MAX_REQUEST_BYTES))
+    if fields["format"] != 1:
+        raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1")
+    matrix, options, gpu = fields["matrix"], fields["options"], fields["gpu"]
+    if not re.fullmatch("[0-9a-f]{64}", matrix):
+        raise ValueError("its matrix is not named by a hash")
+    key = json.dumps([matrix, options])
+    if key not in problems:
+        problems[key] = make_problem(load_matrix(file.with_name(f"{matrix}.npy")), **options)
+    if problems[key].hash != matrix:
+        raise ValueError(f"{matrix}.npy does not hold the matrix of that hash")
+    if not isinstance(gpu, str | None):
+        name, (major, minor), sm_count = gpu
+        gpu = Gpu(name, (major, minor), sm_count)
+    ((n, _),) = parse_sizes(fields["n"])
+    return _Request(file, problems[key], n, parse_align(fields["align"]), gpu, fields["exact"])
+
+
+def _demands(requests: list[_Request]) -> list[Demand]:
+    sizes = defaultdict(set)
+    for request in requests:
+        sizes[request.problem, request.align].add(request.n)
+    return [
+        Demand(problem, _join_near(sorted(wanted)), align, f"{problem.hash[:12]}.npy")
+        for (problem, align), wanted in sizes.items()
+    ]
+
+
+def _join_near(sizes: list[int]) -> Ranges:
+    """Ranks differ a little in n, and one range is far quicker to tune than each of them."""
+    ranges: list[tuple[int, int]] = []
+    for n in sizes:
+        if ranges and n <= REACH * ranges[-1][1]:
+            ranges[-1] = ranges[-1][0], n
+        else:
+            ranges.append((n, n))
+    return tuple(ranges)

@@ -1,0 +1,268 @@
+"""`autoptx cache`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from autoptx.commands.flags import cache_option, json_option
+from autoptx.commands.output import print_json, say
+from autoptx.errors import UsageError
+
+if TYPE_CHECKING:
+    from autoptx.cache.catalog import Catalog, Entry
+
+_PATH = click.Path(readable=False)
+
+
+def _selection(command: Callable[..., None]) -> Callable[..., None]:
+    """The arguments of `pick_entries`."""
+    for decorator in (
+        click.option("--older-than", type=float, metavar="DAYS", help="Only if tuned so long ago."),
+        click.option("--outdated", is_flag=True, help="Only if made by an older generator."),
+        click.option("--n", metavar="SIZES", help="Only entries that serve any of these n."),
+        click.option("--dtype", metavar="TYPE", help="Only entries of this type."),
+        click.option("--gpu", metavar="NAME", help="Only entries for this GPU: part of its name."),
+        click.argument("names", metavar="[ENTRY|MATRIX|HASH]...", nargs=-1, type=_PATH),
+    ):
+        command = decorator(command)
+    return command
+
+
+def _pick(path: str | None, selection: dict[str, Any]) -> tuple[Catalog, list[Entry]]:
+    from autoptx.cache.catalog import Catalog
+    from autoptx.cache.selection import pick_entries
+
+    catalog = Catalog(path)
+    return catalog, pick_entries(catalog.entries(), **selection)
+
+
+def _entries(count: int) -> str:
+    return f"{count:,} {'entry' if count == 1 else 'entries'}"
+
+
+@click.group()
+def cache() -> None:
+    """Look after the cache of tuned kernels.
+
+    \b
+    Example:
+      autoptx cache list
+    """
+
+
+@cache.command("list")
+@_selection
+@cache_option
+@json_option
+def list_entries(cache: str | None, as_json: bool, **selection: Any) -> None:
+    """List the cached winners.
+
+    \b
+    Example:
+      autoptx cache list m0.mtx --gpu H100
+    """
+    from autoptx.report.cache_tables import entry_json, print_entries
+
+    catalog, entries = _pick(cache, selection)
+    if as_json:
+        print_json({"cache": catalog.path, "entries": [entry_json(entry) for entry in entries]})
+    elif entries:
+        print_entries(entries)
+    else:
+        say(f"{catalog.path} has no {'such ' * any(selection.values())}entries.")
+
+
+@cache.command()
+@_selection
+@cache_option
+@json_option
+def show(cache: str | None, as_json: bool, **selection: Any) -> None:
+    """Show entries with every trial of the search that chose them.
+
+    \b
+    Examples:
+      autoptx cache show 3
+      autoptx cache show m0.mtx --n 50000
+    """
+    from autoptx.cache.reader import Miss
+    from autoptx.report.cache_tables import entry_json, print_tuning, trial_json
+
+    catalog, entries = _pick(cache, selection)
+    if not entries:
+        raise Miss(f"{catalog.path} has no such entry; `autoptx cache list` shows what it has")
+    if as_json:
+        shown = [
+            entry_json(entry) | {"trials": list(map(trial_json, catalog.trials([entry])))}
+            for entry in entries
+        ]
+        print_json({"cache": catalog.path, "entries": shown})
+        return
+    for index, tuning in enumerate(dict.fromkeys(entry.tuning for entry in entries)):
+        chosen = [entry for entry in entries if entry.tuning == tuning]
+        if index:
+            print()
+        print_tuning(chosen, catalog.trials(chosen))
+
+
+@cache.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=_PATH)
+@click.option(
+    "--cache",
+    "-o",
+    "--output",
+    "cache",
+    type=_PATH,
+    help="The cache to merge into, which keeps its own entries too. Default: the usual cache.",
+)
+@json_option
+def merge(sources: tuple[str, ...], cache: str | None, as_json: bool) -> None:
+    """Merge caches into one. The sources stay as they are.
+
+    Where two entries serve the same n, the newer generator's is kept, then the wider search's,
+    then the later one. Neither the order of the sources nor a repeat changes the result.
+
+    \b
+    Example:
+      autoptx cache merge job-*.sqlite --cache all.sqlite
+    """
+    from autoptx.cache import upkeep
+    from autoptx.cache.store import Store
+
+    store = Store(cache)
+    taken = upkeep.merge(store, sources)
+    if as_json:
+        print_json({"cache": store.path, "merged": taken})
+    else:
+        say(f"Merged {_entries(taken)} into {store.path}.")
+
+
+@cache.command()
+@_selection
+@click.option("-o", "--output", required=True, type=_PATH, help="The file to write.")
+@cache_option
+@json_option
+def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> None:
+    """Write a minimal read-only cache for solvers: the winners, without trials.
+
+    \b
+    Example:
+      autoptx cache export -o solver.sqlite --gpu H100 --dtype f64
+    """
+    from autoptx.cache import upkeep
+    from autoptx.cache.catalog import Catalog
+    from autoptx.cache.selection import pick_entries
+
+    count = upkeep.export(Catalog(cache).path, output, lambda all: pick_entries(all, **selection))
+    if as_json:
+        print_json({"cache": os.path.abspath(output), "exported": count})
+    else:
+        say(f"Exported {_entries(count)} to {output}.")
+
+
+@cache.command()
+@_selection
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
+@cache_option
+@json_option
+def prune(dry_run: bool, cache: str | None, as_json: bool, **selection: Any) -> None:
+    """Remove the chosen entries, and shrink the file. With none chosen, only shrink it.
+
+    \b
+    Examples:
+      autoptx cache prune --outdated --dry-run
+      autoptx cache prune m0.mtx --gpu A100
+    """
+    from autoptx.cache import upkeep
+    from autoptx.cache.store import Store
+    from autoptx.report.cache_tables import entry_json, print_entries
+
+    # An unset variable in a script must not come to mean "every GPU".
+    if "" in selection.values():
+        raise UsageError("an option has an empty value, so nothing was removed")
+    catalog, entries = _pick(cache, selection)
+    if not any(selection.values()) and selection["older_than"] is None:
+        entries = []
+        say("No entries were chosen: name some, or give a filter such as --outdated.")
+    if not dry_run:
+        upkeep.prune(Store(catalog.path), entries)
+    if as_json:
+        removed = [entry_json(entry) for entry in entries]
+        print_json({"cache": catalog.path, "dry_run": dry_run, "removed": removed})
+    else:
+        print_entries(entries)
+        say(f"{'Would remove' if dry_run else 'Removed'} {_entries(len(entries))}.")
+
+
+@cache.command()
+@click.option("--run", is_flag=True, help="Also check each winner for this GPU against numpy.")
+@cache_option
+@json_option
+def verify(run: bool, cache: str | None, as_json: bool) -> None:
+    """Check the file's integrity and every checksum. Exits 1 on any fault.
+
+    \b
+    Example:
+      autoptx cache verify --run
+    """
+    from autoptx.cache import upkeep
+    from autoptx.cache.catalog import Catalog
+    from autoptx.report.console import print_line
+
+    catalog = Catalog(cache)
+    faults = upkeep.verify(catalog.path)
+    entries = [] if faults else catalog.entries()
+    results = list(_run_winners(catalog, entries)) if run and not faults else []
+    faults += filter(None, results)
+    if as_json:
+        counts = {"entries": len(entries), "ran": len(results)}
+        print_json({"cache": catalog.path, "ok": not faults, **counts, "faults": faults})
+    elif faults:
+        for fault in faults:
+            print_line(fault, "red")
+    else:
+        ran = f", and the {len(results):,} for this GPU match numpy" if run else ""
+        print_line(f"{catalog.path} is sound: {_entries(len(entries))}{ran}.")
+    if faults:
+        say(
+            f"{catalog.path} {'has kernels that fail here' if results else 'is damaged'}. "
+            "`autoptx tune --force` replaces a bad kernel; for other faults, restore the file or "
+            "tune into a new one."
+        )
+        click.get_current_context().exit(1)
+
+
+def _run_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
+    """For each entry of the attached GPU, what is wrong with it, or an empty string."""
+    from autoptx.cache.reader import Miss
+    from autoptx.gpu.device import Device
+    from autoptx.gpu.driver import CudaError
+    from autoptx.options import make_problem
+    from autoptx.search.bench import Bench
+
+    device = Device()
+    ours = [entry for entry in entries if entry.gpu == device.card.gpu]
+    if entries and not ours:
+        raise Miss(f"{catalog.path} has nothing to run on {device.card.gpu}")
+    for entry in ours:
+        subject = f"entry {entry.id} ({entry.candidate})"
+        kernel, cubin = catalog.code(entry)
+        try:
+            bench = Bench(device, make_problem(catalog.matrix(entry.matrix), **entry.options))
+            try:
+                loaded = device.load(kernel, cubin)
+            except CudaError:
+                loaded = device.load(kernel)  # as a solver would
+            with loaded:
+                verdict = bench.check_awkward(loaded)
+                if verdict.ok:
+                    verdict = bench.verify(loaded, max(1, bench.largest_n(entry.timed_n)))
+        except CudaError as error:
+            yield f"{subject}: {error}{'; later entries were not run' * error.sticky}"
+            if error.sticky:
+                return
+        else:
+            yield "" if verdict.ok else f"{subject}: {verdict.detail}"

@@ -1,0 +1,251 @@
+"""Launches a cached kernel on CuPy, PyTorch and Numba arrays, in the caller's context."""
+
+import ctypes
+import itertools
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from autoptx.cache.reader import RUNTIME, TunedKernel
+from autoptx.dtypes import DTYPES, Element
+from autoptx.errors import UsageError
+from autoptx.gpu.driver import CudaError, check, cuda, driver_version
+
+# Each element's name in PyTorch, and in the CUDA array interface, which has no bf16 but its bits.
+_SPELLINGS = {
+    "f64": ("torch.float64", "<f8"),
+    "f32": ("torch.float32", "<f4"),
+    "f16": ("torch.float16", "<f2"),
+    "bf16": ("torch.bfloat16", "<V2", "|V2", "<u2"),
+    "s32": ("torch.int32", "<i4"),
+    "s8": ("torch.int8", "|i1"),
+    "u8": ("torch.uint8", "|u1"),
+}
+
+# By context and code. A module is never unloaded, since a CUDA graph may still launch it.
+_functions: dict[tuple[int, str], Any] = {}
+_primary_contexts: dict[int, Any] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """One array of B or C, which is `count` matrices. `ld` and `stride` are in elements."""
+
+    name: str
+    address: int
+    count: int
+    n: int
+    ld: int
+    stride: int
+    stream: int
+    size: int  # the bytes of its elements
+    extent: int  # the bytes from its first element to the end of its last
+
+    def overlaps(self, other: "_Buffer") -> bool:
+        """Whether the two surely share memory. Slices that interleave need not."""
+        low, high = (self, other) if self.address <= other.address else (other, self)
+        solid = low.size == low.extent
+        return high.address < low.address + (low.extent if solid else 1)
+
+
+class Launcher:
+    """Checks arrays against one kernel, and launches it on them."""
+
+    def __init__(self, kernel: TunedKernel) -> None:
+        self._kernel, self._options = kernel, kernel.options
+        self._dtype = DTYPES[kernel.options["dtype"]]
+        self._types = tuple(
+            ctypes.c_double if name in ("alpha", "beta") else ctypes.c_uint64
+            for name in kernel.args
+        )
+
+    def __call__(self, b: Any, c: Any, stream: Any, alpha: Any, beta: Any) -> None:
+        kernel, (m, k) = self._kernel, self._kernel.shape
+        inputs = self._buffers("b", b, k, self._dtype.b)
+        outputs = self._buffers("c", c, m, self._dtype.c)
+        buffers, first = inputs + outputs, inputs[0]
+        named = {"n": first.n, "stride_b": first.stride, "stride_c": outputs[0].stride}
+        for buffer in buffers:
+            if buffer.n != first.n:
+                raise UsageError(f"b has {first.n} columns, but {buffer.name} has {buffer.n}")
+            if buffer.count != first.count:
+                raise UsageError(f"b is a batch of {first.count}, but c of {buffer.count}")
+            named |= {buffer.name: buffer.address, f"ld{buffer.name}": buffer.ld}
+        values = named | self._factor("alpha", alpha) | self._factor("beta", beta)
+        grid = kernel.grid(first.n, first.count)
+        handle = outputs[0].stream if stream is None else _stream_handle(stream)
+        if not first.size:
+            return
+        for one, other in itertools.combinations(buffers, 2):
+            if other.name.startswith("c") and one.overlaps(other):
+                raise UsageError(f"{one.name} and {other.name} share memory")
+        arguments = tuple(values[name] for name in kernel.args), self._types
+        with _context_of(buffers) as context:
+            shape = *grid, *kernel.block, kernel.shared_bytes
+            check(cuda.cuLaunchKernel(_function(kernel, context), *shape, handle, arguments, 0))
+
+    def _buffers(self, operand: str, arrays: Any, total: int, element: Element) -> list[_Buffer]:
+        heights = self._options[f"{operand}_rows"] or (total,)
+        arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
+        if len(arrays) != len(heights):
+            raise UsageError(
+                f"this kernel takes {operand} as {len(heights)} array(s), of "
+                f"{' and '.join(map(str, heights))} rows, but got {len(arrays)}"
+            )
+        return [
+            self._buffer(f"{operand}{number if number > 1 else ''}", array, rows, element)
+            for number, (array, rows) in enumerate(zip(arrays, heights, strict=True), 1)
+        ]
+
+    def _buffer(self, name: str, array: Any, rows: int, element: Element) -> _Buffer:
+        address, shape, strides, stream = _describe(name, array, element)
+        batch, by_row = self._options["batch"], self._options["layout"] == "row"
+        if len(shape) != 2 + batch or shape[-2] != rows:
+            wanted = f"({'count, ' * batch}{rows}, n)"
+            raise UsageError(f"{name} has shape {shape}, but this kernel needs {wanted}")
+        count, n = shape[0] if batch else 1, shape[-1]
+        stride = strides[0] if count > 1 else 0
+        lines, length = (rows, n) if by_row else (n, rows)
+        ld, step = strides[-2:] if by_row else strides[-2:][::-1]
+        if lines == 1:  # libraries give an axis of one element any stride at all
+            ld = length
+        if count and n:
+            if (step != 1 and length > 1) or ld < length:
+                order = "row-major, with each row" if by_row else "column-major, with each column"
+                raise UsageError(
+                    f"{name} has strides {strides} in elements, but this kernel needs it "
+                    f"{order} contiguous and apart from the next"
+                )
+            if stride < 0 or (name == "c" and count > 1 and stride < length):
+                raise UsageError(f"the matrices of {name} run backwards or overlap")
+        size = count * rows * n * element.size
+        extent = ((count - 1) * stride + (lines - 1) * ld + length) * element.size
+        return _Buffer(name, address, count, n, ld, stride, stream, size, extent)
+
+    def _factor(self, name: str, value: Any) -> dict[str, float]:
+        built_in = self._options[name]
+        if built_in != RUNTIME:
+            if value is not None and value != built_in:
+                raise UsageError(
+                    f"this kernel has {name} = {built_in} built in; tune with {name}={RUNTIME!r} "
+                    "to choose it at the launch"
+                )
+            return {}
+        if value is None:
+            raise UsageError(f"this kernel takes {name} at run time: pass {name}=")
+        if self._dtype.c.is_integer and not (value % 1 == 0 and -(2**31) <= value < 2**31):
+            raise UsageError(f"{name} must be a whole number that fits s32, not {value}")
+        return {name: float(value)}
+
+
+def _describe(
+    name: str, array: Any, element: Element
+) -> tuple[int, tuple[int, ...], tuple[int, ...], int]:
+    """An array's address, shape, strides in elements, and the stream that it is used on."""
+    torch = sys.modules.get("torch")
+    # A tensor's own array interface names no stream, and refuses bf16 and autograd's tensors.
+    if torch and isinstance(array, torch.Tensor) and array.is_cuda:
+        _check_type(name, str(array.dtype), element)
+        stream = torch.cuda.current_stream(array.device).cuda_stream
+        address, shape, strides = array.data_ptr(), tuple(array.shape), tuple(array.stride())
+    else:
+        interface = getattr(array, "__cuda_array_interface__", None)
+        if interface is None:
+            raise UsageError(f"{name} is not on a GPU: pass a CuPy, PyTorch or Numba device array")
+        _check_type(name, interface["typestr"], element)
+        (address, read_only), shape = interface["data"], tuple(interface["shape"])
+        if interface.get("mask") is not None or (read_only and name.startswith("c")):
+            raise UsageError(f"{name} is masked or read-only")
+        stream = interface.get("stream") or 0
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        if in_bytes := interface.get("strides"):
+            if any(stride % element.size for stride in in_bytes):
+                raise UsageError(f"the strides of {name} are not whole elements")
+            strides = tuple(stride // element.size for stride in in_bytes)
+    if address and address % element.size:
+        raise UsageError(f"{name} is not aligned to its elements")
+    return address, shape, strides, stream
+
+
+def _check_type(name: str, spelling: str, element: Element) -> None:
+    if spelling not in _SPELLINGS[element.name]:
+        known = (known for known, spellings in _SPELLINGS.items() if spelling in spellings)
+        raise UsageError(
+            f"{name} holds {next(known, spelling)}, but this kernel needs {element.name}"
+        )
+
+
+def _stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        protocol = stream.__cuda_stream__
+        return int((protocol() if callable(protocol) else protocol)[1])
+    for attribute in ("cuda_stream", "ptr", "handle"):  # PyTorch, CuPy, Numba
+        stream = getattr(stream, attribute, stream)
+    if isinstance(stream, ctypes.c_void_p):
+        return stream.value or 0
+    if not isinstance(stream, int | cuda.CUstream):
+        raise UsageError(f"stream must be a CUDA stream or its handle, not {stream!r}")
+    return int(stream)
+
+
+@contextmanager
+def _context_of(buffers: list[_Buffer]) -> Iterator[Any]:
+    """The caller's context; or, if the arrays are on another device, its primary context."""
+    if not _functions:
+        driver_version()  # starts the driver, or says why there is none
+    ordinal = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    devices = {int(check(cuda.cuPointerGetAttribute(ordinal, one.address))) for one in buffers}
+    if len(devices) > 1:
+        raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
+    (device,) = devices
+    context = check(cuda.cuCtxGetCurrent())
+    if int(context) and int(check(cuda.cuCtxGetDevice())) == device:
+        yield context
+        return
+    with _lock:
+        if device not in _primary_contexts:
+            handle = check(cuda.cuDeviceGet(device))
+            _primary_contexts[device] = check(cuda.cuDevicePrimaryCtxRetain(handle))
+    check(cuda.cuCtxPushCurrent(_primary_contexts[device]))
+    try:
+        yield _primary_contexts[device]
+    finally:
+        cuda.cuCtxPopCurrent()
+
+
+def _function(kernel: TunedKernel, context: Any) -> Any:
+    # A context's handle may be used again for a later one, but its id never is.
+    key = int(check(cuda.cuCtxGetId(context))), kernel.ptx
+    with _lock:
+        if key not in _functions:
+            # The first launch may come during a capture, which would otherwise forbid loading.
+            relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
+            try:
+                _functions[key] = _load(kernel)
+            finally:
+                cuda.cuThreadExchangeStreamCaptureMode(mode)
+        return _functions[key]
+
+
+def _load(kernel: TunedKernel) -> Any:
+    # A driver older than the assembler refuses the cubin, but can still compile the PTX.
+    status, module = cuda.cuModuleLoadData(kernel.cubin) if kernel.cubin else (True, None)
+    if status:
+        try:
+            module = check(cuda.cuModuleLoadData(kernel.ptx.encode() + b"\0"))
+        except CudaError as error:
+            raise CudaError(
+                f"the driver refused both the cubin and the PTX of {kernel.candidate}, which "
+                f"was tuned for {kernel.gpu} ({error}); tune again here with --force",
+                error.code,
+            ) from None
+    function = check(cuda.cuModuleGetFunction(module, kernel.entry.encode()))
+    limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+    check(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
+    return function

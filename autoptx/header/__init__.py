@@ -1,0 +1,136 @@
+"""Writes kernels, and the code that launches them, as one header for C, C++ and Fortran."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from mako.template import Template
+
+from autoptx.cache.reader import MAX_BATCH, Gpu, Launch, TunedKernel, checksum, describe_option
+from autoptx.dtypes import DTYPES
+from autoptx.errors import UsageError
+from autoptx.kernel import Kernel
+from autoptx.problem import Problem
+from autoptx.version import __version__
+
+_C_TYPES = {
+    "f64": "double",
+    "f32": "float",
+    "f16": "void",  # C has no portable 16-bit float
+    "bf16": "void",
+    "s32": "int32_t",
+    "s8": "int8_t",
+    "u8": "uint8_t",
+}
+_LARGEST_N = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class _Code:
+    candidate: str
+    launch: Launch
+    ptx: str
+    cubin: bytes
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The code for a range of n on one model of GPU, or on any that can load it."""
+
+    gpu: Gpu | None
+    n_range: tuple[int, int]
+    code: _Code
+
+
+def render_header(kernels: Sequence[TunedKernel], name: str, label: str = "") -> str:
+    """The header for what `Cache.find_all` found. Its functions' names start with `name`."""
+    choices = [
+        _Choice(one.gpu, one.n_range, _Code(one.candidate, one.launch, one.ptx, one.cubin))
+        for one in kernels
+    ]
+    return _render(choices, kernels[0].shape, kernels[0].options, name, label)
+
+
+def render_untuned_header(
+    problem: Problem, kernel: Kernel, name: str, label: str = "", cubin: bytes = b""
+) -> str:
+    """The header for one kernel, which serves every n on every GPU that can load it."""
+    code = _Code(kernel.candidate, kernel.launch, kernel.ptx, cubin)
+    choice = _Choice(None, (1, min(kernel.launch.max_n, _LARGEST_N)), code)
+    return _render([choice], (problem.m, problem.k), problem.options, name, label)
+
+
+def _render(
+    choices: list[_Choice], shape: tuple[int, int], options: dict[str, Any], name: str, label: str
+) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise UsageError(
+            f"the name {name!r} cannot start a C function's: begin with a letter, "
+            "and use only letters, digits and _"
+        )
+    codes = list(dict.fromkeys(choice.code for choice in choices))
+    args = codes[0].launch.args
+    parameters = list(_parameters(args, options["dtype"]))
+    source = files(__name__).joinpath("header.h.mako").read_text(encoding="utf-8")
+    text: str = Template(source, strict_undefined=True).render(
+        name=name,
+        label=label,
+        version=__version__,
+        guard=checksum(*(code.ptx for code in codes))[:12],
+        shape=shape,
+        options=", ".join(describe_option(*item) for item in options.items() if item[1]),
+        choices=choices,
+        codes=codes,
+        args=args,
+        parameters=parameters,
+        faults=list(_argument_faults(args, shape, options)),
+        max_batch=MAX_BATCH,
+        largest_n=_LARGEST_N,
+        comment=_comment,
+        string=_string,
+    )
+    return text
+
+
+def _parameters(args: Sequence[str], dtype: str) -> Iterator[str]:
+    """The kernel's own arguments, with a batch's count after its strides."""
+    pointers = {
+        "b": f"const {_C_TYPES[DTYPES[dtype].b.name]} *",
+        "c": f"{_C_TYPES[DTYPES[dtype].c.name]} *",
+    }
+    for arg in args:
+        number = "double " if arg in ("alpha", "beta") else "int64_t "
+        yield pointers.get(arg.rstrip("0123456789"), number) + arg
+        if arg == "stride_c":
+            yield "int64_t count"
+
+
+def _argument_faults(
+    args: Sequence[str], shape: tuple[int, int], options: dict[str, Any]
+) -> Iterator[str]:
+    """C conditions, under any of which a launch would go out of bounds."""
+    dtype = DTYPES[options["dtype"]]
+    for operand, rows, size in (("b", shape[1], dtype.b.size), ("c", shape[0], dtype.c.size)):
+        for arg in args:
+            if arg.rstrip("0123456789") == operand:
+                least = rows if options["layout"] == "col" else "n"
+                yield f"!{arg} || (uintptr_t){arg} % {size} || ld{arg} < {least}"
+    if options["batch"]:
+        yield "stride_b < 0 || stride_c < (count > 1)"
+
+
+def _string(text: str) -> str:
+    """A C string literal. A question mark is escaped because it could start a trigraph."""
+    plain = {"\n": "\\n", "\t": "\\t"}
+    characters = text.encode(errors="backslashreplace").decode("latin-1")
+    escaped = re.sub(
+        r'[^ -~]|["\\?]', lambda match: plain.get(match[0], f"\\{ord(match[0]):03o}"), characters
+    )
+    return f'"{escaped}"'
+
+
+def _comment(text: str) -> str:
+    """Text that can neither end a C comment nor open one."""
+    return _string(text).replace("*", "\\052")

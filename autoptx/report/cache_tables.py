@@ -1,0 +1,96 @@
+"""What the `cache` commands print."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any
+
+from autoptx.cache.catalog import Entry
+from autoptx.kernel import Breadth, Trial
+from autoptx.report.console import print_line, print_table
+from autoptx.report.winners import (
+    WINNER_HEADINGS,
+    describe_problem,
+    winner_json,
+    winner_notes,
+    winner_row,
+)
+from autoptx.text import format_seconds
+
+_TRIAL_HEADINGS = (">n", "candidate", "status", ">time", ">error/bound", "detail")
+
+
+def print_entries(entries: Sequence[Entry]) -> None:
+    """A table for each problem and GPU."""
+    groups = groupby(entries, lambda entry: (entry.matrix, entry.key, entry.gpu, entry.align))
+    for index, (_, members) in enumerate(groups):
+        group = list(members)
+        newest = max(group, key=lambda entry: entry.created)
+        problem = describe_problem(newest.shape, newest.key, newest.align)
+        if index:
+            print()
+        print_line(
+            f"{newest.label} {newest.matrix:.12} ({problem}) on {newest.gpu}".strip(), "bold"
+        )
+        rows = [(entry.id, *winner_row(entry), "outdated" * entry.outdated) for entry in group]
+        print_table((">entry", *WINNER_HEADINGS, ""), rows)
+        for note in winner_notes(group):
+            print_line(note)
+
+
+def print_tuning(entries: Sequence[Entry], trials: Sequence[Trial]) -> None:
+    """The entries that one search chose, how it was made, and its trials, fastest first."""
+    first = entries[0]
+    print_entries(entries)
+    print_line(
+        f"Tuned {_timestamp(first)} by autoptx {first.version} (generator {first.generator}), "
+        f"driver {first.driver}, {first.assembler}."
+    )
+    rate = first.copy_bytes_per_second / 1e9
+    print_line(f"Search: {_describe_breadth(first.breadth)}. Copy rate: {rate:,.0f} GB/s.")
+    print()
+    if trials:
+        ordered = sorted(trials, key=lambda trial: (trial.n, trial.seconds or math.inf))
+        print_table(_TRIAL_HEADINGS, map(_trial_row, ordered))
+    else:
+        print_line("No trials: an exported cache leaves them out.")
+
+
+def entry_json(entry: Entry) -> dict[str, Any]:
+    problem = "id", "label", "shape", "nnz", "options", "align"
+    tuning = "copy_bytes_per_second", "driver", "assembler", "version", "generator"
+    return {
+        **{name: getattr(entry, name) for name in problem},
+        "hash": entry.matrix,
+        "gpu": entry.gpu._asdict(),
+        **winner_json(entry),
+        "launch": entry.launch._asdict(),
+        "breadth": asdict(entry.breadth),
+        **{name: getattr(entry, name) for name in tuning},
+        "created": _timestamp(entry),
+    }
+
+
+def trial_json(trial: Trial) -> dict[str, Any]:
+    """JSON has no infinity, which is the error of a result that is not a number."""
+    return asdict(trial) | ({"error": None} if trial.error == math.inf else {})
+
+
+def _trial_row(trial: Trial) -> tuple[str, ...]:
+    seconds = "" if trial.seconds is None else format_seconds(trial.seconds)
+    error = "" if trial.error is None else f"{trial.error:.2g}"
+    return f"{trial.n:,}", trial.candidate, trial.status, seconds, error, trial.detail
+
+
+def _describe_breadth(breadth: Breadth) -> str:
+    families = f"only {', '.join(breadth.families)}" if breadth.families else "all families"
+    budget = (
+        f", ended by a budget of {breadth.budget_seconds:g} s" if breadth.budget_seconds else ""
+    )
+    return families + ", exhaustive" * breadth.exhaustive + budget
+
+
+def _timestamp(entry: Entry) -> str:
+    return datetime.fromtimestamp(entry.created, UTC).isoformat(timespec="seconds")
