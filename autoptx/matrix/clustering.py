@@ -1,0 +1,93 @@
+"""Orders the rows of a sparsity pattern so that neighbours use the same columns."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pattern = NDArray[np.bool_]
+Group = tuple[int, ...]
+T = TypeVar("T")
+
+# Clustering costs about rows * nonzeros; past this it would take seconds.
+_MOST_WORK = 3e8
+# Ties are common on tensor-product operators, and how they fall decides a third of the tiles.
+_ATTEMPTS = 4
+
+
+def column_mask(used: Pattern) -> int:
+    """A set of columns as the bits of an integer."""
+    return int.from_bytes(np.packbits(used, bitorder="little").tobytes(), "little")
+
+
+def columns_of(mask: int) -> Iterator[int]:
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest
+
+
+def cluster_rows(pattern: Pattern, size: int) -> list[Group]:
+    """Groups of `size` rows (one may be smaller) that use few columns, similar ones adjacent."""
+    rows = len(pattern)
+    natural = [tuple(range(first, min(first + size, rows))) for first in range(0, rows, size)]
+    if rows * int(pattern.sum()) > _MOST_WORK:
+        return natural
+
+    def width(groups: list[Group]) -> int:
+        return sum(int(pattern[list(group)].any(axis=0).sum()) for group in groups)
+
+    grown = _grow_groups(pattern, size)
+    # Consecutive rows have cheaper addresses, so a small gain is not worth having.
+    return _chain(pattern, grown if width(grown) < 0.97 * width(natural) else natural)
+
+
+def _grow_groups(pattern: Pattern, size: int) -> list[Group]:
+    by_column = np.ascontiguousarray(pattern.T)
+    lengths = pattern.sum(axis=1).astype(np.float64)
+    random = np.random.default_rng(0)
+    free = np.ones(len(pattern), dtype=bool)
+
+    def grow(tie_break: NDArray[np.float64]) -> tuple[int, Group]:
+        covered = np.zeros(pattern.shape[1], dtype=bool)
+        score = np.where(free, lengths + tie_break, np.inf)
+        members = [int(free.argmax())]
+        while True:
+            added = np.flatnonzero(pattern[members[-1]] & ~covered)
+            covered[added] = True
+            # The score is the columns a row would add, less a little for those it shares.
+            score -= 1.25 * by_column[added].sum(axis=0)
+            score[members[-1]] = np.inf
+            best = int(score.argmin())
+            if len(members) == size or score[best] == np.inf:
+                return int(covered.sum()), tuple(sorted(members))
+            members.append(best)
+
+    groups = []
+    while free.any():
+        noise = [0.1 * random.random(len(pattern)) for _ in range(_ATTEMPTS - 1)]
+        _, group = min(map(grow, [np.zeros(len(pattern)), *noise]), key=lambda grown: grown[0])
+        free[list(group)] = False
+        groups.append(group)
+    return groups
+
+
+def _chain(pattern: Pattern, groups: list[Group]) -> list[Group]:
+    masks = {group: column_mask(pattern[list(group)].any(axis=0)) for group in groups}
+    chain, left = [groups[0]], groups[1:]
+    while left:
+        last = masks[chain[-1]]
+        distances = [(masks[group] ^ last).bit_count() for group in left]
+        chain.append(left.pop(distances.index(min(distances))))
+    return chain
+
+
+def cut_evenly(items: Sequence[T], weights: Sequence[int], parts: int) -> list[Sequence[T]]:
+    """`parts` consecutive runs of about equal weight. Some are empty if items are few."""
+    ends = list(accumulate(weights))
+    middles = np.array(ends) - np.array(weights) / 2
+    shares = np.arange(1, parts) * (ends[-1] if ends else 0) / parts
+    cuts = [0, *np.searchsorted(middles, shares, side="right").tolist(), len(items)]
+    return [items[first:last] for first, last in pairwise(cuts)]

@@ -1,0 +1,77 @@
+"""The free choices that make a kernel."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from autoptx.kernel import FAMILIES
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`docs/kernels.md` explains each choice, and how it shows in the name."""
+
+    unit: str  # fma, mma, mma-ld or mma-sp
+    feed: str  # direct, compact, staged, ring or bulk
+    vector_bytes: int = 16
+    strips: int = 1  # side by side in one warp
+    held: int = 0  # groups of rows summed at once; 0 holds B instead
+    column_warps: int = 1
+    row_warps: int = 1
+    k_warps: int = 1
+    row_blocks: int = 1
+    k_blocks: int = 1
+    atomic: bool = False  # k_blocks add to C, instead of forming a cluster
+    stages: int = 1
+    chunks: int = 1
+    producers: int = 0
+    a_home: str = "global"  # or shared, or registers; what does not fit goes to the next
+    design: str = field(default="", compare=False)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.feed in ("staged", "ring", "bulk")
+
+    @property
+    def is_persistent(self) -> bool:
+        return self.stages > 1
+
+    @property
+    def warps(self) -> int:
+        """Those that multiply."""
+        return self.column_warps * self.row_warps * self.k_warps
+
+    @property
+    def k_parts(self) -> int:
+        return self.k_warps * self.k_blocks
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        traits = {
+            {"fma": "scalar", "mma-ld": "mma"}.get(self.unit, self.unit),
+            "split-k" if self.k_parts > 1 else "",
+            "pipelined" if self.is_staged else "",
+        }
+        return tuple(family for family in FAMILIES if family in traits)
+
+    @property
+    def name(self) -> str:
+        blocks = self.row_blocks * self.k_blocks
+        parts = [
+            self.unit,
+            self.feed,
+            f"v{self.vector_bytes}" if self.vector_bytes != 16 else "",
+            f"w{self.column_warps}x{self.row_warps}x{self.k_warps}",
+            f"b{self.row_blocks}x{self.k_blocks}" if blocks > 1 else "",
+            "atomic" if self.atomic else "",
+            f"s{self.strips}",
+            f"c{self.held}" if self.held else "holdb",
+            f"q{self.stages}" if self.stages > 1 else "",
+            f"k{self.chunks}" if self.chunks > 1 else "",
+            f"p{self.producers}" if self.producers else "",
+            {"global": "", "shared": "ashared", "registers": "aregs"}[self.a_home],
+        ]
+        return "-".join(filter(None, parts))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,194 @@
+"""The sizes that follow from a candidate: its tile, its shared memory and its registers."""
+
+from autoptx.plan.candidate import Candidate
+from autoptx.plan.outline import structure_of
+from autoptx.plan.units import TensorUnit, Unit, make_unit
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
+COMPACT_UNROLL = 4
+_PACKET_REGISTERS = 4
+_BARRIER_BYTES = 8
+_MAX_GRID = 2**31 - 1
+_MAX_N = 2**40
+
+
+class Unfit(Exception):
+    """A candidate cannot be built; the message says why."""
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def unit_for(problem: Problem, target: Target, candidate: Candidate) -> Unit:
+    unit = make_unit(
+        candidate.unit,
+        problem.dtype,
+        target.sm,
+        vector_bytes=candidate.vector_bytes,
+        staged=candidate.is_staged,
+        unsigned_a=problem.dtype.b.is_integer and bool(problem.a.max() > 127),
+    )
+    if unit is None:
+        raise Unfit(f"{target.name} has no {candidate.unit} instruction for {problem.dtype.name}")
+    return unit
+
+
+def _padded(row_bytes: int, padding: int) -> int:
+    """The least pitch that is an odd multiple of `padding`, so that rows take the banks in turn."""
+    return round_up(row_bytes + padding, 2 * padding) - padding if padding else row_bytes
+
+
+class Geometry:
+    """Shared memory holds the stages of B, partial sums, fragments of A, then the barriers."""
+
+    def __init__(self, problem: Problem, target: Target, candidate: Candidate) -> None:
+        self.problem, self.target, self.candidate = problem, target, candidate
+        self.unit = unit = unit_for(problem, target, candidate)
+        self.structure = structure_of(problem, unit)
+        self.outline = self.structure.outline(candidate)
+
+        self.consumers = 32 * candidate.warps
+        self.threads = self.consumers + 32 * candidate.producers
+        self.vectors = candidate.column_warps * candidate.strips * unit.across
+        self.tile_columns = self.vectors * unit.columns
+        self.row_bytes = self.tile_columns * problem.dtype.b.size
+        self.blocks_per_tile = candidate.row_blocks * candidate.k_blocks
+        self.cluster = 1 if candidate.atomic else candidate.k_blocks
+
+        self.slots = self.outline.most_block_columns if candidate.is_staged else 0
+        whole_steps = round_up(ceil_div(self.slots, candidate.chunks), max(unit.depth, 4))
+        self.chunk_slots = max(1, min(self.slots, whole_steps))
+        self.chunks = max(1, ceil_div(self.slots, self.chunk_slots))
+        self.pitch = _padded(self.row_bytes, unit.pitch_padding)
+        self.stage_bytes = self.chunk_slots * self.pitch if candidate.is_staged else 0
+
+        # Sums pass through shared memory to be added up, or to be turned for column-major C.
+        turns = problem.layout == "col" and candidate.is_staged
+        self.has_partials = candidate.k_warps > 1 or self.cluster > 1 or turns
+        self.partial_pitch = _padded(self.tile_columns * unit.word_size, 32)
+        self.part_bytes = self.outline.most_block_rows * self.partial_pitch * self.has_partials
+        self.partials_at = candidate.stages * self.stage_bytes
+        self.fragments_at = self.partials_at + candidate.k_warps * self.part_bytes
+        self._barrier_bytes = 2 * candidate.stages * _BARRIER_BYTES * bool(candidate.producers)
+
+        self._share_out_the_sm()
+
+    @property
+    def barriers_at(self) -> int:
+        return self.fragments_at + self.shared_packets * PACKET_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.barriers_at + self._barrier_bytes
+
+    @property
+    def max_tiles(self) -> int:
+        if self.candidate.is_persistent:
+            return max(1, self.target.sm_count * self.resident_blocks // self.blocks_per_tile)
+        return _MAX_GRID // self.blocks_per_tile
+
+    @property
+    def max_n(self) -> int:
+        return (
+            _MAX_N
+            if self.candidate.is_persistent
+            else min(_MAX_N, self.max_tiles * self.tile_columns)
+        )
+
+    def registers_for(self, words: int) -> int:
+        """Registers that hold so many words in each of a warp's strips."""
+        return words * self.candidate.strips * self.unit.word_size // 4
+
+    def packets_for(self, tiles: int) -> int:
+        if not isinstance(self.unit, TensorUnit):
+            return 0
+        values = ceil_div(tiles * self.unit.fragment_words * self.unit.word_size, 16)
+        mma = self.unit.instruction
+        return values + mma.sparse * ceil_div(tiles, 4 * max(1, mma.selectors))
+
+    @property
+    def c_window(self) -> int:
+        """How many accesses to the old C are kept in flight."""
+        if self.problem.beta == 0 or self.has_partials or self.candidate.atomic:
+            return 0
+        accesses = self.outline.most_groups * len(self.unit.outputs)
+        return min(accesses, max(len(self.unit.outputs), 32 // self._c_access_registers))
+
+    @property
+    def _c_access_registers(self) -> int:
+        return self.registers_for(self.unit.c_words * len(self.unit.outputs[0].vectors))
+
+    @property
+    def b_window(self) -> int:
+        """How many steps ahead of its use B is read."""
+        if not self.candidate.held:
+            return self.problem.k
+        step = self.registers_for(self.unit.step_words)
+        if self.candidate.is_staged:
+            return max(1, 8 // step)
+        return max(1, 32 // step)
+
+    def _working_registers(self) -> int:
+        candidate, unit, outline = self.candidate, self.unit, self.outline
+        steps = ceil_div(outline.most_steps, candidate.k_warps)
+        if not candidate.held:
+            words = steps * unit.operand_words + 2 * unit.sums
+        else:
+            ahead = COMPACT_UNROLL if candidate.feed == "compact" else min(steps, self.b_window)
+            words = outline.most_held * unit.sums + ahead * unit.step_words + unit.operand_words
+        addresses = 32 if candidate.is_persistent else 24
+        fragments = 8 if isinstance(unit, TensorUnit) or candidate.feed == "compact" else 0
+        return (
+            addresses
+            + fragments
+            + self.registers_for(words)
+            + self.c_window * self._c_access_registers
+        )
+
+    def _register_limit(self, blocks: int) -> int:
+        # Each quarter of an SM has its own register file, allotted to warps in eights.
+        warps = ceil_div(blocks * self.threads // 32, 4)
+        return min(255, 16384 // (32 * warps) // 8 * 8)
+
+    def _share_out_the_sm(self) -> None:
+        """Give A the home it prefers as far as there is room, then fit in as many blocks as go."""
+        candidate, target = self.candidate, self.target
+        if self.threads > 1024:
+            raise Unfit("a block has at most 1024 threads")
+        self.registers = self._working_registers()
+        spare_registers = self._register_limit(1) - self.registers
+        if spare_registers < 0:
+            raise Unfit("its sums and operands do not fit the registers")
+        spare_shared = target.shared_per_block - self.fragments_at - self._barrier_bytes
+        if spare_shared < 0:
+            raise Unfit(f"its tile does not fit the shared memory of {target.name}")
+
+        warp_packets = self.packets_for(ceil_div(self.outline.most_tiles, candidate.k_warps))
+        self.register_packets = self.shared_packets = 0
+        if candidate.a_home == "registers":
+            self.register_packets = min(warp_packets, spare_registers // _PACKET_REGISTERS)
+            self.registers += self.register_packets * _PACKET_REGISTERS
+        roles = candidate.row_warps * candidate.k_warps
+        block_packets = self.packets_for(self.outline.most_block_tiles) + roles // 2
+        homeless = min(block_packets, roles * warp_packets) - roles * self.register_packets
+        homeless = max(homeless, warp_packets - self.register_packets)
+        if candidate.a_home != "global":
+            self.shared_packets = min(homeless, spare_shared // PACKET_BYTES)
+        self.global_packets = homeless - self.shared_packets
+
+        reserved = 1024 if target.sm >= 80 else 0
+        blocks = min(
+            target.blocks_per_sm,
+            target.threads_per_sm // self.threads,
+            target.shared_per_sm // round_up(self.shared_bytes + reserved + 1, 256),
+        )
+        while blocks > 1 and self._register_limit(blocks) < self.registers:
+            blocks -= 1
+        self.resident_blocks = max(1, blocks)

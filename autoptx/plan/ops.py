@@ -1,0 +1,197 @@
+"""The steps of a warp's program. Each is printed by the template and def that its `printer` names.
+
+A *vector* is the run of columns that a lane moves with one access. Registers are named here.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import ClassVar, NamedTuple
+
+Registers = Sequence[str]
+
+
+class Op:
+    printer: ClassVar[tuple[str, str]]
+
+
+class RegisterFile:
+    """Hands out virtual registers; ptxas maps them to real ones."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.used = 0
+
+    def take(self, count: int) -> list[str]:
+        self.used += count
+        return [f"{self.prefix}{index}" for index in range(self.used - count, self.used)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The row that each lane accesses: `values[selector]`, or else a table's entry.
+
+    Lanes whose selector lies past `values` have no row.
+    """
+
+    values: tuple[int, ...] = ()
+    selector: str = ""
+    choices: int = 1
+    table: str = ""  # the address of this lane's 16-bit entry
+
+    @property
+    def stride(self) -> int | None:
+        """The step between values, if there is just one."""
+        if not self.values:
+            return None
+        steps = {second - first for first, second in pairwise(self.values)} or {1}
+        return steps.pop() if len(steps) == 1 else None
+
+    @property
+    def origin(self) -> int:
+        """The part of the row that needs no register."""
+        return 0 if self.stride is None else self.values[0]
+
+    @property
+    def is_uniform(self) -> bool:
+        return len(set(self.values)) == 1
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether some lanes may have no row."""
+        return len(self.values) < self.choices
+
+    @property
+    def packed(self) -> list[int]:
+        """The values as pairs of 16 bits, for `prmt` to choose from."""
+        padded = [*self.values, *[self.values[0]] * (self.choices - len(self.values))]
+        return [low | high << 16 for low, high in zip(padded[::2], padded[1::2], strict=True)]
+
+
+class Vector(NamedTuple):
+    """Registers for the vector that lies `offset` vectors from the lane's first."""
+
+    offset: int
+    registers: Registers
+    old: Registers = ()  # for a store: what C held
+
+
+@dataclass
+class ReadB(Op):
+    printer = ("feed", "read_b")
+    rows: Rows
+    vectors: list[Vector]
+
+
+@dataclass
+class ReadC(Op):
+    printer = ("epilogue", "read_c")
+    rows: Rows
+    vectors: list[Vector]
+
+
+@dataclass
+class WriteC(Op):
+    printer = ("epilogue", "write_c")
+    rows: Rows
+    vectors: list[Vector]
+
+
+@dataclass
+class WritePartial(Op):
+    printer = ("partials", "write_partial")
+    rows: Rows
+    vectors: list[Vector]
+    part: int
+
+
+@dataclass
+class ReadA(Op):
+    """Sixteen bytes of A's fragments for each lane. Its home is settled last."""
+
+    printer = ("fragments", "read_a")
+    registers: Registers
+    home: str = "global"
+    offset: int = 0
+
+
+@dataclass
+class AwaitChunk(Op):
+    printer = ("feed", "await_chunk")
+
+
+@dataclass
+class ReleaseChunk(Op):
+    printer = ("feed", "release_chunk")
+
+
+@dataclass
+class Clear(Op):
+    printer = ("multiply", "clear")
+    registers: Registers
+
+
+@dataclass
+class Widen(Op):
+    """Packed elements of B, each into a register of the accumulator's type."""
+
+    printer = ("multiply", "widen_b")
+    values: Registers
+    words: Registers
+
+
+@dataclass
+class SplitTf32(Op):
+    """Without `low`, plain rounding."""
+
+    printer = ("multiply", "split_tf32")
+    high: Registers
+    low: Registers
+    values: Registers
+
+
+@dataclass
+class Permute(Op):
+    printer = ("multiply", "permute")
+    result: str
+    first: str
+    second: str
+    selector: int
+
+
+@dataclass
+class Exchange(Op):
+    """Lanes `distance` apart swap: the lower gives its `second` for the upper's `first`."""
+
+    printer = ("multiply", "exchange")
+    first: Registers
+    second: Registers
+    distance: int
+
+
+@dataclass
+class Fma(Op):
+    printer = ("multiply", "fma")
+    sums: Registers
+    values: Registers
+    coefficient: str
+
+
+@dataclass
+class MultiplyTile(Op):
+    printer = ("multiply", "multiply_tile")
+    opcode: str
+    sums: Registers
+    left: Registers
+    right: Registers
+    metadata: tuple[str, int] | None = None
+
+
+@dataclass
+class TableLoop(Op):
+    """Repeats `body` along the tables of the compact form."""
+
+    printer = ("program", "table_loop")
+    body: list[Op]
+    index_bytes: int
+    fragment_bytes: int

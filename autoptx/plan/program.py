@@ -1,0 +1,52 @@
+"""The pieces of a warp's program that the unrolled and the compact form both use."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autoptx.plan.geometry import Geometry
+from autoptx.plan.ops import Op, ReadB, RegisterFile, Registers, Rows, Vector
+from autoptx.plan.units import Fragment, Output
+
+
+class Strips:
+    """Applies a unit to each of a warp's strips."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.unit = geometry.unit
+        self.count = geometry.candidate.strips
+        self.file = RegisterFile("%v")
+
+    def read_step(self, rows: Sequence[Rows]) -> tuple[list[Op], list[Op], list[Any]]:
+        """The reads of one step's rows, the ops that prepare them, and each strip's operands."""
+        unit = self.unit
+        words = unit.step_words // len(rows)
+        loaded = [[self.file.take(words) for _ in rows] for _ in range(self.count)]
+        reads: list[Op] = [
+            ReadB(row, [Vector(s * unit.across, loaded[s][index]) for s in range(self.count)])
+            for index, row in enumerate(rows)
+        ]
+        prepared = [unit.prepare(strip, self.file) for strip in loaded]
+        return reads, [op for code, _ in prepared for op in code], [ready for _, ready in prepared]
+
+    def new_sums(self) -> list[Registers]:
+        return [self.file.take(self.unit.sums) for _ in range(self.count)]
+
+    def multiply(
+        self, sums: Sequence[Registers], operands: Sequence[Any], fragment: Fragment
+    ) -> list[Op]:
+        pairs = zip(sums, operands, strict=True)
+        return [op for strip, ready in pairs for op in self.unit.multiply(strip, ready, fragment)]
+
+    def finish(self, sums: Sequence[Registers]) -> list[Op]:
+        return [op for strip in sums for op in self.unit.finish(strip)]
+
+    def results(self, sums: Sequence[Registers], output: Output, *, with_old: bool) -> list[Vector]:
+        return [
+            Vector(
+                s * self.unit.across + offset,
+                [strip[index] for index in indices],
+                self.file.take(self.unit.c_words * with_old),
+            )
+            for s, strip in enumerate(sums)
+            for offset, indices in output.vectors.items()
+        ]

@@ -1,0 +1,171 @@
+"""Enumerates the designs of `configs/spaces.toml`, and says why a candidate is ruled out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+from autoptx.config import read_config
+from autoptx.errors import UsageError
+from autoptx.kernel import FAMILIES
+from autoptx.plan.candidate import Candidate
+from autoptx.plan.cost import code_size, predict_seconds, table_bytes
+from autoptx.plan.geometry import Geometry, Unfit, ceil_div, unit_for
+from autoptx.plan.outline import structure_of
+from autoptx.problem import MAX_SIDE, Problem
+from autoptx.target import Target
+
+# ptxas takes about a second for 5,000 instructions, and more than that outgrow the SM's cache.
+_MOST_INSTRUCTIONS = 12_000
+_TOO_LARGE = "A is too large to unroll, and the compact form does not have this trait"
+# Past this size of table, only the most promising candidate of each design is offered.
+_LARGE_TABLE_BYTES = 4 << 20
+_MOST_ROW_WARPS = 16
+_STREAMING_N = 1 << 20
+
+
+class Skipped(NamedTuple):
+    family: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Menu:
+    candidates: tuple[Candidate, ...]
+    skipped: tuple[Skipped, ...]
+
+
+def list_candidates(problem: Problem, target: Target, families: Sequence[str] = ()) -> Menu:
+    """Every candidate that has one of `families`, and why any of those families has none."""
+    wanted = set(families or FAMILIES)
+    found: dict[Candidate, None] = {}
+    reasons: dict[str, list[str]] = {family: [] for family in FAMILIES}
+    for design in read_config("spaces")["design"]:
+        fitting = []
+        for draft, chunk_kib in _drafts(design):
+            if wanted.isdisjoint(draft.families):
+                continue
+            try:
+                fitting.append(_settle(problem, target, draft, chunk_kib, design))
+            except _OutsideDesign:
+                continue
+            except Unfit as reason:
+                for family in draft.families:
+                    reasons[family].append(str(reason))
+        found |= dict.fromkeys(_few_if_large(fitting))
+
+    offered = {family for candidate in found for family in candidate.families}
+    skipped = (
+        # The plainest designs come first, so the first reason is the one that lies deepest.
+        Skipped(family, reasons[family][0] if reasons[family] else "A has too few rows")
+        for family in FAMILIES
+        if family in wanted - offered
+    )
+    return Menu(tuple(found), tuple(skipped))
+
+
+def find_candidate(problem: Problem, target: Target, name: str) -> Candidate:
+    for candidate in list_candidates(problem, target).candidates:
+        if candidate.name == name:
+            return candidate
+    raise UsageError(
+        f"unknown candidate {name!r} for this problem on {target.name}; `autoptx candidates` lists them"
+    )
+
+
+class _OutsideDesign(Exception):
+    """A combination of a design's lists that the design does not mean."""
+
+
+def _drafts(design: dict[str, Any]) -> Iterator[tuple[Candidate, int]]:
+    """ "all" and "each" become numbers that are too large, for `_settle` to bring down."""
+    lists = {
+        name: [MAX_SIDE if value in ("all", "each") else value for value in values]
+        for name, values in design.items()
+        if name not in ("name", "warps", "tile_bytes")
+    }
+    for values in product(*lists.values()):
+        choices = dict(zip(lists, values, strict=True))
+        chunk_kib = choices.pop("chunk_kib", 0)
+        yield Candidate(**choices, design=design["name"]), chunk_kib
+
+
+def _settle(
+    problem: Problem, target: Target, draft: Candidate, chunk_kib: int, design: dict[str, Any]
+) -> Geometry:
+    """Fit a draft to A, so that drafts which come to the same kernel become equal."""
+    if not _has_features(problem, target, draft):
+        raise _OutsideDesign
+    unit = unit_for(problem, target, draft)
+    if draft.is_staged and not problem.used_rows:
+        raise Unfit("A is all zero, so nothing of B is read")
+    row_bytes = unit.across * draft.column_warps * draft.strips * draft.vector_bytes
+    _require_within(row_bytes, design.get("tile_bytes"))
+    structure = structure_of(problem, unit)
+    groups = len(structure.groups)
+    if draft.feed != "compact" and structure.tiles > _MOST_INSTRUCTIONS:
+        raise Unfit(_TOO_LARGE)
+
+    if draft.feed == "compact":
+        held = min(draft.held, groups)
+        row_warps = min(draft.row_warps, ceil_div(groups, held))
+        draft = replace(
+            draft, held=held, row_warps=row_warps, row_blocks=ceil_div(groups, held * row_warps)
+        )
+    elif draft.row_warps == MAX_SIDE:
+        draft = replace(draft, row_warps=ceil_div(groups, ceil_div(groups, _MOST_ROW_WARPS)))
+    elif draft.row_blocks == MAX_SIDE:
+        draft = replace(draft, row_blocks=ceil_div(groups, draft.row_warps))
+    elif draft.row_warps * draft.row_blocks > groups:
+        raise _OutsideDesign
+    _require_within(draft.warps, design.get("warps"))
+
+    outline = structure.outline(draft)
+    if draft.held and draft.feed != "compact":
+        draft = replace(draft, held=outline.most_held)
+    if chunk_kib:
+        draft = replace(
+            draft, chunks=ceil_div(outline.most_block_columns * row_bytes, 1024 * chunk_kib) or 1
+        )
+    geometry = Geometry(problem, target, draft)
+    _check_size(geometry)
+    return geometry
+
+
+def _require_within(value: int, limits: list[int] | None) -> None:
+    if limits and not limits[0] <= value <= limits[1]:
+        raise _OutsideDesign
+
+
+def _has_features(problem: Problem, target: Target, draft: Candidate) -> bool:
+    """Whether the problem allows, and the target has, what a draft uses besides its unit."""
+    may_add = problem.atomics and problem.beta == 1 and problem.dtype.c.size >= 4
+    needs = (
+        (draft.atomic, may_add),
+        (draft.k_blocks > 1 and not draft.atomic, target.sm >= 90),
+        (draft.is_persistent, target.sm >= 80),
+        (draft.feed == "bulk", target.sm >= 90 and problem.layout == "row"),
+        (draft.unit == "mma-ld", problem.dtype.b.size == 2),
+        (draft.vector_bytes < 16, draft.vector_bytes >= problem.dtype.accumulator.size),
+        (draft.vector_bytes < 16, problem.dtype.b.size > 1),
+    )
+    return all(met for used, met in needs if used)
+
+
+def _check_size(geometry: Geometry) -> None:
+    candidate, outline = geometry.candidate, geometry.outline
+    if candidate.k_parts > 1 and candidate.k_parts > ceil_div(
+        geometry.problem.used_rows, geometry.unit.depth
+    ):
+        raise Unfit("k is too small to split")
+    if geometry.chunks > 1 and outline.most_held < outline.most_groups:
+        raise Unfit("with k in chunks a warp must hold all its sums")
+    if code_size(geometry) > _MOST_INSTRUCTIONS:
+        raise Unfit(_TOO_LARGE)
+
+
+def _few_if_large(geometries: list[Geometry]) -> list[Candidate]:
+    small = [geometry for geometry in geometries if table_bytes(geometry) <= _LARGE_TABLE_BYTES]
+    if geometries and not small:
+        small = [min(geometries, key=lambda geometry: predict_seconds(geometry, _STREAMING_N))]
+    return [geometry.candidate for geometry in small]

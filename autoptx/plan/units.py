@@ -1,0 +1,318 @@
+"""The ways to multiply: which lane holds what, and the ops that turn B and a tile of A into sums.
+
+A tile of A has the `height` rows of a group and the `depth` columns of a step. A warp applies it
+to a strip of B and C that is `across` vectors wide.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoptx.dtypes import F32, S8, U8, DType, Element, Matrix, round_to_tf32
+from autoptx.kernel import Arithmetic
+from autoptx.plan import ops
+from autoptx.plan.instructions import FragmentMap, Mma, find_instruction
+from autoptx.plan.ops import Op, RegisterFile, Registers
+
+# A function of the lane number, as bit fields to move: (from bit, width, to bit).
+LaneBits = tuple[tuple[int, int, int], ...]
+_LANE: LaneBits = ((0, 5, 0),)
+_IN_QUAD: LaneBits = ((0, 2, 0),)
+_QUAD: LaneBits = ((2, 3, 0),)
+
+
+class Output(NamedTuple):
+    """One access to C: the group's row for each selector, and the sums of each of its vectors."""
+
+    rows: Sequence[int]
+    vectors: dict[int, Sequence[int]]
+
+
+class Fragment(NamedTuple):
+    """A tile of A as operands: registers, or one literal."""
+
+    words: Registers
+    has_low: bool = True
+    metadata: tuple[str, int] | None = None
+
+
+class Unit(ABC):
+    height: int
+    depth: int
+    across: int
+    loads: Sequence[Sequence[int]]  # for each access to B, the step's column for each selector
+    outputs: Sequence[Output]
+    b_row: LaneBits
+    b_vector: LaneBits
+    c_row: LaneBits
+    c_vector: LaneBits
+    arithmetic: Arithmetic
+    instruction: Mma | None = None
+    pitch_padding = 0  # bytes that put the rows of one load on different banks
+    uses_ldmatrix = False
+
+    def __init__(self, dtype: DType, columns: int) -> None:
+        self.dtype = dtype
+        self.columns = columns  # in a vector
+        self.word_size = dtype.accumulator.size
+        self.b_words = columns * dtype.b.size // self.word_size
+        self.c_words = columns * dtype.c.size // self.word_size
+
+    @property
+    def sums(self) -> int:
+        """Accumulators per lane for one group and strip."""
+        return self.height * self.across * self.columns // 32
+
+    @property
+    def step_words(self) -> int:
+        """Words of B per lane for one step and strip."""
+        return self.depth * self.across * self.b_words // 32
+
+    @property
+    def operand_words(self) -> int:
+        """The same once they are prepared."""
+        return self.step_words * (2 if self.arithmetic == "3xtf32" else 1)
+
+    @abstractmethod
+    def words(self, tiles: Matrix) -> NDArray[Any]:
+        """The bits of tiles [..., row, column], indexed [..., word, lane]."""
+
+    @abstractmethod
+    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
+        """Turn the words of each load into what `multiply` takes."""
+
+    @abstractmethod
+    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]: ...
+
+    def finish(self, sums: Registers) -> list[Op]:
+        """Bring finished sums to where `outputs` says they are."""
+        return []
+
+
+class FmaUnit(Unit):
+    """Each lane has its own columns, and each nonzero of A is one instruction per column."""
+
+    height, depth, across = 1, 1, 32
+    loads = ((0,),)
+    b_row = c_row = ()
+    b_vector = c_vector = _LANE
+
+    def __init__(self, dtype: DType, columns: int) -> None:
+        super().__init__(dtype, columns)
+        self.outputs = [Output((0,), {0: range(columns)})]
+        self.arithmetic = "integer" if dtype.b.is_integer else "ieee"
+
+    @property
+    def operand_words(self) -> int:
+        return self.columns
+
+    def words(self, tiles: Matrix) -> NDArray[Any]:
+        return self.dtype.accumulator.encode(tiles).view(f"u{self.word_size}")
+
+    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
+        if self.b_words == self.columns:
+            return [], loaded[0]
+        values = file.take(self.columns)
+        return [ops.Widen(values, loaded[0])], values
+
+    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
+        return [ops.Fma(sums, operands, fragment.words[0])]
+
+
+class TensorUnit(Unit):
+    """What both orientations of a tensor-core product share."""
+
+    instruction: Mma
+    across = 8
+    b_row = _IN_QUAD
+    a_map: FragmentMap  # the tile's row and column for each register, element and lane
+
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+        super().__init__(dtype, 16 // dtype.c.size)
+        self.instruction = instruction
+        self.a_element = a_element
+        self.depth = instruction.k
+        self.loads = instruction.right[0][:, :, :4].reshape(-1, 4).tolist()
+        by_type: dict[str, Arithmetic] = {"f64": "ieee", "f32": "3xtf32", "tf32": "tf32"}
+        self.arithmetic = by_type.get(dtype.name, "integer" if dtype.b.is_integer else "mma-16bit")
+        integer = dtype.b.is_integer
+        self.a_type = a_element.name if integer else instruction.operand
+        self.b_type = dtype.b.name if integer else instruction.operand
+
+    @property
+    def fragment_words(self) -> int:
+        return len(self.a_map[0]) * (2 if self.arithmetic == "3xtf32" else 1)
+
+    def words(self, tiles: Matrix) -> NDArray[Any]:
+        values = tiles[..., self.a_map[0], self.a_map[1]].swapaxes(-1, -2)
+        if self.arithmetic == "3xtf32":
+            high = round_to_tf32(values)
+            values = np.concatenate([high, round_to_tf32(values - high)], axis=-3)
+        stored = np.ascontiguousarray(self.a_element.encode(values))
+        return stored.view(f"u{self.word_size}")[..., 0]
+
+    def _by_column(
+        self, loaded: Sequence[Registers], file: RegisterFile
+    ) -> tuple[list[Op], list[Registers]]:
+        """Registers [r][column] that each pack neighbouring k, as the instruction wants."""
+        packed = self.instruction.per_register
+        code: list[Op] = []
+
+        def interleave(
+            first: Registers, second: Registers, selectors: tuple[int, int]
+        ) -> Registers:
+            results = file.take(2 * len(first))
+            for index, result in enumerate(results):
+                code.append(
+                    ops.Permute(result, first[index // 2], second[index // 2], selectors[index % 2])
+                )
+            return results
+
+        rows = list(loaded)
+        stages = {1: [], 2: [(0x5410, 0x7632)], 4: [(0x5140, 0x7362), (0x5410, 0x7632)]}[packed]
+        for selectors in stages:
+            rows = [interleave(a, b, selectors) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+        return code, rows
+
+    @abstractmethod
+    def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
+        """B's operand of each instruction in a strip."""
+
+    @abstractmethod
+    def _product(self, sums: Registers, b: Registers, a: Registers, fragment: Fragment) -> Op: ...
+
+    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
+        code, registers = self._by_column(loaded, file)
+        high = self._b_operands(registers)
+        low: list[Registers] = []
+        if self.dtype.b is F32:
+            values, high = high, [file.take(len(operand)) for operand in high]
+            low = [file.take(len(operand) * (self.arithmetic == "3xtf32")) for operand in high]
+            code += map(ops.SplitTf32, high, low, values)
+        return code, (high, low)
+
+    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
+        b_high, b_low = operands
+        count = len(self.a_map[0])
+        a_high, a_low = fragment.words[:count], fragment.words[count:]
+        terms = [(b_high, a_high)]
+        if self.arithmetic == "3xtf32":
+            # The small terms go first, so that the accumulator's truncation spares them.
+            terms = [(b_low, a_high), *[(b_high, a_low)] * fragment.has_low, *terms]
+        each = len(sums) // len(b_high)
+        return [
+            self._product(sums[each * index : each * (index + 1)], operand, a, fragment)
+            for b, a in terms
+            for index, operand in enumerate(b)
+        ]
+
+
+class TransposedUnit(TensorUnit):
+    """Computes C^T = B^T A^T: tiles have only 8 rows, and a lane keeps its columns throughout."""
+
+    height = 8
+    b_vector = c_vector = _QUAD
+    c_row = _IN_QUAD
+    pitch_padding = 32
+
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+        super().__init__(dtype, instruction, a_element)
+        k, n = instruction.right
+        # A lane's two results are n = 2t and 2t + 1. As rows t and t + 4, a store has 4 in a run.
+        self.a_map = (4 * (n % 2) + n // 2, k)
+        self.outputs = [
+            Output(range(4 * h, 4 * h + 4), {0: range(h, 2 * self.columns, 2)}) for h in (0, 1)
+        ]
+
+    def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
+        each = self.instruction.m // 8
+        return [
+            [word for row in registers for word in row[first : first + each]]
+            for first in range(0, self.columns, each)
+        ]
+
+    def _product(self, sums: Registers, b: Registers, a: Registers, fragment: Fragment) -> Op:
+        return ops.MultiplyTile(self.instruction.opcode(self.b_type, self.a_type), sums, b, a)
+
+
+class UprightUnit(TensorUnit):
+    """Computes C = A B with A as the 16-row operand, which is the one that may be sparse."""
+
+    height = 16
+    c_row = _QUAD
+    c_vector = _IN_QUAD
+    # A lane's results come from quads 2t and 2t + 1; as vectors t and t + 4 its stores coalesce.
+    b_vector: LaneBits = ((3, 2, 0), (2, 1, 2))
+
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+        super().__init__(dtype, instruction, a_element)
+        self.a_map = instruction.left
+        self.pitch_padding = 32 if dtype.b.is_integer else 16
+        self.outputs = [
+            Output(range(8 * h, 8 * h + 8), {4 * i: self._sums_of(h, i) for i in (0, 1)})
+            for h in (0, 1)
+        ]
+
+    def _sums_of(self, half: int, vector: int) -> Sequence[int]:
+        return range(2 * half + vector, 4 * self.columns, 4)
+
+    def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
+        return list(zip(*registers, strict=True))
+
+    def _product(self, sums: Registers, b: Registers, a: Registers, fragment: Fragment) -> Op:
+        opcode = self.instruction.opcode(self.a_type, self.b_type)
+        return ops.MultiplyTile(opcode, sums, a, b, fragment.metadata)
+
+
+class LdmatrixUnit(UprightUnit):
+    """The upright product for 16-bit B in shared memory, which `ldmatrix` delivers ready packed."""
+
+    uses_ldmatrix = True
+    b_vector = ()
+
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+        super().__init__(dtype, instruction, a_element)
+        self.loads = [range(self.depth)]
+        self.b_row = ((0, self.depth.bit_length() - 1, 0),)
+
+    def _sums_of(self, half: int, vector: int) -> Sequence[int]:
+        return [16 * vector + 4 * pair + 2 * half + j for pair in range(4) for j in (0, 1)]
+
+    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
+        each = self.depth // 8
+        return [], ([loaded[0][each * v : each * (v + 1)] for v in range(self.across)], [])
+
+    def finish(self, sums: Registers) -> list[Op]:
+        # Each lane has two columns of every vector; transposing within quads gives it whole ones.
+        return [
+            ops.Exchange(
+                [s for i, s in enumerate(sums) if not i // 4 & distance],
+                [s for i, s in enumerate(sums) if i // 4 & distance],
+                distance,
+            )
+            for distance in (1, 2)
+        ]
+
+
+@cache
+def make_unit(
+    name: str, dtype: DType, sm: int, *, vector_bytes: int, staged: bool, unsigned_a: bool
+) -> Unit | None:
+    """The unit that a candidate names, if the type and architecture have it."""
+    if name == "fma":
+        columns = vector_bytes // dtype.c.size
+        whole_words = columns * dtype.b.size >= dtype.accumulator.size
+        return FmaUnit(dtype, columns) if whole_words else None
+    instruction = find_instruction(dtype.name, sm, sparse=name == "mma-sp")
+    if instruction is None:
+        return None
+    a_element = (U8 if unsigned_a else S8) if dtype.b.is_integer else dtype.b
+    if name == "mma":
+        return TransposedUnit(dtype, instruction, a_element)
+    if staged and dtype.b.size == 2:
+        return LdmatrixUnit(dtype, instruction, a_element)
+    return UprightUnit(dtype, instruction, a_element) if instruction.sparse else None

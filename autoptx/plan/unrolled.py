@@ -1,0 +1,163 @@
+"""Writes out the program of one warp, with every read issued ahead of its use."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from autoptx.matrix.tiling import PADDING
+from autoptx.plan import ops
+from autoptx.plan.constants import FragmentStream, IndexTable, Packet, literal
+from autoptx.plan.geometry import Geometry
+from autoptx.plan.ops import Op, Registers, Rows
+from autoptx.plan.program import Strips
+from autoptx.plan.units import Fragment, TensorUnit
+from autoptx.plan.work import BlockWork, PassWork, Step
+
+_PACKETS_AHEAD = 2
+
+
+class _Reads:
+    """Reads in the order in which they are needed, issued `window` ahead."""
+
+    def __init__(self, window: int) -> None:
+        self.window = window
+        self.queue: list[list[Op]] = []
+        self._issued = 0
+
+    def issue(self, needed: int) -> Iterator[Op]:
+        while self._issued < min(needed + self.window, len(self.queue)):
+            yield from self.queue[self._issued]
+            self._issued += 1
+
+
+class UnrolledWarp:
+    """One role: the passes of one share of the rows, and every `k_warps`-th of their steps."""
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        block: BlockWork,
+        passes: list[PassWork],
+        part: int,
+        indices: IndexTable,
+    ) -> None:
+        self.geometry, self.part, self.indices = geometry, part, indices
+        self.unit = unit = geometry.unit
+        self.strips = Strips(geometry)
+        self.stream = FragmentStream(unit) if isinstance(unit, TensorUnit) else None
+        self._b_slot = {row: i % geometry.chunk_slots for i, row in enumerate(block.b_rows)}
+        self._c_slot = {row: i for i, row in enumerate(block.c_rows)}
+        self._b = _Reads(geometry.b_window)
+        self._a = _Reads(_PACKETS_AHEAD)
+        self._c = _Reads(max(0, geometry.c_window - len(unit.outputs)) + (geometry.c_window > 0))
+        # Each beat is some work, and how many reads of B, A and C must come before it.
+        self._beats: list[tuple[list[Op], tuple[int, int, int]]] = []
+        self._chunk = -1
+
+        for one in passes:
+            self._run_pass(one, one.steps[part :: geometry.candidate.k_warps])
+        if geometry.candidate.producers:
+            self._b.queue.append([*self._advance_to(geometry.chunks - 1), ops.ReleaseChunk()])
+            self._beat([])
+
+    @property
+    def packets(self) -> list[Packet]:
+        return self.stream.packets if self.stream else []
+
+    def program(self) -> list[Op]:
+        code: list[Op] = []
+        for work, needs in self._beats:
+            for reads, needed in zip((self._b, self._a, self._c), needs, strict=True):
+                code += reads.issue(needed)
+            code += work
+        return code
+
+    def _beat(self, work: list[Op]) -> None:
+        self._a.queue += [[packet.read] for packet in self.packets[len(self._a.queue) :]]
+        self._beats.append((work, (len(self._b.queue), len(self._a.queue), len(self._c.queue))))
+
+    def _run_pass(self, one: PassWork, steps: list[Step]) -> None:
+        products = [(index, group) for index, step in enumerate(steps) for group in step.groups]
+        if not self.geometry.candidate.held:
+            products.sort(key=lambda product: product[1])
+        last_step = {group: index for index, group in products}
+        operands: dict[int, list[Any]] = {}
+        sums: dict[int, list[Registers]] = {}
+        for index, group in products:
+            if index not in operands:
+                operands[index] = self._read(steps[index])
+            if group not in sums:
+                sums[group] = self._start_sums()
+            for fragment in self._fragments(group, steps[index]):
+                self._beat(self.strips.multiply(sums[group], operands[index], fragment))
+            if last_step[group] == index:
+                self._write(group, sums[group])
+        for group in one.groups:
+            if group not in sums:
+                self._write(group, self._start_sums())
+
+    def _start_sums(self) -> list[Registers]:
+        sums = self.strips.new_sums()
+        self._beat(list(map(ops.Clear, sums)))
+        return sums
+
+    def _advance_to(self, chunk: int) -> Iterator[Op]:
+        """A warp passes through every chunk of the ring, even one it has no use for."""
+        while self._chunk < chunk:
+            if self._chunk >= 0:
+                yield ops.ReleaseChunk()
+            yield ops.AwaitChunk()
+            self._chunk += 1
+
+    def _read(self, step: Step) -> list[Any]:
+        candidate = self.geometry.candidate
+        rows = []
+        for load in self.unit.loads:
+            columns = [step.columns[position] for position in load]
+            # Padding meets zeros of A. Repeating a row of the same load costs no traffic.
+            spare = next(column for column in (*columns, *step.columns) if column != PADDING)
+            columns = [spare if column == PADDING else column for column in columns]
+            if candidate.is_staged:
+                columns = [self._b_slot[column] for column in columns]
+            rows.append(self.indices.rows(columns, "b", len(load)))
+        reads, prepare, operands = self.strips.read_step(rows)
+        self._b.queue.append(
+            [*self._advance_to(step.chunk), *reads] if candidate.producers else reads
+        )
+        self._beat(prepare)
+        return operands
+
+    def _fragments(self, group: int, step: Step) -> list[Fragment]:
+        a, rows = self.geometry.problem.rounded, self.geometry.structure.groups[group]
+        if self.stream is None:
+            bits = int(self.unit.words(a[rows[0], step.columns[0]]))
+            return [
+                Fragment([literal(bits, self.unit.word_size, self.unit.arithmetic == "integer")])
+            ]
+        columns = np.array(step.columns)
+        tile = np.zeros((self.unit.height, self.unit.depth))
+        tile[: len(rows)] = np.where(columns == PADDING, 0.0, a[np.array(rows)[:, None], columns])
+        return self.stream.add(tile)
+
+    def _write(self, group: int, sums: list[Registers]) -> None:
+        geometry = self.geometry
+        code = self.strips.finish(sums)
+        members = geometry.structure.groups[group]
+        for output in self.unit.outputs:
+            present = [members[index] for index in output.rows if index < len(members)]
+            if not present:
+                continue
+            vectors = self.strips.results(sums, output, with_old=geometry.c_window > 0)
+            if geometry.has_partials:
+                slots = self._c_rows([self._c_slot[row] for row in present], len(output.rows))
+                code.append(ops.WritePartial(slots, vectors, self.part))
+                continue
+            rows = self._c_rows(present, len(output.rows))
+            if geometry.c_window:
+                self._c.queue.append([ops.ReadC(rows, vectors)])
+            code.append(ops.WriteC(rows, vectors))
+        self._beat(code)
+
+    def _c_rows(self, values: list[int], choices: int) -> Rows:
+        return self.indices.rows(values, "c", choices)

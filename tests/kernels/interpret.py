@@ -1,0 +1,72 @@
+"""Runs a generated kernel in the interpreter, on buffers that allow only what it may touch."""
+
+import numpy as np
+
+from autoptx.search.reference import make_reference
+from tests.ptx import Memory, run_kernel
+
+
+class Buffer:
+    """Some matrices, one after another, with padding that may be neither read nor written."""
+
+    def __init__(self, memory, element, values, layout, *, padding, offset, readable, writable):
+        self.element, self.layout = element, layout
+        lines = values if layout == "row" else values.swapaxes(1, 2)
+        self.length = lines.shape[2]
+        self.ld = -(-self.length // 16) * 16 + padding
+        self.stride = lines.shape[1] * self.ld
+        self.stored = np.zeros((*lines.shape[:2], self.ld), element.storage)
+        self.stored[..., : self.length] = element.encode(lines)
+        inside = np.zeros(self.stored.shape, bool)
+        inside[..., : self.length] = True
+        inside = inside.ravel().repeat(element.size)
+        self.address = memory.add(
+            self.stored.reshape(-1).view(np.uint8),
+            readable=inside & readable,
+            writable=inside & writable,
+            misalign=offset * element.size,
+        )
+
+    def values(self):
+        lines = self.element.decode(self.stored[..., : self.length])
+        return lines if self.layout == "row" else lines.swapaxes(1, 2)
+
+
+def interpret(problem, kernel, n, *, padding=0, offset=0, runtime_beta=None):
+    """Returns the largest error as a share of its bound."""
+    count = 2 if problem.batch else 1
+    reference = make_reference(problem, count * n, runtime_beta=runtime_beta)
+    old_c = reference.c
+    if reference.beta == 0:
+        old_c = np.full_like(old_c, 12345 if problem.dtype.c.is_integer else np.nan)
+    memory = Memory()
+    args = {"n": n, "alpha": reference.alpha, "beta": reference.beta}
+    buffers = {}
+    for name, element, values, rows in (
+        ("b", problem.dtype.b, reference.b, problem.b_rows),
+        ("c", problem.dtype.c, old_c, problem.c_rows),
+    ):
+        batches = values.reshape(len(values), count, n).swapaxes(0, 1)
+        for index, part in enumerate(np.split(batches, np.cumsum(rows[:-1], dtype=int), axis=1)):
+            label = f"{name}{index + 1}" if index else name
+            buffers[label] = buffer = Buffer(
+                memory,
+                element,
+                part,
+                problem.layout,
+                padding=padding + 16 * index,
+                offset=offset,
+                readable=name == "b" or reference.beta != 0,
+                writable=name == "c",
+            )
+            args |= {
+                label: buffer.address,
+                f"ld{label}": buffer.ld,
+                f"stride_{label}": buffer.stride,
+            }
+
+    launch = kernel.launch
+    values = [args[name] for name in launch.args]
+    run_kernel(kernel.ptx, launch.grid(n, count), launch.block, launch.shared_bytes, values, memory)
+    got = np.concatenate([buffers[name].values() for name in buffers if name[0] == "c"], axis=1)
+    return reference.error(np.concatenate(got, axis=1), kernel.arithmetic, kernel.k_parts)
