@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from autoptx.commands.output import say
+from autoptx.errors import Terminated
 from autoptx.version import __version__
 
 # Each is the attribute of that name in the module of that name in `autoptx.commands`.
@@ -63,6 +64,8 @@ class _Commands(click.Group):
 
 
 def _explain(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, Terminated):
+        return 128 + signal.SIGTERM, "terminated"
     if isinstance(error, KeyboardInterrupt):
         return 128 + signal.SIGINT, "interrupted"
     # The cache's reader stands alone, so its errors share this attribute and no base class.

@@ -21,3 +21,7 @@ class NoGpuError(AutoptxError):
     """There is no driver, or no GPU that it can use."""
 
     exit_status = 4
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised so that it unwinds as Ctrl-C does."""

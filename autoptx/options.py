@@ -174,9 +174,11 @@ def _parse_factor(name: str, value: object, dtype: DType) -> Factor:
     if not math.isfinite(number):
         raise UsageError(f"{name} must be a finite number, not {number}")
     fault = _why_not_held(number, dtype.accumulator)
+    if not number and re.match("[^eE]*[1-9]", str(value)):  # too small even for a double
+        fault = "underflows to zero in"
     if fault:
         raise UsageError(
-            f"{name} = {number!r} {fault} {dtype.accumulator.name}, "
+            f"{name} = {value} {fault} {dtype.accumulator.name}, "
             f"the type that a {dtype.name} kernel scales in"
         )
     return number + 0.0  # -0.0 would make a second key for the same product

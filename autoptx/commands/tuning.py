@@ -1,7 +1,9 @@
 """Runs the jobs of `tune`, and shows what came of each."""
 
-from collections.abc import Sequence
-from typing import Any
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from autoptx.cache.locks import lock_warning
 from autoptx.cache.spool import Demand, serve_pending
@@ -9,12 +11,26 @@ from autoptx.cache.store import Store
 from autoptx.commands.jobs import collect_jobs, search_settings
 from autoptx.commands.output import print_json, say
 from autoptx.commands.problems import Settings
-from autoptx.errors import UsageError
+from autoptx.errors import Terminated, UsageError
 from autoptx.gpu import describe_gpu, list_gpus
 from autoptx.report.progress import show_progress
 from autoptx.report.winners import outcome_json, print_outcome
 from autoptx.search import Job, Outcome, tune_jobs
 from autoptx.text import printable
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """A batch system's SIGTERM then keeps finished work, as Ctrl-C does."""
+
+    def interrupt(*_: object) -> NoReturn:
+        raise Terminated
+
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 class Tuner:
@@ -28,6 +44,7 @@ class Tuner:
         self._results: list[dict[str, Any]] = []
         self._statuses: list[int] = []
 
+    @_sigterm_as_interrupt()
     def tune(self, paths: Sequence[str], settings: Settings) -> int:
         jobs, refusals = collect_jobs(paths, settings)
         for label, error in refusals:
@@ -36,9 +53,14 @@ class Tuner:
             self._statuses.append(error.exit_status)
         if jobs:
             self._warn_of_locks()
-            self._run(jobs)
+            try:
+                self._run(jobs)
+            except KeyboardInterrupt:
+                say("Finished matrices are in the cache; the same command goes on from there.")
+                raise
         return self._finish()
 
+    @_sigterm_as_interrupt()
     def serve(self, spool: str, watch: bool, settings: Settings) -> int:
         search = search_settings(settings)
         gpus = [describe_gpu(ordinal).gpu for ordinal in self._devices]

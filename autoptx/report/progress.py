@@ -29,6 +29,7 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
         refresh_per_second=4,
     )
     tasks: dict[int, bars.TaskID] = {}
+    overall = display.add_task("all", total=job_count, visible=job_count > 1, place="")
 
     def tell(message: str, style: str = "") -> None:
         console.print(Text(printable(message), style), soft_wrap=True)
@@ -40,7 +41,7 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
         if isinstance(event, Started | Finished) and event.index in tasks:
             display.remove_task(tasks.pop(event.index))  # a retried job starts twice
         if isinstance(event, Started):
-            name = f"[{event.index + 1}/{job_count}] " * (job_count > 1) + event.job.label
+            name = event.job.label
             tasks[event.index] = display.add_task(printable(name), total=None, place="")
             if not console.is_interactive:
                 sizes = ", ".join(format_span(*span) for span in event.job.ranges)
@@ -49,6 +50,7 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
             place = f"n = {event.n:,}"
             display.update(tasks[event.index], completed=event.done, total=event.total, place=place)
         elif isinstance(event, Finished):
+            display.advance(overall)
             display.stop()
             on_outcome(event.outcome)
             display.start()
