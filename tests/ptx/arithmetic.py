@@ -82,6 +82,11 @@ def binary(operands, name, kind):
     return elementwise(operands, _OPERATORS[name], kind, [kind] * 2)
 
 
+@instruction(rf"div\.rn\.{FLOAT}")
+def divide_floats(operands, kind):
+    return elementwise(operands, np.divide, kind, [kind] * 2)
+
+
 @instruction(r"(neg|abs)\.(s16|s32|s64|f32|f64)")
 def unary(operands, name, kind):
     return elementwise(operands, _OPERATORS[name], kind, [kind])

@@ -29,7 +29,8 @@ def test_tables(body, expected):
     assert (run(body + STORE, variables=TABLES) == expected).all()
 
 
-def test_atomic_adds_accumulate():
+def test_atomic_updates_combine():
+    assert run("red.global.max.u32 [%out], %r0;", blocks=2)[0] == 31
     assert run("red.global.add.u32 [%out], %r0;", blocks=2)[0] == 2 * sum(range(32))
 
 

@@ -112,13 +112,13 @@ def store(operands, space, hints, length, kind):
 
 
 @instruction(
-    r"red(?:\.relaxed)?(?:\.gpu|\.sys)?\.global\.add(\.L2::cache_hint)?(?:\.v([24]))?"
+    r"red(?:\.relaxed)?(?:\.gpu|\.sys)?\.global\.(add|max)(\.L2::cache_hint)?(?:\.v([24]))?"
     r"\.(f32|f64|s32|u32|u64)"
 )
-def atomic_add(operands, hint, length, kind):
+def reduce_atomically(operands, name, hint, length, kind):
     address, sources = without_policy(operands, hint, 2)
     sources = [operands.source(text, kind) for text in _vector(sources, length)]
-    address = operands.address(address)
+    address, combine = operands.address(address), np.add if name == "add" else np.maximum
 
     def flushed(values):
         if kind != "f32":
@@ -131,7 +131,7 @@ def atomic_add(operands, hint, length, kind):
         addresses, index = np.unique(machine.address(address, lanes), return_inverse=True)
         early = machine.is_early(lanes)
         sums = flushed(machine.memory.read(addresses, rows.shape[1], early).view(TYPES[kind]))
-        np.add.at(sums, index, flushed(rows.view(TYPES[kind])))
+        combine.at(sums, index, flushed(rows.view(TYPES[kind])))
         machine.memory.write(addresses, flushed(sums).view(np.uint8), early)
 
     return step
