@@ -39,8 +39,8 @@ class Cublas:
         self.arithmetic: Arithmetic = _ARITHMETIC.get(dtype.name, "ieee")
         self._problem = problem
         self._handle, _ = _open(device)
-        # A gets the layout of B and C, and a pitch that lets cuBLAS use its fastest kernels.
-        a = dtype.b.encode(problem.rounded if problem.layout == "row" else problem.rounded.T)
+        # A is row-major, with a pitch that lets cuBLAS use its fastest kernels.
+        a = dtype.b.encode(problem.rounded)
         a = np.pad(a, ((0, 0), (0, -a.shape[1] % (16 // dtype.b.size))))
         self._a, self._lda = device.upload(a), a.shape[1]
 
@@ -60,9 +60,10 @@ class Cublas:
         dtype, row_major = self._problem.dtype, self._problem.layout == "row"
         if max(operands.n, b.ld, c.ld) >= 2**31:
             raise CublasError("n is too large for cuBLAS")
-        first = row * self._lda + column if row_major else column * self._lda + row
+        first = row * self._lda + column
         a = Buffer(self._a.address + first * dtype.b.size, c.rows, self._lda, 0)
         # cuBLAS is column-major, and so computes a row-major product as its transpose.
+        # In a column-major product it must transpose A, which is also what tensor cores prefer.
         left, right = (b, a) if row_major else (a, b)
         height, width = (operands.n, c.rows) if row_major else (c.rows, operands.n)
 
@@ -76,7 +77,7 @@ class Cublas:
 
         _call(
             "cublasGemmStridedBatchedEx" if operands.batch > 1 else "cublasGemmEx",
-            *(self._handle, 0, 0, height, width, b.rows, factor(operands.alpha)),
+            *(self._handle, int(not row_major), 0, height, width, b.rows, factor(operands.alpha)),
             *matrix(left, dtype.b.name),
             *matrix(right, dtype.b.name),
             factor(beta),

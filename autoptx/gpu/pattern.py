@@ -65,7 +65,7 @@ class Checker:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._reports = Allocation(16 * self._SLOTS)
+        self._reports = device.upload(np.zeros((self._SLOTS, 2), np.uint64))
         self._queued: list[tuple[Placement, Region]] = []
 
     def reset(self) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from autoptx import plan, templates
 from autoptx.errors import UsageError
@@ -19,7 +19,7 @@ from autoptx.target import Target
 class Pick(NamedTuple):
     """A candidate, and the memory that building it takes."""
 
-    candidate: Any
+    candidate: plan.Candidate
     memory: int
 
 
@@ -64,7 +64,7 @@ class Builder:
             proposals.append([Pick(pick, plan.assembly_bytes(problem, pick)) for pick in picks])
         return proposals
 
-    def build(self, problem: Problem, candidate: Any) -> Built:
+    def build(self, problem: Problem, candidate: plan.Candidate) -> Built:
         kernel = templates.generate(problem, self.target, candidate)
         return Built(kernel, assemble(kernel.ptx, self.arch, self.ptxas) if self.ptxas else b"")
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from autoptx.search.job import Finished, OnEvent
+from autoptx.search.job import Finished, Notice, OnEvent
 from autoptx.search.order import Order, carry_out
 from autoptx.search.process import Stopped
 from autoptx.search.rig import GpuWorker, Parts, Rig
@@ -36,8 +36,17 @@ class LocalCrew:
     def _work(self, worker: GpuWorker, order: Order | None, queue: deque[Order]) -> None:
         with suppress(Stopped):
             while order:
-                self._emit(Finished(order.index, carry_out(order, self._rig, worker, self._emit)))
+                outcome = carry_out(order, self._rig, worker, self._emit)
+                if outcome.error and worker.unusable and (spare := self._spare_for(worker)):
+                    self._emit(Notice(f"{worker.unusable}; its work goes to {spare}"))
+                    worker = spare
+                    continue
+                self._emit(Finished(order.index, outcome))
                 order = _take(queue)
+
+    def _spare_for(self, broken: GpuWorker) -> GpuWorker | None:
+        alike = [each for each in self._rig.workers if each.card.gpu == broken.card.gpu]
+        return next((each for each in alike if not each.unusable), None)
 
 
 def _take(queue: deque[Order]) -> Order | None:

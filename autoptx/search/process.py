@@ -127,9 +127,10 @@ class Process:
 
     def _remember(self, problem: Problem) -> _Remembered:
         known = self._problems.pop(id(problem), None) is not None
-        while len(self._problems) >= KEPT_PROBLEMS or sum(
-            kept.a.nbytes for kept in self._problems.values()
-        ) > _KEPT_BYTES:
+        while (
+            len(self._problems) >= KEPT_PROBLEMS
+            or sum(kept.a.nbytes for kept in self._problems.values()) > _KEPT_BYTES
+        ):
             del self._problems[next(iter(self._problems))]
         self._problems[id(problem)] = problem
         return _Remembered(id(problem), None if known else problem, tuple(self._problems))

@@ -35,7 +35,7 @@ class GpuWorker:
         self.copy_bytes_per_second = 0.0
         self._turn = threading.Lock()
         self._process = Process()
-        self._unusable: NoGpuError | None = None
+        self.unusable: NoGpuError | None = None
         self._others = 0
 
     @cached_property
@@ -44,8 +44,8 @@ class GpuWorker:
 
     def call(self, method: Callable[..., T], *args: Any, timeout: float) -> T:
         with self._turn:
-            if self._unusable:
-                raise self._unusable
+            if self.unusable:
+                raise self.unusable
             if self._process.start():
                 self._open()
             try:
@@ -75,11 +75,11 @@ class GpuWorker:
         try:
             rate = self._process.call(self.station.open, timeout=_OPEN_SECONDS)
         except NoGpuError as error:
-            self._unusable = error
+            self.unusable = error
             raise
         except (ProcessDied, ProcessHung) as error:
-            self._unusable = NoGpuError(f"{self} cannot be used: {error}")
-            raise self._unusable from error
+            self.unusable = NoGpuError(f"{self} cannot be used: {error}")
+            raise self.unusable from error
         self.copy_bytes_per_second = self.copy_bytes_per_second or rate
 
 

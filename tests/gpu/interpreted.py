@@ -1,0 +1,85 @@
+"""Stands in for a device, with the PTX interpreter, so that verification is tested with no GPU."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from autoptx.gpu.device import LoadedKernel
+from tests.ptx import Memory, run_kernel
+from tests.ptx.arithmetic import elementwise
+from tests.ptx.decode import instruction
+
+
+# Two instructions that only the checking kernel uses.
+@instruction(r"div\.rn\.f64")
+def divide(operands):
+    return elementwise(operands, np.divide, "f64", ["f64", "f64"])
+
+
+@instruction(r"red\.global\.max\.u64")
+def atomic_max(operands):
+    address, source = operands.expect(2)
+    address, source = operands.address(address), operands.source(source, "u64")
+
+    def step(machine, lanes):
+        (place,) = np.unique(machine.address(address, lanes))[:, None]
+        old = machine.memory.read(place, 8, False).view(np.uint64)
+        new = np.maximum(old, machine.pick(source, lanes).max())
+        machine.memory.write(place, new.view(np.uint8), False)
+
+    return step
+
+
+class InterpretedFunction:
+    def __init__(self, device, ptx):
+        self._memory, self._ptx = device.memory, ptx
+
+    def launch(self, grid, block, args, dependent=False):
+        run_kernel(self._ptx, grid, block, 0, list(args), self._memory)
+
+
+class InterpretedKernel(InterpretedFunction, LoadedKernel):
+    def __init__(self, device, kernel):
+        super().__init__(device, kernel.ptx)
+        self.kernel = kernel
+
+    def close(self):
+        pass
+
+
+class InterpretedDevice:
+    card = SimpleNamespace(gpu=SimpleNamespace(sm_count=1), l2_bytes=1 << 10)
+
+    def __init__(self):
+        self.memory = Memory()
+        self._arena = self.upload(np.zeros(self.arena_limit(), np.uint8))
+
+    def arena_limit(self):
+        return 4 << 20
+
+    def arena(self, size):
+        assert size <= self._arena.size
+        return self._arena.address
+
+    def upload(self, array):
+        data = np.frombuffer(array.tobytes(), np.uint8).copy()
+        return SimpleNamespace(address=self.memory.add(data), size=data.size)
+
+    def view(self, address, count, dtype):
+        buffer = max(
+            (each for each in self.memory.buffers.values() if each.base <= address),
+            key=lambda each: each.base,
+        )
+        return np.frombuffer(buffer.data, dtype, count, address - buffer.base)
+
+    def download(self, address, count, dtype):
+        return self.view(address, count, dtype).copy()
+
+    def zero(self, allocation):
+        self.view(allocation.address, allocation.size, np.uint8)[:] = 0
+
+    def load(self, kernel):
+        return InterpretedKernel(self, kernel)
+
+    def load_function(self, ptx, entry):
+        return InterpretedFunction(self, ptx)

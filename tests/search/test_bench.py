@@ -1,0 +1,149 @@
+"""Verification, on the interpreter and on hardware."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+from autoptx.gpu.buffers import Case
+from autoptx.gpu.cublas import Cublas
+from autoptx.gpu.timing import copy_rate
+from autoptx.options import make_problem
+from autoptx.search.bench import Bench
+from tests.gpu.interpreted import InterpretedDevice
+from tests.search.handmade import make_kernel
+
+A = np.random.default_rng(0).standard_normal((3, 5))
+WHOLE = np.rint(4 * A)
+
+
+@pytest.fixture(params=["interpreter", pytest.param("hardware", marks=pytest.mark.gpu)])
+def any_device(request):
+    on_hardware = request.param == "hardware"
+    return request.getfixturevalue("device") if on_hardware else InterpretedDevice()
+
+
+def check(device, problem, flaw):
+    bench = Bench(device, problem)
+    with device.load(make_kernel(problem, flaw, max_tiles=4)) as kernel:
+        return bench.check_awkward(kernel)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": -2, "beta": 0.5, "single_kernel": True}])
+def test_a_right_kernel_passes(any_device, options):
+    verdict = check(any_device, make_problem(A, **options), "right")
+    assert verdict.ok and not verdict.detail
+
+
+@pytest.mark.parametrize(
+    ("flaw", "detail"),
+    [
+        ("rounds-to-f32", "C[0, 0] is wrong at n = 1"),
+        ("misses-one-entry", "C[0, 300] is wrong at n = 389"),
+        ("skips-the-last-column", "C[0, 0] is wrong at n = 1"),
+        ("writes-past-n", "the padding of C is wrong at n = 1"),
+        ("writes-before-c", "the guard band of C is wrong at n = 1"),
+        ("takes-ldc-for-ldb", "C[0, 0] is wrong at n = 1"),
+        ("needs-aligned-b", "C[0, 0] is wrong at n = 256, offset B"),
+        ("never-loops", "C[0, 512] is wrong at n = 2689"),
+        ("reads-c", "C[0, 0] is wrong at n = 1"),
+    ],
+)
+def test_a_flaw_is_found_and_placed(any_device, flaw, detail):
+    verdict = check(any_device, make_problem(A), flaw)
+    assert not verdict.ok
+    assert verdict.detail == detail
+
+
+def test_a_single_kernel_may_not_change_its_bits_with_the_position(any_device):
+    problem = make_problem(A, single_kernel=True)
+    kernel = make_kernel(problem, "misses-one-entry", max_tiles=4)
+    one_ulp_off = replace(
+        kernel, ptx=kernel.ptx.replace("0d3FF0000000010000", "0d3FF0000000000001")
+    )
+    with any_device.load(one_ulp_off) as loaded:
+        bench = Bench(any_device, problem)
+        assert bench.verify(loaded, 400).ok
+        assert "bits depend on n or position" in bench.check_awkward(loaded).detail
+
+
+def multiply_on_host(device, problem, operands, spoil=False):
+    def view(buffer, element):
+        steps = (buffer.ld, 1) if problem.layout == "row" else (1, buffer.ld)
+        strides = [step * element.size for step in (buffer.stride, *steps)]
+        first = device.view(buffer.address, 1, element.storage)
+        shape = operands.batch, buffer.rows, operands.n
+        return np.lib.stride_tricks.as_strided(first, shape, strides)
+
+    dtype = problem.dtype
+    b = np.hstack([dtype.b.decode(view(buffer, dtype.b)) for buffer in operands.b])
+    product = operands.alpha * (problem.rounded @ b)
+    product[-1, -1, -1] += 16 * spoil
+    for buffer in operands.c:
+        c, part, product = view(buffer, dtype.c), *np.split(product, [buffer.rows], axis=1)
+        c[:] = dtype.c.encode(part + (operands.beta * dtype.c.decode(c) if operands.beta else 0))
+
+
+PROBLEMS = [
+    *({"dtype": dtype} for dtype in ("f64", "f32", "tf32", "f16", "bf16")),
+    {"dtype": "s8", "layout": "col"},
+    {"dtype": "f32", "layout": "col", "beta": 1},
+    {"dtype": "f16", "batch": True, "alpha": "runtime", "beta": "runtime"},
+    {"layout": "col", "batch": True},
+    {"b_rows": (2, 3), "c_rows": (1, 2), "beta": 1},
+]
+
+
+@pytest.mark.parametrize("options", [*PROBLEMS, {"dtype": "u8", "beta": 1}], ids=str)
+def test_every_kind_of_problem_is_filled_and_checked(options):
+    problem = make_problem(WHOLE if "8" in options.get("dtype", "") else A, **options)
+    device = InterpretedDevice()
+    bench, launcher = Bench(device, problem), partial(multiply_on_host, device, problem)
+    assert bench.verify(launcher, Case(260, odd="b", offset="bc", odd_stride=True)).ok
+    verdict = bench.verify(partial(launcher, spoil=True), 7)
+    assert verdict.detail == f"C[2, 6]{' of item 2' * problem.batch} is wrong at n = 7"
+
+
+def test_the_largest_n_is_the_last_that_fits():
+    device = InterpretedDevice()
+    bench = Bench(device, make_problem(A))
+    assert bench.largest_n(1000) == 1000
+    assert 0.99 * device.arena_limit() < 64 * bench.largest_n(10**12) < device.arena_limit()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", PROBLEMS, ids=str)
+def test_cublas_computes_the_same_product(device, options):
+    a = np.random.default_rng(1).standard_normal((24, 32))
+    if "b_rows" in options:
+        a = A
+    problem = make_problem(np.rint(9 * a) if options.get("dtype") == "s8" else a, **options)
+    cublas = Cublas(device, problem)
+    verdict = Bench(device, problem).verify(cublas, 4096, 100_000, arithmetic=cublas.arithmetic)
+    assert verdict.ok, verdict.detail
+
+
+@pytest.mark.gpu
+def test_entries_past_four_gibibytes_are_checked(device):
+    problem, n = make_problem(A), 2**28
+    bench = Bench(device, problem)
+    if bench.largest_n(n) < n:
+        pytest.skip("the GPU has too little memory")
+    with device.load(make_kernel(problem)) as kernel:
+        assert bench.verify(kernel, n).ok
+        verdict = bench.verify(lambda operands: kernel(replace(operands, n=n - 1)), n)
+    assert verdict.detail == f"C[0, {n - 1}] is wrong at n = {n}"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [1, 100_000, 4_000_000])
+def test_timing_counts_each_launch_once(device, n):
+    problem = make_problem(A)
+    with device.load(make_kernel(problem)) as kernel:
+        once, none = Bench(device, problem).time(
+            [kernel, lambda each: kernel(replace(each, n=1))], n
+        )
+    assert 0 < none < 2 * once
+    # Faster than this, and the operands would have come from L2.
+    assert problem.bytes_per_column * n / once < 1.25 * copy_rate(device)

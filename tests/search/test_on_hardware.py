@@ -1,0 +1,55 @@
+"""Whole searches on a GPU, among kernels that are written to fail."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from autoptx.config import read_config
+from autoptx.kernel import Status
+from autoptx.options import make_problem
+from autoptx.search import Job, Notice, tune_jobs
+from autoptx.search.rig import Parts
+from tests.search.handmade import HandmadeBuilder
+
+pytestmark = pytest.mark.gpu
+
+PROBLEM = make_problem(np.random.default_rng(0).standard_normal((6, 5)))
+
+
+def test_a_hang_a_fault_and_a_wrong_answer_cost_one_candidate_each(tmp_path, monkeypatch):
+    monkeypatch.setitem(read_config("search")["limits"], "hang_seconds", 2)
+    expected = {
+        "hangs": Status.HANG,
+        "faults": Status.FAULT,
+        "misses-one-entry": Status.WRONG,
+        "right": Status.OK,
+    }
+    events = []
+    (outcome,) = tune_jobs(
+        [Job(PROBLEM, ((100_000, 100_000),), candidates=tuple(expected))],
+        cache=tmp_path / "cache.sqlite",
+        on_event=events.append,
+        parts=Parts(builder=HandmadeBuilder),
+    )
+    assert {trial.candidate: trial.status for trial in outcome.tuning.trials} == expected
+    assert [winner.kernel.candidate for winner in outcome.tuning.winners] == ["right"]
+    (alarm,) = [event for event in events if isinstance(event, Notice) and event.alarm]
+    assert "misses-one-entry gave a wrong answer" in alarm.message
+
+
+@dataclass(frozen=True)
+class BuilderWithoutPtxas(HandmadeBuilder):
+    def __post_init__(self):
+        object.__setattr__(self, "ptxas", None)
+
+
+def test_the_driver_assembles_when_there_is_no_ptxas_and_cublas_is_compared(tmp_path):
+    (outcome,) = tune_jobs(
+        [Job(PROBLEM, ((1000, 4000),), candidates=("right",), compare=True)],
+        cache=tmp_path / "cache.sqlite",
+        parts=Parts(builder=BuilderWithoutPtxas),
+    )
+    (winner,) = outcome.tuning.winners
+    assert winner.cubin.startswith(b"\x7fELF")
+    assert [comparison.n for comparison in outcome.comparisons] == [1000, 4000]
