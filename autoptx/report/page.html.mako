@@ -44,7 +44,7 @@ figcaption span { margin-right: 1em; white-space: nowrap; }
 .mma { color: #d55e00; }
 .mma-sp { color: #b0508f; stroke-dasharray: 12 4; }
 .split-k { color: #008a65; stroke-dasharray: 2 4; }
-.pipelined { color: #b58500; stroke-dasharray: 6 6; }
+.pipelined { color: #1c2430; stroke-dasharray: 6 6; }
 </style>
 </head>
 <body>
@@ -83,7 +83,7 @@ most of the time, and can pass 100% while the operands fit in L2. Made by autopt
 <svg viewBox="0 0 ${axes.width} ${axes.height}" role="img" aria-label="Efficiency against n for each family">
 % for level in axes.levels:
 <line class="${'floor' if level == 1 else ''}" x1="${axes.left}" x2="${axes.right}" y1="${axes.y(level)}" y2="${axes.y(level)}"/>
-<text x="${axes.left - 6}" y="${axes.y(level) + 4}" text-anchor="end">${format(level, ".0%")}</text>
+<text x="${axes.left - 10}" y="${axes.y(level) + 4}" text-anchor="end">${format(level, ".0%")}</text>
 % endfor
 % for decade in axes.decades:
 <% x = axes.x(10**decade) %>\

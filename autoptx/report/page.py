@@ -25,7 +25,7 @@ class Axes:
     highest: float
 
     width, height = 620, 280
-    left, right, top, bottom = 56, 600, 12, 236
+    left, right, top, bottom = 62, 600, 12, 236
 
     @classmethod
     def around(cls, section: Section) -> "Axes":

@@ -1,9 +1,10 @@
 """Shows a search on stderr: live bars on a terminal, and a line for each job elsewhere."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from rich import progress as bars
+from rich.live import Live
 from rich.text import Text
 
 from autoptx.report.console import make_console
@@ -23,13 +24,16 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
         bars.TextColumn("{task.fields[place]}", markup=False),
         bars.TimeElapsedColumn(),
         console=console,
-        disable=not console.is_interactive,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=4,
     )
+    on_screen = ExitStack()
     tasks: dict[int, bars.TaskID] = {}
     overall = display.add_task("all", total=job_count, visible=job_count > 1, place="")
+
+    def show_bars() -> None:
+        # A Live that is started again would erase what was printed since it stopped.
+        if console.is_interactive:
+            live = Live(display, console=console, transient=True, redirect_stdout=False)
+            on_screen.enter_context(live)
 
     def tell(message: str, style: str = "") -> None:
         console.print(Text(printable(message), style), soft_wrap=True)
@@ -51,9 +55,10 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
             display.update(tasks[event.index], completed=event.done, total=event.total, place=place)
         elif isinstance(event, Finished):
             display.advance(overall)
-            display.stop()
+            on_screen.close()
             on_outcome(event.outcome)
-            display.start()
+            show_bars()
 
-    with display:
+    with on_screen:
+        show_bars()
         yield on_event

@@ -76,7 +76,7 @@ def test_report_plots_the_best_trial_of_each_family(search):
     run("report -o report.html")
     page = Page(Path("report.html").read_text())
     curves = [attributes["points"] for tag, attributes in page.tags if tag == "polyline"]
-    assert curves == 2 * ["56.0,124.0 600.0,124.0", "56.0,180.0 600.0,180.0"]
+    assert curves == 2 * ["62.0,124.0 600.0,124.0", "62.0,180.0 600.0,180.0"]
     links = [
         value for _, tag in page.tags for name, value in tag.items() if name in ("src", "href")
     ]
