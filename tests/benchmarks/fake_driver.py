@@ -1,0 +1,120 @@
+"""The driver calls that the suite makes, over the PTX interpreter. An image is PTX text."""
+
+import ctypes
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import numpy as np
+
+from autoptx.cache.reader import Gpu
+from autoptx.gpu import Card, device
+from autoptx.gpu.driver import cuda
+from autoptx.target import find_target
+from tests.ptx import Memory, run_kernel
+
+CARD = Card(0, Gpu("Interpreter", (9, 0), 1), find_target("sm_90"), 1 << 32, 1 << 10, 13000)
+COPY_BYTES_PER_SECOND = 1e9
+_NO_EFFECT = (
+    "cuCtxSetCurrent cuStreamSynchronize cuMemFree cuModuleUnload cuFuncSetAttribute "
+    "cuEventDestroy cuGraphDestroy cuGraphExecDestroy"
+)
+
+
+class FakeDriver:
+    """A launch takes `seconds(ptx)` on a made-up clock. A graph's replay only moves the clock."""
+
+    def __init__(self, monkeypatch, seconds):
+        self.memory, self.seconds = Memory(), seconds
+        self.clock, self._captured = 0.0, None
+        replies = {
+            **dict.fromkeys(_NO_EFFECT.split(), lambda *_: None),
+            **dict.fromkeys(("cuDeviceGet", "cuDevicePrimaryCtxRetain"), lambda _: 1),
+            "cuStreamCreate": lambda _: 1,
+            "cuFuncGetAttribute": lambda *_: 0,
+            "cuMemAlloc": lambda size: self.memory.add(np.zeros(size, np.uint8)),
+            "cuMemsetD8Async": lambda at, value, size, _: self.view(at, size).fill(value),
+            "cuMemcpyHtoD": lambda at, host, size: ctypes.memmove(self._host(at), host, size),
+            "cuMemcpyDtoH": lambda host, at, size: ctypes.memmove(host, self._host(at), size),
+            "cuMemcpyDtoDAsync": lambda *args: self.spend(2 * args[2] / COPY_BYTES_PER_SECOND),
+            "cuModuleLoadDataEx": lambda image, *_: image.rstrip(b"\0").decode(),
+            "cuModuleGetFunction": lambda module, _: module,
+            "cuLaunchKernel": lambda ptx, *a: self._launch(ptx, a[:3], a[3:6], a[6], a[8]),
+            "cuLaunchKernelEx": self._launch_dependent,
+            "cuEventCreate": lambda _: SimpleNamespace(),
+            "cuEventRecord": lambda event, _: setattr(event, "time", self.clock),
+            "cuEventElapsedTime": lambda start, end: 1e3 * (end.time - start.time),
+            "cuStreamBeginCapture": lambda *_: setattr(self, "_captured", 0.0),
+            "cuStreamEndCapture": self._end_capture,
+            "cuGraphInstantiate": lambda graph, _: graph,
+            "cuGraphLaunch": lambda graph, _: self.spend(graph),
+        }
+        for name, reply in replies.items():
+            monkeypatch.setattr(cuda, name, lambda *args, reply=reply: (0, reply(*args)))
+        monkeypatch.setattr(cuda, "cuMemGetInfo", lambda: (0, *[CARD.memory_bytes] * 2))
+        monkeypatch.setattr(device, "describe_gpu", lambda _: CARD)
+        # Memory that outlives a test must not reach the real driver.
+        monkeypatch.setattr(device, "weakref", SimpleNamespace(finalize=lambda *_: Mock()))
+
+    def view(self, address, count, dtype=np.uint8):
+        [buffer] = [b for b in self.memory.buffers.values() if 0 <= address - b.base < len(b.data)]
+        return np.frombuffer(buffer.data, dtype, count, address - buffer.base)
+
+    def spend(self, seconds):
+        """Whether the work is to be done now, and is not being captured."""
+        if self._captured is None:
+            self.clock += seconds
+        else:
+            self._captured += seconds
+        return self._captured is None
+
+    def _host(self, address):
+        return self.view(address, 1).ctypes.data
+
+    def _launch(self, ptx, grid, block, shared_bytes, args, share=1):
+        if self.spend(share * self.seconds(ptx)):
+            run_kernel(ptx, grid, block, shared_bytes, args[0], self.memory)
+
+    def _launch_dependent(self, config, ptx, args, _):
+        grid = config.gridDimX, config.gridDimY, config.gridDimZ
+        block = config.blockDimX, config.blockDimY, config.blockDimZ
+        self._launch(ptx, grid, block, config.sharedMemBytes, args, share=0.5)
+
+    def _end_capture(self, _):
+        graph, self._captured = self._captured, None
+        return graph
+
+
+class FakeCusparse:
+    """The functions of cusparse.h that the suite calls, for row-major doubles."""
+
+    def __init__(self, driver, seconds, scale=1):
+        self._driver, self._seconds, self._scale = driver, seconds, scale
+        self._made = [None]
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+    def cusparseCreateCsr(self, out, rows, columns, count, starts, indices, values, *types):
+        assert types == (2, 2, 0, 1)
+        view = self._driver.view
+        row = np.arange(rows.value).repeat(np.diff(view(starts.value, rows.value + 1, np.int32)))
+        a = np.zeros((rows.value, columns.value))
+        a[row, view(indices.value, count.value, np.int32)] = view(values.value, count.value, float)
+        return self._keep(out, a)
+
+    def cusparseCreateDnMat(self, out, rows, columns, ld, values, *types):
+        assert types == (1, 2)
+        data = self._driver.view(values.value, rows.value * ld.value, float)
+        return self._keep(out, data.reshape(rows.value, -1)[:, : columns.value])
+
+    def cusparseSpMM(self, handle, op_a, op_b, alpha, a, b, beta, c, *_):
+        if self._driver.spend(self._seconds):
+            a, b, c = (self._made[each.value] for each in (a, b, c))
+            old = beta._obj.value * c if beta._obj.value else 0
+            c[:] = self._scale * alpha._obj.value * (a @ b) + old
+        return 0
+
+    def _keep(self, out, matrix):
+        out._obj.value = len(self._made)
+        self._made.append(matrix)
+        return 0
