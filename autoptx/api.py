@@ -50,10 +50,14 @@ class Kernel(reader.TunedKernel):
         return Launcher(self)
 
 
-class Cache(reader.Cache[Kernel]):
+class Cache(reader.Cache):
     """A cache whose kernels can be called."""
 
     kernel_type = Kernel
+
+    if TYPE_CHECKING:
+
+        def find(self, a: Any, n: int, **request: Any) -> Kernel: ...
 
 
 def open_cache(path: FilePath | bytes | None = None, *, spool: FilePath | None = None) -> Cache:
@@ -81,7 +85,7 @@ def tune(
     """
     from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
-    from autoptx.options import make_problem, parse_align, parse_budget, parse_sizes
+    from autoptx.options import make_problem, parse_align, parse_budget, parse_families, parse_sizes
     from autoptx.search import tune_jobs
     from autoptx.search.job import Event, Job, Notice
 
@@ -93,7 +97,7 @@ def tune(
         make_problem(a, **options),
         parse_sizes(n),
         align=parse_align(align),
-        families=(families,) if isinstance(families, str) else tuple(families),
+        families=parse_families(families),
         budget_seconds=None if budget is None else parse_budget(budget),
         exhaustive=exhaustive,
         force=force,

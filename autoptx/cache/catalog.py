@@ -1,5 +1,6 @@
 """Reads all that a cache holds, for tables, reports and upkeep. It never changes the file."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -106,7 +107,7 @@ class Catalog:
             yield db
 
     def entries(self, matrix: str = "") -> list[Entry]:
-        """All entries, or those of the matrices whose hash starts with `matrix`."""
+        """All entries by problem, GPU and n; or those whose matrix's hash starts with `matrix`."""
         with self.reading() as db:
             return select_entries(db, schema.tunings.c.matrix.startswith(matrix, autoescape=True))
 
@@ -216,14 +217,15 @@ def _make_entry(row: Row[Any]) -> Entry:
     try:
         if row.checksum != reader.checksum(row.matrix, row.options, row.kernel, row.ptx, row.cubin):
             raise ValueError("it fails its checksum")
-        facts = row._asdict() | reader.from_json(row.kernel)
-        breadth = reader.from_json(row.breadth)
+        facts = row._asdict() | reader.read_facts(row.kernel)
+        breadth = json.loads(row.breadth)
         facts |= {
-            "launch": Launch(*(facts[name] for name in Launch._fields)),
             "shape": (row.m, row.k),
             "key": row.options,
             "gpu": Gpu(row.name, (row.major, row.minor), row.sm_count),
-            "breadth": Breadth(*(breadth[field.name] for field in fields(Breadth))),
+            "breadth": Breadth(
+                tuple(breadth["families"]), breadth["budget_seconds"], breadth["exhaustive"]
+            ),
         }
         return Entry(**{field.name: facts[field.name] for field in fields(Entry)})
     except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -4,26 +4,38 @@ This file needs only the standard library, and works when copied alone into a so
 
     kernel = open_cache("kernels.sqlite").find(a, n=50_000, dtype="f64", beta=0)
 
-It is the one home of the hash, the key and the grid formula. Modules that only a miss or a
-recovery needs are imported where they are used, to keep a solver's start short.
+It is the one home of the hash, the key and the grid formula. To keep a solver's start short, a
+hit imports neither `typing` nor `json`, which together take longer than all the other imports.
 """
 
 from __future__ import annotations
 
 import hashlib
-import json
 import math
-import operator
 import os
 import sqlite3
 import struct
 import sys
 import zlib
 from array import array
+from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache, cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NamedTuple
+else:
+
+    class _NamedTupleType(type):
+        def __new__(cls, name, bases, body):
+            if not bases:
+                return super().__new__(cls, name, bases, body)
+            fields = namedtuple(name, body["__annotations__"])
+            return type(name, (fields,), body | {"__slots__": ()})
+
+    NamedTuple = _NamedTupleType("NamedTuple", (), {})
 
 APPLICATION_ID = int.from_bytes(b"APTX", "big")
 FORMAT_VERSION = 1
@@ -138,22 +150,21 @@ def matrix_hash(shape: tuple[int, int], values: bytes) -> str:
 
 
 def options_key(**options: object) -> str:
-    """The canonical text of everything but A that changes what a kernel computes."""
-    changed = {name: value for name, value in options.items() if value != KEY_DEFAULTS[name]}
-    for name in changed.keys() & {"alpha", "beta"}:
-        changed[name] = _factor(name, changed[name])
-    return json.dumps(changed, sort_keys=True, separators=(",", ":"))
+    """The canonical JSON of everything but A that changes what a kernel computes."""
+    fields = []
+    for name, value in sorted(_canonical_options(options).items()):
+        if value != KEY_DEFAULTS[name]:
+            text = repr(list(value) if isinstance(value, tuple) else value)
+            fields.append(f'"{name}":' + text.lower().replace("'", '"').replace(" ", ""))
+    return "{" + ",".join(fields) + "}"
 
 
 def key_options(key: str) -> dict[str, Any]:
     """Every option, from the text of `options_key`."""
-    return KEY_DEFAULTS | from_json(key)
+    import json
 
-
-def from_json(text: str) -> dict[str, Any]:
-    """A stored JSON object, with tuples for its lists."""
-    fields = json.loads(text).items()
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields}
+    fields = KEY_DEFAULTS | json.loads(key)
+    return {name: tuple(one) if isinstance(one, list) else one for name, one in fields.items()}
 
 
 def dtype_name(value: object) -> str:
@@ -202,7 +213,8 @@ def _canonical_options(given: dict[str, Any]) -> dict[str, Any]:
         options[name] = bool(options[name])
     options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
     for name in ("b_rows", "c_rows"):
-        rows = tuple(_count(name, count) for count in options[name])
+        counts = options[name] if isinstance(options[name], Iterable) else [options[name]]
+        rows = tuple(_count(name, count) for count in counts)
         options[name] = rows if len(rows) > 1 else ()
     return options
 
@@ -223,7 +235,10 @@ class Operator:
     @cached_property
     def pattern(self) -> bytes:
         """One byte for each entry: 1 where it is not zero."""
-        return bytes(map(operator.truth, memoryview(self.data).cast("d")))
+        merged = 0  # the eight bytes of each double, ORed five times as fast as by a loop
+        for place in range(8):
+            merged |= int.from_bytes(self.data[place::8], "little")
+        return merged.to_bytes(len(self.data) // 8, "little").translate(b"\0" + b"\1" * 255)
 
     @cached_property
     def nonzeros(self) -> tuple[float, ...]:
@@ -326,6 +341,17 @@ def unpack(digest: str, size: int, data: bytes) -> bytes:
     except (zlib.error, TypeError, ValueError):
         pass
     raise CacheError(f"the cache is damaged: stored data {digest!s:.12} fails its checksum")
+
+
+def read_facts(text: str) -> dict[str, Any]:
+    """The lines `name=value` of an entry's `kernel`, and the `launch` that they describe."""
+    facts: dict[str, Any] = dict(line.split("=", 1) for line in text.split("\n"))
+    for name in ("families", "args", "block"):
+        facts[name] = tuple(map(int if name == "block" else str, facts[name].split()))
+    for name in ("k_parts", *Launch._fields[4:]):
+        facts[name] = int(facts[name])
+    facts["dependent_launch"] = bool(facts["dependent_launch"])
+    return facts | {"launch": Launch(*(facts[name] for name in Launch._fields))}
 
 
 def has_format(db: sqlite3.Connection, name: str, size: int) -> bool:
@@ -473,9 +499,11 @@ def match_gpus(part: str, gpus: Iterable[Gpu]) -> list[Gpu]:
 
 def _choose_gpu(wanted: str | Gpu | None, known: Iterable[Gpu]) -> str | Gpu | None:
     """The GPU that is meant; what was asked for comes back as it is if the cache has no such."""
-    wanted = wanted or attached_gpu()
+    wanted = attached_gpu() if wanted in (None, "") else wanted
     if isinstance(wanted, tuple):
         return Gpu(*wanted)
+    if not isinstance(wanted, str | None):
+        raise RequestError(f"gpu must be part of a GPU's name, not {wanted!r}")
     matches = list(known) if wanted is None else match_gpus(wanted, known)
     if len(matches) > 1:
         doubt = f"{wanted!r} fits" if wanted else "no GPU is attached, and the cache holds"
@@ -530,8 +558,8 @@ class TunedKernel:
         ).fetchone()
         if not row or row[1] != checksum(found.matrix, found.key, row[0], row[3], row[6]):
             raise CacheError(f"the cache is damaged: entry {found.id} fails its checksum")
-        facts = from_json(row[0])
-        self.launch = Launch(*(facts[name] for name in Launch._fields))
+        facts = read_facts(row[0])
+        self.launch: Launch = facts["launch"]
         self.entry, self.target, self.args, self.block, self.shared_bytes = self.launch[:5]
         self.max_n = self.launch.max_n
         self.candidate: str = facts["candidate"]
@@ -558,17 +586,14 @@ class TunedKernel:
         return f"<kernel {self.candidate} for {self.gpu.name}, n = {format_ranges([self.n_range])}>"
 
 
-KernelType = TypeVar("KernelType", bound=TunedKernel)
-
-
-class Cache(Generic[KernelType]):
+class Cache:
     """A cache to look kernels up in: a path, the bytes of its file, or None for the default.
 
     It holds no file open between lookups, and may be shared by threads. With `spool`, each miss
     is recorded in that directory for `autoptx tune --pending`.
     """
 
-    kernel_type: type[KernelType] = TunedKernel  # type: ignore[assignment]
+    kernel_type = TunedKernel
 
     def __init__(self, source: FilePath | bytes | None = None, *, spool: FilePath | None = None):
         self.spool = None if spool is None else os.path.abspath(spool)
@@ -577,8 +602,9 @@ class Cache(Generic[KernelType]):
         if source is None or isinstance(source, str | os.PathLike):
             self.path = os.path.abspath(os.path.expanduser(source or default_cache_path()))
         else:
+            content = bytes(memoryview(source))
             with self._explained():
-                self._memory = snapshot(bytes(memoryview(source)), self._name)
+                self._memory = snapshot(content, self._name)
 
     def find(
         self,
@@ -591,7 +617,7 @@ class Cache(Generic[KernelType]):
         nearest: bool = False,
         label: str = "MATRIX",
         **options: Any,
-    ) -> KernelType:
+    ) -> TunedKernel:
         """The kernel for A and n, or `Miss`. `options` are those of `KEY_DEFAULTS`.
 
         `exact` forbids a near match; `nearest` accepts a range however far from n. `label` is
@@ -611,12 +637,12 @@ class Cache(Generic[KernelType]):
         exact: bool = False,
         label: str = "MATRIX",
         **options: Any,
-    ) -> list[KernelType]:
+    ) -> list[TunedKernel]:
         """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
         request = Request(Operator(a), _canonical_options(options), 0, _count("align", align), gpu)
         return self._serve(request, exact, label, nearest=True)
 
-    def _serve(self, request: Request, exact: bool, label: str, nearest: bool) -> list[KernelType]:
+    def _serve(self, request: Request, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
         """An n of 0 stands for every n."""
         with self._explained(), self._reading() as db:
             gpus = _stored_gpus(db) if db else {}
@@ -639,7 +665,7 @@ class Cache(Generic[KernelType]):
         request: Request,
         exact: bool,
         nearest: bool,
-    ) -> tuple[list[KernelType], str]:
+    ) -> tuple[list[TunedKernel], str]:
         """The kernels that serve, and what is amiss if they do so only because of `nearest`."""
         differences = {request.a.hash: 0.0}
         ranges = _stored_ranges(db, gpus, differences)
@@ -676,13 +702,13 @@ class Cache(Generic[KernelType]):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError, UnicodeDecodeError, json.JSONDecodeError) as error:
+        except RequestError:
+            raise
+        except (sqlite3.Error, OSError, TypeError, ValueError) as error:  # from damaged values
             raise explain_failure(error, self._name) from error
 
 
-def open_cache(
-    source: FilePath | bytes | None = None, *, spool: FilePath | None = None
-) -> Cache[TunedKernel]:
+def open_cache(source: FilePath | bytes | None = None, *, spool: FilePath | None = None) -> Cache:
     """Open a cache for lookups. See `Cache`."""
     return Cache(source, spool=spool)
 
@@ -810,7 +836,7 @@ def _explain_miss(
 def _tune_command(request: Request, label: str, path: str | None) -> str:
     import shlex
 
-    words = ["autoptx", "tune", label, "--n", str(request.n or "1..1e6")]
+    words = ["autoptx", "tune", str(label), "--n", str(request.n or "1..1e6")]
     for name, value in (request.options | {"align": request.align}).items():
         if value != (KEY_DEFAULTS | {"align": 16})[name]:
             flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
@@ -822,6 +848,8 @@ def _tune_command(request: Request, label: str, path: str | None) -> str:
 
 def _record_miss(spool: str, request: Request, exact: bool) -> str:
     """Leave A and the request in the spool. Returns what to add to the reason for the miss."""
+    import json
+
     a, key = request.a, json.loads(options_key(**request.options))
     fields = {"matrix": a.hash, "options": key, "n": request.n, "align": request.align}
     text = json.dumps({"format": 1, **fields, "gpu": request.gpu, "exact": exact}, sort_keys=True)

@@ -84,7 +84,7 @@ entries = Table(
     _required("tuning", ForeignKey(tunings.c.id), index=True),
     _required("n_low", Integer),
     _required("n_high", Integer),
-    _required("kernel", Text),  # JSON: the candidate and its launch data
+    _required("kernel", Text),  # lines of name=value: the candidate and its launch data
     _required("ptx", ForeignKey(blobs.c.digest)),
     _required("cubin", ForeignKey(blobs.c.digest)),
     _required("checksum", Text),  # ties the kernel and its code to the problem

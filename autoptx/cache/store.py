@@ -216,7 +216,8 @@ def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
 def _entry_row(db: Connection, problem: Problem, winner: Winner) -> dict[str, Any]:
     kernel = winner.kernel
     names = "candidate", "families", "arithmetic", "k_parts"
-    facts = json.dumps({name: getattr(kernel, name) for name in names} | kernel.launch._asdict())
+    values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()
+    facts = "\n".join(f"{name}={_fact(value)}" for name, value in values.items())
     ptx, cubin = _add_blob(db, kernel.ptx.encode()), _add_blob(db, winner.cubin)
     measured = "n_low", "n_high", "timed_n", "seconds", "error", "shrunk"
     return {name: getattr(winner, name) for name in measured} | {
@@ -225,6 +226,12 @@ def _entry_row(db: Connection, problem: Problem, winner: Winner) -> dict[str, An
         "cubin": cubin,
         "checksum": reader.checksum(problem.hash, problem.key, facts, ptx, cubin),
     }
+
+
+def _fact(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return " ".join(map(_fact, value))
+    return value if isinstance(value, str) else str(int(value))
 
 
 def _storable(text: str) -> str:

@@ -17,6 +17,9 @@
 
 #include <stdint.h>
 
+/* B has ${name}_K rows and C has ${name}_M. */
+enum { ${name}_M = ${shape[0]}, ${name}_K = ${shape[1]} };
+
 /* Each function returns 0, the driver's CUresult (above 0), or one of these. */
 enum {
     ${name}_NOT_INITIALISED = -1, /* ${name}_init was not called in the current context */
