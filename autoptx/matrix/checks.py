@@ -34,7 +34,7 @@ def check_element_type(dtype: np.dtype[Any]) -> None:
 def describe_entry(a: NDArray[Any], chosen: NDArray[np.bool_]) -> str:
     """Name the first chosen entry, counting from 1 as matrix files do."""
     row, column = np.unravel_index(np.argmax(chosen), a.shape)
-    return f"the entry in row {row + 1}, column {column + 1} of A is {a[row, column]}"
+    return f"the entry in row {row + 1}, column {column + 1} of A is {a[row, column]!s}"
 
 
 def as_matrix(values: Any) -> Matrix:
@@ -49,8 +49,10 @@ def as_matrix(values: Any) -> Matrix:
     check_element_type(array.dtype)
     check_shape(array.shape)
     if array.dtype.kind == "c":
-        if array.imag.any():
-            entry = describe_entry(array, array.imag != 0)
+        with np.errstate(invalid="ignore"):
+            imaginary = array.imag != 0
+        if imaginary.any():
+            entry = describe_entry(array, imaginary)
             raise MatrixError(f"{entry}: it has an imaginary part, and A must be real")
         array = array.real
     with np.errstate(over="ignore", invalid="ignore"):

@@ -22,6 +22,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
 }
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+# With any other method, zipfile unpacks without a bound on memory.
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _MAX_NESTING = 3
 
 # A zip archive is read from its end, so one that arrives as a stream is held in memory.
@@ -44,6 +46,8 @@ def load_matrix(path: str | os.PathLike[str]) -> Matrix:
     """Read A from Matrix Market, `.npy` or `.npz`, plain or compressed, as a float64 array."""
     name = os.fsdecode(path)
     try:
+        if "\0" in name:
+            raise MatrixError("a file name cannot hold a zero byte")
         with open(path, "rb") as stream:
             return _read(stream, nesting=0)
     except MatrixError as error:
@@ -68,7 +72,7 @@ def _read(stream: io.BufferedReader, nesting: int) -> Matrix:
             stream if stream.seekable() and not nesting else _hold(stream), nesting
         )
     if head.startswith(NPY_MAGIC):
-        return as_matrix(read_npy(stream, is_matrix=True))
+        return as_matrix(read_npy(stream))
     for offset, magic, kind in _FOREIGN_FILES:
         if head.startswith(magic, offset) and b"matrixmarket" not in head[:64].lower():
             raise MatrixError(f"this is not a matrix but {kind}")
@@ -89,6 +93,8 @@ def _hold(stream: IO[bytes]) -> IO[bytes]:
 def _read_archive(stream: IO[bytes], nesting: int) -> Matrix:
     try:
         with zipfile.ZipFile(stream) as archive:
+            if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
+                raise MatrixError("the archive uses a compression other than deflate; unpack it")
             if is_sparse_npz(archive):
                 return as_matrix(read_sparse_npz(archive))
             member: Any = archive.open(_only_member(archive))
@@ -96,7 +102,7 @@ def _read_archive(stream: IO[bytes], nesting: int) -> Matrix:
                 return _read(unpacked, nesting + 1)
     except MatrixError:
         raise
-    except (RuntimeError, ValueError, OverflowError) as error:  # also a password, or a rare method
+    except (RuntimeError, ValueError, OverflowError) as error:  # a password too
         raise MatrixError(f"the archive is damaged or cannot be unpacked ({error})") from None
 
 

@@ -14,12 +14,25 @@ from numpy.typing import NDArray
 
 from autoptx.errors import MatrixError
 from autoptx.matrix.checks import MAX_ENTRIES, check_element_type, check_shape
+from autoptx.problem import MAX_SIDE
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
+# The header is a Python literal, so all that Python's parser raises may come through numpy.
+_HEADER_FAULTS = (
+    LookupError, MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError,
+    tokenize.TokenError,
+)  # fmt: skip
 
 # The `coords` of a full COO matrix and the `data` of a full DIA one take two items an entry.
-_MAX_PART_ITEMS = 2 * MAX_ENTRIES
+_MAX_PART_ITEMS = {
+    "format": 1,
+    "shape": 64,
+    "indptr": MAX_SIDE + 1,
+    "offsets": 2 * MAX_SIDE,
+    "coords": 2 * MAX_ENTRIES,
+    "data": 2 * MAX_ENTRIES,
+}
 
 Array = NDArray[Any]
 Parts = Callable[[str], Array]
@@ -27,15 +40,16 @@ Entries = tuple[Array, Array, Array]  # rows, columns, values
 Shape = tuple[int, int]
 
 
-def read_npy(stream: IO[bytes], *, is_matrix: bool) -> Array:
+def read_npy(stream: IO[bytes], part: str = "") -> Array:
+    """A, or the array called `part` of a sparse A."""
     shape, fortran_order, dtype = _read_header(stream)
-    if is_matrix:
+    if not part:
         check_element_type(dtype)
         check_shape(shape)
     elif dtype.kind not in "biufcSU" or not 0 < dtype.itemsize <= 32:
-        raise MatrixError(f"a part of the sparse matrix holds values of type {dtype}")
-    elif min(shape, default=0) < 0 or math.prod(shape) > _MAX_PART_ITEMS:
-        raise MatrixError(f"a part of the sparse matrix has shape {shape}, past the limit")
+        raise MatrixError(f"the {part!r} array holds values of type {dtype}")
+    elif min(shape, default=0) < 0 or math.prod(shape) > _MAX_PART_ITEMS.get(part, MAX_ENTRIES):
+        raise MatrixError(f"the {part!r} array has shape {shape}, past the limit")
     size = math.prod(shape) * dtype.itemsize
     data = stream.read(size)
     if len(data) < size:
@@ -56,9 +70,11 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
         length = min(int.from_bytes(length_field, "little"), _MAX_HEADER_BYTES)
         header = io.BytesIO(length_field + stream.read(length))
         with warnings.catch_warnings(action="ignore"):
-            return (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(header)
-    except (ValueError, TypeError, LookupError, SyntaxError, tokenize.TokenError) as error:
-        raise MatrixError(f"the .npy header is truncated or damaged ({error})") from None
+            read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+            shape, fortran_order, dtype = read(header)
+        return tuple(np.array(shape, dtype=np.int64).tolist()), fortran_order, dtype
+    except _HEADER_FAULTS as error:
+        raise MatrixError(f"the .npy header is truncated or damaged ({error!s:.120})") from None
 
 
 def is_sparse_npz(archive: zipfile.ZipFile) -> bool:
@@ -74,13 +90,13 @@ def read_sparse_npz(archive: zipfile.ZipFile) -> Array:
         if f"{name}.npy" not in archive.namelist():
             raise MatrixError(f"the sparse matrix is damaged: it has no {name!r} array")
         with archive.open(f"{name}.npy") as stream:
-            array = read_npy(stream, is_matrix=False)
+            array = read_npy(stream, name)
         if name in ("data", "format"):
             return array
         _require(array.dtype.kind in "iu", f"its {name!r} array does not hold integers")
         return array.astype(np.int64)
 
-    shape = check_shape(part("shape").ravel()[:64].tolist())
+    shape = check_shape(part("shape").ravel().tolist())
     storage = part("format").astype(str).item()
     if storage not in _SPARSE_FORMATS:
         raise MatrixError(f"unknown sparse format {storage!r}")

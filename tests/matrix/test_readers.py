@@ -27,6 +27,7 @@ INPUTS = Path(__file__).parent / "inputs"
 REAL = "%%MatrixMarket matrix coordinate real general\n"
 SAMPLE = REAL + "% maß\n2 3 2\n1 2 -5.5\n2 3 6\n"
 SAMPLE_ROWS = [[0, -5.5, 0], [0, 0, 6]]
+ENDLESS_SHAPE = b"{'descr': '<f8', 'fortran_order': False, 'shape': (1, 0x%s)}" % (b"f" * 5000)
 
 
 def cases(folder):
@@ -44,8 +45,8 @@ def written_by(save, *args, **kwargs):
     return buffer.getvalue()
 
 
-def zipped(buffer, members):
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(buffer, members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer, "w", method) as archive:
         for name, data in members.items():
             archive.writestr(name, data)
 
@@ -182,6 +183,7 @@ def test_every_sparse_format(load, storage, density):
     ("change", "cause"),
     [
         ({"shape": [2, 10**9]}, "limit"),
+        ({"indptr": np.zeros(5000, int)}, "'indptr' array .* limit"),
         ({"indptr": [0, 2, 1]}, "indptr"),
         ({"indptr": [0, 1, 10**12]}, "indptr"),
         ({"indices": [0, -1]}, "outside"),
@@ -201,6 +203,19 @@ def test_damaged_sparse_archive_is_refused(load, change, cause):
 def test_two_arrays_saved_to_one_npy_are_refused(load):
     with pytest.raises(MatrixError, match="exactly one"):
         load(2 * written_by(np.save, SAMPLE_ROWS))
+
+
+@pytest.mark.parametrize(
+    "header", [b"-" * 9000 + b"1", b"(" * 9000, b"{[]: 1}", ENDLESS_SHAPE], ids=len
+)
+def test_damaged_npy_header_is_refused(load, header):
+    with pytest.raises(MatrixError, match="header"):
+        load(b"\x93NUMPY\x01\x00" + len(header).to_bytes(2, "little") + header)
+
+
+def test_zip_method_that_cannot_be_unpacked_in_bounded_memory_is_refused(load):
+    with pytest.raises(MatrixError, match="deflate"):
+        load(written_by(zipped, {"a.mtx": SAMPLE}, zipfile.ZIP_BZIP2))
 
 
 def test_tar_archive_is_named(load):
