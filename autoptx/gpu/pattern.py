@@ -61,7 +61,7 @@ def fill(device: Device, arena: int, placement: Placement, b: Table, c: Table | 
 class Checker:
     """Queues comparisons of C with a table, and fetches all their results in one go."""
 
-    _SLOTS = 1024
+    _SLOTS = 4096  # every awkward case for the most buffers that a kernel's arguments can name
 
     def __init__(self, device: Device) -> None:
         self._device = device

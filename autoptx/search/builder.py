@@ -52,15 +52,15 @@ class Builder:
 
     def propose(self, problem: Problem, asks: Sequence[Ask]) -> list[list[Pick]]:
         menu, proposals = _menu(problem, self), []
-        for n, count, leader in asks:
+        for n, limit, leader in asks:
             picks: Sequence[plan.Candidate]
-            if count is None or self.names:
+            if limit is None or self.names:
                 picks = menu
             elif leader is None:
-                picks = plan.shortlist(problem, self.target, menu, n, count, aligned=self.aligned)
+                picks = plan.shortlist(problem, self.target, menu, n, limit, aligned=self.aligned)
             else:
                 centre = next(candidate for candidate in menu if candidate.name == leader)
-                picks = plan.neighbours(problem, self.target, menu, centre, n, count)
+                picks = plan.neighbours(problem, self.target, menu, centre, n, limit)
             proposals.append([Pick(pick, plan.assembly_bytes(problem, pick)) for pick in picks])
         return proposals
 

@@ -46,7 +46,7 @@ class DaskCrew:
         self.gpus = list(dict.fromkeys(self._workers.values()))
 
     def start(self, orders: Sequence[Order]) -> None:
-        # Dask hands out work by its size alone, and would ignore the models that workers have.
+        # Where all workers are alike, those that join later may take orders too.
         restricted = len(self.gpus) > 1 or len(self._workers) < len(self._client.nthreads())
         for order in orders:
             alike = [address for address, gpu in self._workers.items() if gpu == order.gpu]
@@ -80,7 +80,8 @@ class DaskCrew:
         try:
             outcome, notices = future.result()
         except BaseException as error:  # a cancelled future too must end its order
-            failure = AutoptxError(f"the cluster could not finish this job: {error!r}")
+            why = "its scheduler was lost or cancelled it" if future.cancelled() else repr(error)
+            failure = AutoptxError(f"the cluster could not finish this job: {why}")
             outcome, notices = Outcome(order.job, order.gpu, error=failure), []
         future.release()
         if outcome.gpu != order.gpu:

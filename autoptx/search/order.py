@@ -1,5 +1,6 @@
 """Carries out one job on one GPU, from its ladder of sizes to its winners."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -70,6 +71,8 @@ class _Run:
 
         exhaustive = job.exhaustive or bool(job.candidates)
         strategy = Strategy.default(exhaustive=exhaustive, single_kernel=job.problem.single_kernel)
+        if job.candidates:  # they are there to be compared, so they are timed alike
+            strategy = replace(strategy, final_margin=math.inf)
         screened = counting.result()
         if not exhaustive:
             screened = min(screened, strategy.shortlist + sum(strategy.refinements))

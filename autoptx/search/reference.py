@@ -89,7 +89,7 @@ class Reference:
     @cached_property
     def _products(self) -> Matrix:
         pattern = (self.problem.a != 0).astype(np.float32)
-        return (pattern @ (self.b != 0).astype(np.float32)).astype(np.float64)
+        return np.asarray(pattern @ (self.b != 0).astype(np.float32), dtype=np.float64)
 
     @cached_property
     def _rounding_of_a(self) -> float:
@@ -110,7 +110,8 @@ class Reference:
         a, b = (
             np.where(x == 0, 0.0, np.maximum(np.abs(x), smallest)) for x in (self.problem.a, self.b)
         )
-        return abs(self.alpha) * (a @ b) + (np.abs(self.beta * self.c) if self.beta else 0.0)
+        weight: Matrix = abs(self.alpha) * (a @ b)
+        return weight + np.abs(self.beta * self.c) if self.beta else weight
 
     @cached_property
     def _exact_columns(self) -> np.ndarray:

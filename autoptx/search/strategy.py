@@ -16,10 +16,10 @@ Request = tuple[str, int]  # a candidate's name, and an n
 
 
 class Ask(NamedTuple):
-    """The cost model's best `count` at `n`, or those next to `leader`. No `count` means all."""
+    """The cost model's best `limit` at `n`, or those next to `leader`. No `limit` means all."""
 
     n: int
-    count: int | None
+    limit: int | None
     leader: str | None = None
 
 
@@ -120,13 +120,13 @@ class _Search:
             return
         # Ask for more, to make up for those that have been tried.
         wider = [
-            ask._replace(count=ask.count and ask.count + len(self.trials[ask.n])) for ask in asks
+            ask._replace(limit=ask.limit and ask.limit + len(self.trials[ask.n])) for ask in asks
         ]
         columns: list[list[Request]] = []
         taken: set[Request] = set()
         for ask, names in zip(asks, self.lab.propose(wider), strict=True):
             untried = [(name, ask.n) for name in names if name not in self.trials[ask.n]]
-            columns.append([request for request in untried if request not in taken][: ask.count])
+            columns.append([request for request in untried if request not in taken][: ask.limit])
             taken.update(columns[-1])
         # The largest size first, since most time is spent there.
         self.screen(request for row in zip_longest(*columns[::-1]) for request in row if request)

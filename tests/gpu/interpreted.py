@@ -6,28 +6,6 @@ import numpy as np
 
 from autoptx.gpu.device import LoadedKernel
 from tests.ptx import Memory, run_kernel
-from tests.ptx.arithmetic import elementwise
-from tests.ptx.decode import instruction
-
-
-# Two instructions that only the checking kernel uses.
-@instruction(r"div\.rn\.f64")
-def divide(operands):
-    return elementwise(operands, np.divide, "f64", ["f64", "f64"])
-
-
-@instruction(r"red\.global\.max\.u64")
-def atomic_max(operands):
-    address, source = operands.expect(2)
-    address, source = operands.address(address), operands.source(source, "u64")
-
-    def step(machine, lanes):
-        (place,) = np.unique(machine.address(address, lanes))[:, None]
-        old = machine.memory.read(place, 8, False).view(np.uint64)
-        new = np.maximum(old, machine.pick(source, lanes).max())
-        machine.memory.write(place, new.view(np.uint8), False)
-
-    return step
 
 
 class InterpretedFunction:

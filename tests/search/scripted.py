@@ -1,0 +1,140 @@
+"""Parts of a search that need no GPU: a candidate's name, or a recording, says how it behaves."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from autoptx.cache.reader import Gpu, Launch
+from autoptx.errors import NoGpuError
+from autoptx.gpu import Card, CudaError
+from autoptx.kernel import Kernel, Status, Trial
+from autoptx.options import make_problem, parse_sizes
+from autoptx.search import Comparison, Job
+from autoptx.search.assemble import AssemblerError
+from autoptx.search.builder import Builder, Built, Pick
+from autoptx.search.rig import Parts
+from autoptx.search.station import Station
+from autoptx.target import find_target
+from tests.search.handmade import Candidate
+
+MODELS = [Gpu("Scripted A", (9, 0), 132), Gpu("Scripted B", (8, 0), 108)]
+LARGEST_N = 10**7
+BROKEN_DEVICE = 3
+
+
+@cache
+def recordings():
+    """For each real operator: a sample of candidates timed on an H200, in the model's order."""
+    path = Path(__file__).with_name("recorded-trials.json")
+    return {
+        each["matrix"]: {int(n): times for n, times in each["microseconds"].items()}
+        for each in json.loads(path.read_text())
+    }
+
+
+def make_job(number=1, n="1000", single_kernel=False, **options):
+    problem = make_problem(np.full((2, 2), number), single_kernel=single_kernel)
+    return Job(problem, parse_sizes(n), label=f"job {number}", **options)
+
+
+def announce(name):
+    """Leave a file for the test, which waits for it. Returns whether it was there already."""
+    path = Path(os.environ["SCRIPTED_FOLDER"], name)
+    known = path.exists()
+    path.touch()
+    return known
+
+
+@dataclass(frozen=True)
+class ScriptedBuilder(Builder):
+    """A job's `families` are the names of its candidates, in the cost model's order."""
+
+    def menu(self):
+        return self.families or ("small", "large", "slow")
+
+    def count(self, problem):
+        return len(self.menu())
+
+    def propose(self, problem, asks):
+        return [[Pick(Candidate(name), 0) for name in self.menu()[: ask.limit]] for ask in asks]
+
+    def build(self, problem, candidate):
+        name = candidate.name
+        if name == "refused":
+            raise AssemblerError("too many registers")
+        if name == "generator-bug":
+            raise KeyError("tile")
+        if name in ("assembler-crash", "assembler-oom"):
+            os.kill(os.getpid(), signal.SIGABRT if "crash" in name else signal.SIGKILL)
+        if name.startswith("endless"):
+            with subprocess.Popen(["sleep", "600"]):
+                if name == "endless-announced":
+                    announce("assembling")
+        max_n = 100 if name == "limited" else 2**40
+        launch = Launch("entry", "sm_90", problem.args, (32, 1, 1), 0, 32, 1, 99, max_n, False)
+        kernel = Kernel(name, candidate.families, f"// {name}", launch, "ieee", 1)
+        return Built(kernel, name.removesuffix("-again").encode())
+
+
+@dataclass(frozen=True)
+class ScriptedStation(Station):
+    """Device 1 is of another model and in use, and device 3 is broken."""
+
+    def describe(self):
+        model = MODELS[int(os.environ.get("SCRIPTED_MODEL", self.ordinal == 1))]
+        return Card(self.ordinal, model, find_target("sm_90"), 80 << 30, 50 << 20, 13000)
+
+    def count_others(self):
+        return int(self.ordinal == 1)
+
+    def open(self):
+        if self.ordinal == BROKEN_DEVICE:
+            raise NoGpuError("it fell off the bus")
+        return 4e12
+
+    def largest_n(self, problem, n, align):
+        return min(n, LARGEST_N)
+
+    def screen(self, problem, code, case, first_time, give_up_seconds):
+        if os.environ.get("FAULTED"):
+            raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
+        name = code[0].candidate
+        if name == "faults":
+            os.environ["FAULTED"] = "until this process ends"
+            raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
+        if name == "hangs" or (name == "hangs-announced" and not announce("hanging")):
+            time.sleep(600)
+        if name == "crashes":
+            os.abort()
+        if name in ("too-big", "no-memory"):
+            raise CudaError("refused", 701 if name == "too-big" else 2)
+        if name == "wrong" or (name == "wrong-when-large" and case.n > 10**5):
+            return Trial(name, ("scalar",), case.n, Status.WRONG, None, 9.0, "C[0, 0] is wrong")
+        seconds = 1e-6 * self.microseconds(name, case.n)
+        status = Status.CUT_SHORT if seconds > give_up_seconds else Status.OK
+        return Trial(name, ("scalar",), case.n, status, seconds, 0.5, f"device {self.ordinal}")
+
+    def final(self, problem, codes, case):
+        if any(kernel.candidate == "faults-late" for kernel, _ in codes):
+            raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
+        return [self.screen(problem, code, case, False, np.inf) for code in codes]
+
+    def compare(self, problem, code, case):
+        return Comparison(case.n, 1e-6 * self.microseconds(code[0].candidate, case.n), 1.0)
+
+    def microseconds(self, name, n):
+        for recording in recordings().values():
+            if name in recording.get(n, ()):
+                return recording[n][name]
+        honest = {"small": 2 + n / 1e3, "large": 6 + n / 4e3, "slow": 500 + n / 1e2}
+        return honest.get(name, 1.0)  # a kernel with a flaw would be the fastest
+
+
+PARTS = Parts(ScriptedBuilder, ScriptedStation)

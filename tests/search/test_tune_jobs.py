@@ -1,0 +1,206 @@
+"""Whole searches in real processes, on scripted parts."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+from autoptx.cache.store import Store
+from autoptx.config import read_config
+from autoptx.kernel import Breadth, Status
+from autoptx.search import Finished, Notice, Progress, Started, rig, tune_jobs
+from tests.search.scripted import BROKEN_DEVICE, LARGEST_N, MODELS, PARTS, make_job
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def tune(tmp_path, monkeypatch):
+    monkeypatch.setattr(rig, "usable_cores", lambda: 2)
+
+    def run(*jobs, **options):
+        run.events = []
+        outcomes = tune_jobs(
+            jobs, cache=run.cache, parts=PARTS, on_event=run.events.append, **options
+        )
+        run.notices = [event for event in run.events if isinstance(event, Notice)]
+        return outcomes
+
+    run.cache = tmp_path / "cache.sqlite"
+    return run
+
+
+def stored(cache, job, gpu=MODELS[0]):
+    entries = Store(cache).winners(job.problem, gpu, job.align, ((1, 10**12),))
+    return [(entry.n_low, entry.n_high, entry.candidate) for entry in entries]
+
+
+def set_limit(monkeypatch, name, value):
+    monkeypatch.setitem(read_config("search")["limits"], name, value)
+
+
+def test_winners_cover_the_range_and_only_what_is_missing_is_tuned_again(tune):
+    job = make_job(n="1..1e6")
+    (outcome,) = tune(job)
+    assert stored(tune.cache, job) == [(1, 7808, "small"), (7809, 10**6, "large")]
+    assert [type(event) for event in tune.events[:2]] == [Started, Progress]
+    assert tune.events[-1] == Finished(0, outcome)
+    assert {trial.status for trial in outcome.tuning.trials} == {Status.OK, Status.CUT_SHORT}
+
+    assert tune(job)[0].cached
+    assert [type(event) for event in tune.events] == [Finished]
+
+    wider, compared = tune(make_job(n="1..1e8"), make_job(n="100,1e6", compare=True))
+    assert [(w.n_low, w.n_high, w.timed_n, w.shrunk) for w in wider.tuning.winners] == [
+        (10**6 + 1, LARGEST_N, LARGEST_N, False),
+        (LARGEST_N + 1, 10**8, LARGEST_N, True),
+    ]
+    assert "does not fit" in tune.notices[0].message
+    assert compared.cached
+    times = {each.n: 1e6 * each.seconds for each in compared.comparisons}
+    assert times == pytest.approx({100: 2.1, 10**6: 256})
+
+
+def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
+    set_limit(monkeypatch, "hang_seconds", 2)
+    expected = {
+        "hangs": Status.HANG,
+        "faults": Status.FAULT,
+        "crashes": Status.FAULT,
+        "wrong": Status.WRONG,
+        "faults-late": Status.FAULT,
+        "too-big": Status.LAUNCH_FAILED,
+        "limited": Status.LAUNCH_FAILED,
+        "no-memory": Status.OUT_OF_MEMORY,
+        "refused": Status.ASSEMBLER_FAILED,
+        "generator-bug": Status.ASSEMBLER_FAILED,
+        "assembler-crash": Status.ASSEMBLER_FAILED,
+        "assembler-oom": Status.OUT_OF_MEMORY,
+        "small": Status.OK,
+    }
+    job = make_job(families=tuple(expected))
+    (outcome,) = tune(job)
+    store = Store(tune.cache)
+    assert {trial.candidate: trial.status for trial in store.trials(store.entries())} == expected
+    assert stored(tune.cache, job) == [(1000, 1000, "small")]
+    assert [trial.candidate for trial in outcome.wrong] == ["wrong"]
+    assert [notice.message for notice in tune.notices if notice.alarm] == [
+        "job 1: wrong gave a wrong answer and was dropped: C[0, 0] is wrong"
+    ]
+
+
+def test_a_slow_assembly_is_given_up_once_another_kernel_works(tune, monkeypatch):
+    set_limit(monkeypatch, "straggler_seconds", 0.1)
+    set_limit(monkeypatch, "straggler_ratio", 0)
+    (outcome,) = tune(make_job(families=("small", "endless")))
+    statuses = {trial.candidate: trial.status for trial in outcome.tuning.trials}
+    assert statuses == {"small": Status.OK, "endless": Status.ASSEMBLER_FAILED}
+
+
+def test_jobs_end_apart_from_one_another(tune):
+    hopeless, twins, unsafe, single = tune(
+        make_job(1, families=("wrong", "refused")),
+        make_job(2, families=("fast", "fast-again")),
+        make_job(4, "1..1e6", families=("wrong-when-large", "large")),
+        make_job(5, "1e4..1e6,100", single_kernel=True),
+    )
+    assert "no kernel works at n = 1000" in str(hopeless.error)
+    assert stored(tune.cache, hopeless.job) == []
+    assert {trial.status for trial in twins.tuning.trials} == {Status.OK, Status.DUPLICATE}
+    assert stored(tune.cache, unsafe.job) == [(1, 10**6, "large")]
+    assert stored(tune.cache, single.job) == [(100, 100, "large"), (10**4, 10**6, "large")]
+
+    # Alone, n = 50 would take another kernel than the n that were tuned before.
+    tune(make_job(5, "50", single_kernel=True))
+    assert {name for *_, name in stored(tune.cache, single.job)} == {"large"}
+
+
+def test_a_budget_ends_the_search_with_a_winner_for_every_n(tune):
+    options = {"n": "1..1e6", "families": ("large", "endless", "endless-too")}
+    job = make_job(budget_seconds=0.001, **options)
+    (outcome,) = tune(job)
+    assert stored(tune.cache, job) == [(1, 10**6, "large")]
+    assert outcome.tuning.breadth == Breadth(job.families, 0.001)
+    assert tune(job)[0].cached
+    unbounded = Breadth(job.families)
+    assert Store(tune.cache).uncovered(job.problem, MODELS[0], 16, job.ranges, unbounded)
+
+
+def test_each_model_tunes_every_job_and_gpus_of_one_model_share_them(tune):
+    jobs = [make_job(number) for number in (1, 2, 3)]
+    outcomes = tune(*jobs, devices=[0, 1, 2, BROKEN_DEVICE])
+    assert [(o.job, o.gpu) for o in outcomes] == [(job, gpu) for job in jobs for gpu in MODELS]
+    assert all(stored(tune.cache, job, gpu) for job in jobs for gpu in MODELS)
+    used = [{trial.detail for trial in outcome.tuning.trials} for outcome in outcomes[::2]]
+    assert used == [{"device 0"}, {"device 2"}, {"device 0"}]
+    assert sorted(notice.message for notice in tune.notices) == [
+        "another process is using device 1 (Scripted B), which may spoil the timings",
+        "it fell off the bus; its work goes to device 0 (Scripted A)",
+    ]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def processes_with(mark):
+    def has_mark(process):
+        try:
+            return mark.encode() in (process / "environ").read_bytes()
+        except OSError:
+            return False
+
+    return [process.name for process in Path("/proc").glob("[0-9]*") if has_mark(process)]
+
+
+# It has no `if __name__` guard, as a user's script need not.
+SCRIPT = """
+import signal, sys
+from autoptx.search import rig, tune_jobs
+from tests.search.scripted import PARTS, announce, make_job
+signal.signal(signal.SIGINT, signal.default_int_handler)
+rig.usable_cores = lambda: 2
+jobs = [make_job(1), make_job(2, families=("hangs-announced", "endless-announced"))]
+tune_jobs(jobs[:1], cache=sys.argv[1], parts=PARTS)
+tune_jobs(jobs, cache=sys.argv[1], parts=PARTS)
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_signal_keeps_finished_work_and_leaves_no_process(tune, tmp_path, ending):
+    mark, script = uuid.uuid4().hex, tmp_path / "script.py"
+    script.write_text(SCRIPT)
+    environment = {"SCRIPTED_FOLDER": str(tmp_path), "MARK": mark, "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, script, tune.cache]
+    child = subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL)
+    try:
+        wait_until(lambda: (tmp_path / "hanging").exists() and (tmp_path / "assembling").exists())
+        assert len(processes_with(mark)) == 5  # two builders, an assembler and the GPU's worker
+        child.send_signal(ending)
+        assert child.wait(60) == -ending
+    finally:
+        child.kill()
+    wait_until(lambda: not processes_with(mark))
+    assert stored(tune.cache, make_job(1)) == [(1000, 1000, "small")]
+    assert stored(tune.cache, make_job(2)) == []
+
+
+def test_an_interrupt_stores_a_result_that_has_just_come_in(tune, monkeypatch):
+    save = Store.save
+
+    def interrupted_once(*args):
+        monkeypatch.setattr(Store, "save", save)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Store, "save", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        tune(make_job())
+    assert tune(make_job())[0].cached
