@@ -6,10 +6,15 @@ from unittest.mock import Mock
 
 import numpy as np
 
+from autoptx import search
 from autoptx.cache.reader import Gpu
+from autoptx.cache.store import Store
 from autoptx.gpu import Card, device
 from autoptx.gpu.driver import cuda
+from autoptx.kernel import Breadth, Tuning, Winner
+from autoptx.plan import list_candidates, shortlist
 from autoptx.target import find_target
+from autoptx.templates import generate
 from tests.ptx import Memory, run_kernel
 
 CARD = Card(0, Gpu("Interpreter", (9, 0), 1), find_target("sm_90"), 1 << 32, 1 << 10, 13000)
@@ -18,6 +23,23 @@ _NO_EFFECT = (
     "cuCtxSetCurrent cuStreamSynchronize cuMemFree cuModuleUnload cuFuncSetAttribute "
     "cuEventDestroy cuGraphDestroy cuGraphExecDestroy"
 )
+
+
+def store_first_choices(jobs, *, cache, devices, on_event):
+    """Stands in for `tune_jobs`, with the cost model's first choice as every winner."""
+    outcomes = []
+    for index, job in enumerate(jobs):
+        problem, [(n, _)], tuning = job.problem, job.ranges, None
+        if Store(cache).uncovered(problem, CARD.gpu, job.align, job.ranges, Breadth()):
+            candidates = list_candidates(problem, CARD.target).candidates
+            [choice] = shortlist(problem, CARD.target, candidates, n, 1)
+            kernel = generate(problem, CARD.target, choice)
+            winners = (Winner(n, n, kernel, kernel.ptx.encode(), n, 1e-6, 0),)
+            tuning = Tuning(problem, CARD.gpu, job.align, Breadth(), winners, (), 1e9, "", "")
+            Store(cache).save(tuning)
+        outcomes.append(search.Outcome(job, CARD.gpu, tuning))
+        on_event(search.Finished(index, outcomes[-1]))
+    return outcomes
 
 
 class FakeDriver:

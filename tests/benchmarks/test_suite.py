@@ -10,15 +10,17 @@ from click.testing import CliRunner
 pytest.importorskip("gimmik")
 
 from autoptx import search
-from autoptx.cache.store import Store
 from autoptx.gpu import CudaError, cublas
 from autoptx.gpu.device import Device
-from autoptx.kernel import Breadth, Tuning, Winner
-from autoptx.plan import list_candidates, shortlist
-from autoptx.templates import generate
 from benchmarks import gimmik_build, peers, suite, worker
 from benchmarks.cases import list_cases, parse_set
-from tests.benchmarks.fake_driver import CARD, COPY_BYTES_PER_SECOND, FakeCusparse, FakeDriver
+from tests.benchmarks.fake_driver import (
+    CARD,
+    COPY_BYTES_PER_SECOND,
+    FakeCusparse,
+    FakeDriver,
+    store_first_choices,
+)
 
 A = np.array([[1.5, 0, -2], [0, 0.25, 3]])
 N = 40
@@ -39,18 +41,6 @@ class InThisProcess:
     def apply_async(self, function, args):
         function(*args)
         return SimpleNamespace(wait=lambda _: None, ready=lambda: True, get=lambda: None)
-
-
-def store_first_choices(jobs, *, cache, devices, on_event):
-    for index, job in enumerate(jobs):
-        problem, [(n, _)] = job.problem, job.ranges
-        candidates = list_candidates(problem, CARD.target).candidates
-        [choice] = shortlist(problem, CARD.target, candidates, n, 1)
-        kernel = generate(problem, CARD.target, choice)
-        winners = (Winner(n, n, kernel, kernel.ptx.encode(), n, 1e-6, 0),)
-        tuning = Tuning(problem, CARD.gpu, job.align, Breadth(), winners, (), 1e9, "", "")
-        Store(cache).save(tuning)
-        on_event(search.Finished(index, search.Outcome(job, CARD.gpu, tuning)))
 
 
 def no_cublas():

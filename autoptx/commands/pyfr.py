@@ -1,0 +1,92 @@
+"""`autoptx pyfr`: runs PyFR on tuned kernels."""
+
+import click
+
+from autoptx.commands.flags import cache_option
+from autoptx.commands.output import say
+
+_FILE = click.Path(exists=True, dir_okay=False)
+_mesh_argument = click.argument("mesh", type=_FILE)
+_pname_option = click.option("-P", "--pname", help="The partitioning to use, as in PyFR.")
+
+
+@click.group()
+def pyfr() -> None:
+    """Run the PyFR solver on tuned kernels.
+
+    \b
+    Example:
+      autoptx pyfr run box.pyfrm vortex.ini
+    """
+
+
+@pyfr.command()
+@_mesh_argument
+@click.argument("config", type=_FILE)
+@click.option("--restart", type=_FILE, metavar="SOLUTION", help="Go on from this solution.")
+@_pname_option
+@click.option("-p", "--progress", is_flag=True, help="Show PyFR's progress bar.")
+@click.option("--budget", default="10s", metavar="TIME", help="To tune a miss (default 10s).")
+@click.option(
+    "--record-misses",
+    type=click.Path(file_okay=False),
+    metavar="DIR",
+    help="Leave each miss to PyFR, and record it for `autoptx tune --pending DIR`.",
+)
+@click.option("--no-fuse", is_flag=True, help="Keep the two products of a sum apart.")
+@cache_option
+def run(
+    mesh: str,
+    config: str,
+    restart: str | None,
+    pname: str | None,
+    progress: bool,
+    budget: str,
+    record_misses: str | None,
+    no_fuse: bool,
+    cache: str | None,
+) -> None:
+    """Do what `pyfr run -b cuda` does.
+
+    \b
+    Example:
+      autoptx pyfr run box.pyfrm vortex.ini
+    """
+    from os.path import abspath
+
+    from autoptx.integrations import pyfr as solver
+    from autoptx.integrations.pyfr.supplier import Supplier
+    from autoptx.options import parse_budget
+
+    supplier = Supplier(cache, _say, budget=parse_budget(budget), spool=record_misses)
+    arguments = ["--progress"] * progress + ["restart" if restart else "run"]
+    arguments += [abspath(path) for path in (mesh, restart, config) if path]
+    arguments += [f"--pname={pname}"] * bool(pname)
+    if tally := solver.run(arguments, supplier, fuse=not no_fuse):
+        _say(str(tally))
+
+
+@pyfr.command()
+@_mesh_argument
+@click.argument("config", type=_FILE)
+@_pname_option
+@cache_option
+def tune(mesh: str, config: str, pname: str | None, cache: str | None) -> None:
+    """Tune every product of a case with the default search.
+
+    \b
+    Example:
+      autoptx pyfr tune box.pyfrm vortex.ini
+    """
+    from autoptx.errors import AutoptxError
+    from autoptx.integrations import pyfr as solver
+    from autoptx.integrations.pyfr.supplier import Supplier
+
+    if tally := solver.tune(mesh, config, Supplier(cache, _say), pname=pname):
+        _say(str(tally))
+        if tally.tuned < tally.misses:
+            raise AutoptxError(f"{tally.misses - tally.tuned} of the products could not be tuned")
+
+
+def _say(message: str) -> None:
+    say(f"autoptx: {message}")

@@ -1,0 +1,102 @@
+"""Runs an unpatched PyFR with its constant multiplies served from the cache.
+
+This module imports PyFR only once a function is called.
+"""
+
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module, metadata
+from typing import Any
+
+from autoptx.errors import AutoptxError, UsageError
+from autoptx.gpu import list_gpus
+from autoptx.integrations.pyfr.supplier import Supplier, Tally
+
+# The backend relies on details of PyFR that change between its releases.
+SUPPORTED = "3.1"
+
+
+def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> Tally | None:
+    """Run PyFR's command line, ending in `run ...` or `restart ...`, on autoptx's backend.
+
+    Returns the tally of all ranks on the first, and None on the others.
+    """
+    main = import_pyfr()
+    from autoptx.integrations.pyfr.backend import define_backend
+
+    backend = define_backend(supplier, fuse)
+    before, sys.argv = sys.argv, ["pyfr", *arguments, "--backend", backend.name]
+    try:
+        with _explained():
+            main.main()
+    finally:
+        sys.argv = before
+    return _gather(supplier.tally)
+
+
+def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None) -> Tally | None:
+    """Tune every product that a case has, fused and not. Returns what `run` does."""
+    main = import_pyfr()
+    from autoptx.integrations.pyfr.backend import define_backend
+
+    with _explained():
+        with open(config) as file:
+            settings = main.Inifile.load(file)
+        # Plugins write files, and none of them has a product of its own.
+        for section in settings.sections():
+            if section.startswith(("soln-plugin-", "solver-plugin-")):
+                settings.rename_section(section, f"unused-{section}")
+        solver = make_solver(define_backend(supplier, True, everything=True), mesh, settings, pname)
+        # Graphs, and the products of multigrid, come into being only during a step.
+        solver.advance_to(solver.tcurr + settings.getfloat("solver-time-integrator", "dt"))
+    return _gather(supplier.tally)
+
+
+def make_solver(backend: Any, mesh: str, settings: Any, pname: str | None = None) -> Any:
+    """Start MPI, and set a case up on a class of backend."""
+    main = import_pyfr()
+    main.init_mpi()
+    cells = main.NativeReader(mesh, pname=pname).mesh
+    return main.get_solver(backend(settings), cells, None, settings)
+
+
+def import_pyfr() -> Any:
+    """PyFR's main module, which must be the first of its modules to load, or MPI starts twice."""
+    advice = f"`pip install 'pyfr=={SUPPORTED}.*'` gets it"
+    try:
+        version = metadata.version("pyfr")
+    except metadata.PackageNotFoundError:
+        raise UsageError(f"PyFR {SUPPORTED} is not installed; {advice}") from None
+    if version.split(".")[:2] != SUPPORTED.split("."):
+        raise UsageError(f"autoptx works with PyFR {SUPPORTED}, not {version}; {advice}")
+    list_gpus()  # with no GPU, PyFR would complain only of a missing library
+    try:
+        return import_module("pyfr.__main__")
+    except (ImportError, RuntimeError) as error:
+        raise AutoptxError(f"PyFR cannot be loaded: {error}") from error
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        from pyfr.mpiutil import mpi
+
+        # PyFR would abort only on an uncaught error, and the other ranks would wait for ever.
+        if mpi.Is_initialized() and mpi.COMM_WORLD.size > 1:
+            traceback.print_exc()
+            mpi.COMM_WORLD.Abort(1)
+        if hasattr(error, "exit_status"):
+            raise
+        raise AutoptxError(f"PyFR failed: {type(error).__name__}: {error}") from error
+
+
+def _gather(tally: Tally) -> Tally | None:
+    from pyfr.mpiutil import get_comm_rank_root
+
+    comm, _, root = get_comm_rank_root()
+    tallies = comm.gather(tally, root=root)
+    return Tally(*map(sum, zip(*tallies, strict=True))) if tallies else None

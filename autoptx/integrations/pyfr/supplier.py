@@ -1,0 +1,110 @@
+"""Finds kernels for a solver's products, tunes those that miss, and keeps count."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from autoptx import search
+from autoptx.cache.reader import Cache, FilePath, Gpu, Miss, TunedKernel
+from autoptx.dtypes import Matrix
+from autoptx.errors import AutoptxError
+from autoptx.gpu import list_gpus
+from autoptx.options import make_problem
+
+
+@dataclass(eq=False)
+class Need:
+    """One distinct product. Once it `is_settled`, it has its kernel or will get none."""
+
+    label: str
+    a: Matrix
+    n: int
+    options: dict[str, Any]
+    kernel: TunedKernel | None = None
+    is_settled: bool = False
+
+
+class Tally(NamedTuple):
+    """Counts of distinct products. A sum that has no kernel is no fallback, as its terms may."""
+
+    hits: int = 0
+    misses: int = 0
+    tuned: int = 0
+    fallbacks: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"hits: {self.hits}, misses: {self.misses} ({self.tuned} tuned), "
+            f"fallbacks to PyFR: {self.fallbacks}"
+        )
+
+
+class Supplier:
+    """With `spool`, a miss is recorded there and not tuned.
+
+    `budget` is the seconds of search for a miss. With None, the search is the default one, and
+    also replaces any winner of a narrower search.
+    """
+
+    def __init__(
+        self,
+        cache: FilePath | None,
+        say: Callable[[str], None],
+        *,
+        budget: float | None = None,
+        spool: FilePath | None = None,
+    ) -> None:
+        self._cache = Cache(cache, spool=spool)
+        self._say, self._budget = say, budget
+        self.tally = Tally()
+
+    def settle(self, needs: Sequence[Need], device: int) -> None:
+        """All misses are tuned in one search, which keeps every core busy."""
+        needs = [need for need in dict.fromkeys(needs) if not need.is_settled]
+        if not needs:
+            return
+        gpu = list_gpus()[device]
+        if self._cache.spool or self._budget is not None:
+            self._look_up(needs, gpu)
+        missing = [need for need in needs if not need.kernel]
+        stored = tuned = 0
+        if missing and not self._cache.spool:
+            outcomes = self._tune(missing, device)
+            self._look_up(missing, gpu)
+            stored = sum(outcome.cached for outcome in outcomes)
+            tuned = sum(outcome.tuning is not None for outcome in outcomes)
+        for need in needs:
+            need.is_settled = True
+        misses = len(missing) - stored
+        fallbacks = sum(not need.kernel and "b_rows" not in need.options for need in needs)
+        counts = len(needs) - misses, misses, tuned, fallbacks
+        self.tally = Tally(*map(sum, zip(self.tally, counts, strict=True)))
+
+    def _look_up(self, needs: Sequence[Need], gpu: Gpu) -> None:
+        for need in needs:
+            with suppress(Miss):
+                need.kernel = self._cache.find(need.a, need.n, gpu=gpu, **need.options)
+
+    def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
+        jobs = []
+        for need in needs:
+            try:
+                problem, sizes = make_problem(need.a, **need.options), ((need.n, need.n),)
+            except AutoptxError as error:
+                self._say(f"cannot tune {need.label}: {error}")
+            else:
+                jobs.append(
+                    search.Job(problem, sizes, budget_seconds=self._budget, label=need.label)
+                )
+        cache = self._cache.path
+        return search.tune_jobs(jobs, cache=cache, devices=[device], on_event=self._report)
+
+    def _report(self, event: search.Event) -> None:
+        if isinstance(event, search.Started):
+            self._say(f"tuning {event.job.label} for n = {event.sizes[-1]}")
+        elif isinstance(event, search.Finished) and event.outcome.error:
+            self._say(f"cannot tune {event.outcome.job.label}: {event.outcome.error}")
+        # The other notices are mostly that the GPU is in use, which it is by the idle solver.
+        elif isinstance(event, search.Notice) and event.alarm:
+            self._say(event.message)
