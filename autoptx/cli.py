@@ -13,7 +13,7 @@ from autoptx.errors import Terminated
 from autoptx.version import __version__
 
 # Each is the attribute of that name in the module of that name in `autoptx.commands`.
-_COMMANDS = ("tune", "emit", "candidates", "inspect", "cache", "report", "doctor")
+_COMMANDS = ("tune", "emit", "candidates", "inspect", "cache", "report", "doctor", "pyfr")
 
 
 def _note_debug(context: click.Context, _: click.Parameter, value: bool) -> None:
@@ -48,6 +48,8 @@ class _Commands(click.Group):
         return _accept_debug(getattr(import_module(f"autoptx.commands.{cmd_name}"), cmd_name))
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.stdout is None:
+            raise click.ClickException("stdout is closed")
         try:
             try:
                 return super().invoke(ctx)

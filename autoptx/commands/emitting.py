@@ -80,8 +80,8 @@ def _assemble(kernel: Kernel) -> bytes:
     ptxas = find_ptxas(arch=arch)
     if not ptxas:
         raise AutoptxError(
-            f"a cubin needs a ptxas that knows {arch}, and none was found: put one on PATH, "
-            "`pip install nvidia-cuda-nvcc`, or use --format ptx"
+            f"a cubin needs a ptxas that knows {arch}, and none was found: put one on PATH "
+            "(see `autoptx doctor`), or use --format ptx"
         )
     return assemble(kernel.ptx, arch, ptxas)
 

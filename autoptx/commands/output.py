@@ -10,6 +10,8 @@ import click
 from autoptx.errors import AutoptxError, UsageError
 from autoptx.text import printable
 
+_DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
+
 
 def say(message: str) -> None:
     click.echo("\n".join(map(printable, message.split("\n"))), err=True)
@@ -30,8 +32,10 @@ def write_output(destination: str, content: bytes, inputs: Iterable[str]) -> Non
         return
     path = Path(destination)
     try:
-        if path.exists() and not path.is_file():  # a device or a pipe
-            path.write_bytes(content)
+        # A device or a pipe, or a descriptor that the shell may have opened for appending.
+        if destination.startswith(_DESCRIPTORS) or (path.exists() and not path.is_file()):
+            with path.open("ab") as stream:
+                stream.write(content)
             return
         if path.exists() and any(os.path.exists(name) and path.samefile(name) for name in inputs):
             raise UsageError(f"{destination} is an input of this command, so it was not replaced")

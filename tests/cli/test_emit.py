@@ -72,6 +72,13 @@ def test_output_never_replaces_an_input_and_survives_a_miss(tuned):
     assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
 
 
+def test_output_to_a_descriptor_keeps_what_its_file_held(tuned):
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        run(f"emit m0.mtx --n 5 -o /dev/fd/{log.fileno()}")
+    assert Path("log").read_text() == "earlier\n// ptx\n"
+
+
 def test_untuned_kernel_says_so_and_reads_no_cache():
     Path("cache.sqlite").write_text("not a cache")
     result = run("emit m6.mtx --n 1e6 --target sm_80 --format json")

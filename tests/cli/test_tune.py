@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,9 @@ import pytest
 
 from autoptx.cache.reader import Miss, open_cache
 from autoptx.errors import AutoptxError
-from autoptx.search import Notice
+from autoptx.search import Notice, tune_jobs
 from tests.cli.conftest import GPU, MATRICES, run, spawn
+from tests.search.scripted import MODELS, PARTS
 
 
 def test_table_then_cache_hit(search):
@@ -159,6 +161,16 @@ def test_signal_ends_with_its_status_and_keeps_finished_work(search, stop):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert open_cache().find(MATRICES["m0.mtx"], 5).candidate == "made-up"
+
+
+def test_real_search_on_two_scripted_models_of_gpu(monkeypatch):
+    monkeypatch.setattr("autoptx.commands.tuning.tune_jobs", partial(tune_jobs, parts=PARTS))
+    results = json.loads(run("tune m0.mtx --device 0,1 --compare --json").stdout)["results"]
+    assert sorted(one["gpu"]["name"] for one in results) == [model.name for model in MODELS]
+    for result in results:
+        assert (result["winners"][0]["n_low"], result["winners"][-1]["n_high"]) == (1, 10**6)
+        assert result["comparisons"] and not result["cached"]
+    assert run("tune m0.mtx --device 0,1").stdout.count("cache hit") == 2
 
 
 def test_without_a_gpu_there_is_one_message_and_no_file():
