@@ -227,16 +227,21 @@ class Operator:
             self.shape, data = _read_doubles(a)
         except (TypeError, ValueError, OverflowError, struct.error) as error:
             raise RequestError(f"A must be a 2-D array of real numbers: {error}") from None
-        if b"\x80" in data[7::8]:  # the top byte of a negative zero
-            data = array("d", [value + 0.0 for value in array("d", data)]).tobytes()
         self.data = data
-        self.hash = matrix_hash(self.shape, data)
+        top = data[7::8]  # of each double, the byte with the sign
+        if b"\x80" in top:  # there may be negative zeros, whose top byte must be cleared
+            kept = int.from_bytes(top, "little") & 255 * int.from_bytes(self.pattern, "little")
+            cleared = bytearray(data)
+            cleared[7::8] = kept.to_bytes(len(top), "little")
+            self.data = bytes(cleared)
+        self.hash = matrix_hash(self.shape, self.data)
 
     @cached_property
     def pattern(self) -> bytes:
         """One byte for each entry: 1 where it is not zero."""
-        merged = 0  # the eight bytes of each double, ORed five times as fast as by a loop
-        for place in range(8):
+        # ORing each double's bytes as huge integers is five times as fast as a loop over values.
+        merged = int.from_bytes(self.data[7::8].replace(b"\x80", b"\0"), "little")
+        for place in range(7):
             merged |= int.from_bytes(self.data[place::8], "little")
         return merged.to_bytes(len(self.data) // 8, "little").translate(b"\0" + b"\1" * 255)
 

@@ -34,6 +34,7 @@ from autoptx.problem import Problem
 from autoptx.version import __version__
 
 _QUICK_COMPRESSION_FROM = 1 << 20  # bytes; other writers wait while a blob is compressed
+_WORTH_COMPRESSING = 0.9  # a dense A barely shrinks, and every near match would have to inflate it
 
 
 class Store(Catalog):
@@ -67,19 +68,20 @@ class Store(Catalog):
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that keeps other writers out, and commits if the block ends well."""
-        with explained(self.path), self._write_engine.connect() as db:
-            yield db
-            db.commit()
+        with explained(self.path):
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            while True:
+                with self._write_engine.connect() as db:
+                    if db.exec_driver_sql("PRAGMA application_id").scalar():
+                        yield db
+                        db.commit()
+                        return
+                    _create_tables(db)
+                    db.commit()
 
     @cached_property
     def _write_engine(self) -> Engine:
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        engine = make_engine(self._lock)
-        with engine.connect() as db:
-            if not db.exec_driver_sql("PRAGMA application_id").scalar():
-                create_tables(db)
-                db.commit()
-        return engine
+        return make_engine(self._lock)
 
     def _lock(self) -> sqlite3.Connection:
         """Take the write lock of the file that is now at the path.
@@ -112,7 +114,7 @@ class Store(Catalog):
             db.close()
 
 
-def create_tables(db: Connection) -> None:
+def _create_tables(db: Connection) -> None:
     schema.metadata.create_all(db)
     db.exec_driver_sql(f"PRAGMA application_id = {reader.APPLICATION_ID}")
     db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
@@ -162,6 +164,8 @@ def _add_blob(db: Connection, content: bytes) -> str:
         read_blob(db, digest)
     except CacheError:  # it is new, or damaged and so mended here
         data = zlib.compress(content, 6 if len(content) < _QUICK_COMPRESSION_FROM else 1)
+        if len(data) > _WORTH_COMPRESSING * len(content):
+            data = zlib.compress(content, 0)
         row = {"digest": digest, "size": len(content), "data": data}
         db.execute(insert(schema.blobs).prefix_with("OR REPLACE"), row)
     return digest

@@ -1,5 +1,12 @@
 """Made-up tunings, whose code is text that says which kernel it is."""
 
+import json
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 
 from autoptx.cache.reader import Gpu, Launch
@@ -7,6 +14,7 @@ from autoptx.cache.store import Store
 from autoptx.kernel import Breadth, Kernel, Status, Trial, Tuning, Winner
 from autoptx.options import make_problem
 
+ROOT = Path(__file__).parents[2]
 H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
 H100_PCIE = Gpu("NVIDIA H100 PCIe", (9, 0), 114)
 A100 = Gpu("NVIDIA A100-SXM4-40GB", (8, 0), 108)
@@ -28,7 +36,7 @@ A = operator()
 def make_winner(problem, name, low, high, cubin=None):
     launch = Launch("product", "sm_90", problem.args, (128, 2, 1), 65536, 64, 2, 1000, MAX_N, True)
     kernel = Kernel(name, ("scalar", "split-k"), f"ptx {name}", launch, "ieee", 2)
-    cubin = f"cubin {name}".encode() if cubin is None else cubin
+    cubin = f"cubin {name}\0".encode() if cubin is None else cubin
     return Winner(low, high, kernel, cubin, high, 2e-6, 0.25)
 
 
@@ -55,3 +63,26 @@ def save(path, *arguments, label="m0.mtx", **settings):
 def layout(path):
     """Each entry's candidate and range, in order."""
     return [(entry.candidate, *entry.n_range) for entry in Store(path).entries()]
+
+
+def execute(path, statement, *values):
+    """Run SQL on a cache, as another program might."""
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(statement, values).fetchall()
+
+
+def run_python(script, *arguments, **settings):
+    """What a script prints when a fresh process runs it in the checkout."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **settings)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def events(printed):
+    """What the mock driver did."""
+    return [json.loads(line) for line in printed.splitlines()]
+
+
+def bits(double):
+    return int(np.float64(double).view(np.uint64))

@@ -1,0 +1,50 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from autoptx.cache import reader
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cache.sqlite"
+
+
+@pytest.fixture(autouse=True)
+def no_attached_gpu(request, monkeypatch):
+    """The made-up entries are for no real card, so a real one must not be taken as meant."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(reader, "attached_gpu", lambda: None)
+
+
+@pytest.fixture(scope="session")
+def gcc():
+    if not (shutil.which("gcc") and shutil.which("g++")):
+        pytest.skip("needs gcc and g++")
+
+    def compile_with(*arguments, compiler="gcc"):
+        done = subprocess.run([compiler, *map(str, arguments)], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    return compile_with
+
+
+@pytest.fixture(scope="session")
+def mock_driver(gcc, tmp_path_factory):
+    """A folder with the mock as `mock.o` and as `libcuda.so.1`."""
+    folder = tmp_path_factory.mktemp("driver")
+    gcc("-c", "-fPIC", HERE / "mock_driver.c", "-o", folder / "mock.o")
+    library = folder / "libcuda.so.1"
+    gcc("-shared", "-Wl,-soname,libcuda.so.1", folder / "mock.o", "-o", library, "-ldl")
+    return folder
+
+
+@pytest.fixture
+def mocked_environment(mock_driver):
+    """For a process whose driver is the mock."""
+    return os.environ | {"LD_LIBRARY_PATH": str(mock_driver)}

@@ -1,0 +1,147 @@
+"""`kernel(b, c)` on arrays that only describe themselves, and against the mock driver."""
+
+import ctypes
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from autoptx import RequestError, UsageError, open_cache
+from tests.cache.samples import H100, MAX_N, A, bits, events, run_python, save
+
+B, C, OTHER_DEVICE = 1 << 40, (1 << 40) + (1 << 39), 1 << 40
+WHOLE = (100 * A).round()
+
+
+def array(address, *shape, kind="<f8", strides=None, **more):
+    """`strides` are in bytes."""
+    interface = {"data": (address, False), "shape": shape, "typestr": kind, "strides": strides}
+    return SimpleNamespace(__cuda_array_interface__=interface | more)
+
+
+def kernel_for(path, name="only", cubin=None, **options):
+    save(path, WHOLE, {name: (1, 9)}, cubin=cubin, **options)
+    return open_cache(path).find(WHOLE, 1, gpu=H100, **options)
+
+
+BATCH, SUM, RUNTIME = {"batch": True}, {"b_rows": (1, 3)}, {"alpha": "runtime"}
+
+
+@pytest.mark.parametrize(
+    ("options", "call", "cause"),
+    [
+        ({}, {"b": A}, "b is not on a GPU"),
+        ({}, {"b": array(B, 4, 5, kind="<f4")}, "b holds f32, but this kernel needs f64"),
+        ({}, {"b": array(B, 5, 4)}, r"b has shape \(5, 4\), but this kernel needs \(4, n\)"),
+        ({}, {"c": array(C, 6)}, "c has shape"),
+        ({}, {"c": array(C, 6, 7)}, "b has 5 columns, but c has 7"),
+        ({}, {"b": array(B, 4, 5, strides=(8, 32))}, "row-major"),
+        ({}, {"b": array(B, 4, 5, strides=(80, 16))}, "row-major"),
+        ({}, {"c": array(C, 6, 5, strides=(0, 8))}, "row-major"),
+        ({}, {"c": array(C, 6, 5, strides=(-40, 8))}, "row-major"),
+        ({}, {"c": array(C, 6, 5, strides=(44, 8))}, "not whole elements"),
+        ({}, {"c": array(C + 4, 6, 5)}, "not aligned"),
+        ({}, {"c": array(C, 6, 5, data=(C, True))}, "read-only"),
+        ({}, {"c": array(B + 152, 6, 5)}, "b and c share memory"),
+        ({}, {"b": array(B, 4, MAX_N + 1), "c": array(C, 6, MAX_N + 1)}, f"0 to {MAX_N}"),
+        ({}, {"beta": 1}, "beta = 0.0 built in"),
+        ({}, {"stream": "default"}, "stream must be"),
+        ({"layout": "col"}, {}, "column-major"),
+        (RUNTIME, {}, "pass alpha="),
+        (SUM, {}, "b as 2 array.* 1 and 3 rows, but got 1"),
+        (SUM, {"b": [array(B, 1, 5), array(B, 3, 4)]}, "but b2 has 4"),
+        (BATCH, {}, r"needs \(count, 4, n\)"),
+        (BATCH, {"b": array(B, 2, 4, 5), "c": array(C, 3, 6, 5)}, "batch of 2, but c of 3"),
+        (BATCH, {"b": array(B, 65536, 4, 5), "c": array(C, 65536, 6, 5)}, "0 to 65535"),
+        (BATCH, {"b": array(B, 2, 4, 5), "c": array(C, 2, 6, 5, strides=(0, 40, 8))}, "overlap"),
+        (
+            {"dtype": "s8", **RUNTIME},
+            {"b": array(B, 4, 5, kind="|i1"), "c": array(C, 6, 5, kind="<i4"), "alpha": 0.5},
+            "whole number",
+        ),
+    ],
+)
+def test_arrays_that_do_not_fit_are_refused(path, options, call, cause):
+    kernel = kernel_for(path, **options)
+    with pytest.raises((UsageError, RequestError), match=cause):
+        kernel(**{"b": array(B, 4, 5), "c": array(C, 6, 5)} | call)
+
+
+class Tensor(SimpleNamespace):
+    """The parts of a PyTorch tensor that a launch looks at."""
+
+    is_cuda, device, dtype = True, 0, "torch.bfloat16"
+
+    def data_ptr(self):
+        return self.address
+
+    def stride(self):
+        return 8, 1
+
+
+def launch_many_ways(path):
+    """Runs in a process whose driver is the mock."""
+    from autoptx.gpu.driver import CudaError, check, cuda
+
+    def launch(options, b, c, **call):
+        kernel = kernel_for(path, **options)
+        os.environ["MOCK_ARGUMENTS"] = str(len(kernel.args))
+        kernel(b, c, **call)
+
+    b, c = array(B, 4, 5), array(C, 6, 5)
+    launch({}, array(0, 4, 0), array(0, 6, 0))
+    launch({}, b, array(C, 6, 5, stream=7))
+    assert not int(check(cuda.cuCtxGetCurrent()))
+    check(cuda.cuCtxSetCurrent(0x200))  # the caller's own, on device 0
+    launch({}, array(B + OTHER_DEVICE, 4, 5), array(C + OTHER_DEVICE, 6, 5))
+    with pytest.raises(UsageError, match="different devices"):
+        launch({}, b, array(C + OTHER_DEVICE, 6, 5))
+    for stream in (
+        11,
+        SimpleNamespace(ptr=12),
+        SimpleNamespace(cuda_stream=13),
+        SimpleNamespace(handle=ctypes.c_void_p(14)),
+        SimpleNamespace(__cuda_stream__=lambda: (0, 15)),
+        cuda.CUstream(16),
+    ):
+        launch({}, b, c, stream=stream)
+
+    side_by_side = {"strides": (80, 8)}
+    launch({}, array(B, 4, 5, **side_by_side), array(B + 40, 6, 5, **side_by_side))
+    launch({"layout": "col"}, array(B, 4, 5, strides=(8, 56)), array(C, 6, 5, strides=(8, 48)))
+    launch(BATCH, array(B, 3, 4, 5, strides=(0, 40, 8)), array(C, 3, 6, 5))
+    launch(SUM | {"c_rows": (2, 4)}, [array(B, 1, 5), array(B + 64, 3, 5)],
+           [array(C, 2, 5), array(C + 800, 4, 5, strides=(72, 8))])  # fmt: skip
+    factors = {"dtype": "u8", "alpha": "runtime", "beta": "runtime"}
+    launch(factors, array(B, 4, 5, kind="|u1"), array(C, 6, 5, kind="<i4"), alpha=2, beta=-1)
+    streams = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=17))
+    sys.modules["torch"] = SimpleNamespace(Tensor=Tensor, cuda=streams)
+    launch({"dtype": "bf16"}, Tensor(address=B, shape=(4, 5)), Tensor(address=C, shape=(6, 5)))
+
+    launch({"name": "old", "cubin": b"refused\0"}, b, c)
+    with pytest.raises(CudaError, match="refused both the cubin and the PTX"):
+        launch({"name": "refused"}, b, c)
+
+
+def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocked_environment):
+    script = f"import sys, {__name__} as tests; tests.launch_many_ways(sys.argv[1])"
+    printed = events(run_python(script, path, env=mocked_environment))
+    loads = [event["load"] for event in printed if "load" in event]
+    assert loads == ["cubin only"] * 3 + ["ptx old"]  # once in each context
+    launches = [event for event in printed if "launch" in event]
+    assert [one["context"] for one in launches] == [0x100, 0x101] + [0x200] * 13
+    assert [one["stream"] for one in launches] == [7, 0, *range(11, 17), 0, 0, 0, 0, 0, 17, 0]
+    assert {(one["shared"], one["capture_mode"], *one["block"]) for one in launches} == {
+        (65536, 0, 128, 2, 1)
+    }
+    assert launches[10]["grid"] == [2, 3, 1]
+    assert [one["args"] for one in launches[7:14]] == [
+        [B, C, 5, 5, 5],
+        [B, B + 40, 5, 10, 10],
+        [B, C, 5, 7, 6],
+        [B, C, 5, 5, 5, 0, 30],
+        [B, C, 5, 5, 5, B + 64, 5, C + 800, 9],
+        [B, C, 5, 5, 5, bits(2), bits(-1)],
+        [B, C, 5, 8, 8],
+    ]

@@ -1,0 +1,186 @@
+import itertools
+import json
+import os
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from autoptx import CacheError, open_cache
+from autoptx.cache import upkeep
+from autoptx.cache.store import Store
+from autoptx.cli import main
+from autoptx.kernel import Breadth
+from tests.cache.samples import A100, A, execute, layout, operator, save
+
+
+def run(path, *words, status=0):
+    result = CliRunner().invoke(main, ["cache", *map(str, words), "--cache", str(path)])
+    assert result.exit_code == status, result.output
+    return result
+
+
+def document(path, *words, status=0):
+    return json.loads(run(path, *words, "--json", status=status).stdout)
+
+
+def test_merge_follows_its_rule_in_any_order_and_can_be_repeated(tmp_path):
+    early, late, narrow, old = sources = [tmp_path / name for name in "abcd"]
+    save(early, A, {"early": (10, 60)})
+    save(late, A, {"late": (30, 39)})
+    save(narrow, A, {"narrow": (50, 80)}, breadth=Breadth(budget_seconds=1))
+    save(old, A, {"old": (1, 99)}, breadth=Breadth(exhaustive=True))
+    execute(old, "UPDATE tunings SET generator = 0")
+    expected = [
+        ("old", 1, 9),
+        ("early", 10, 29),
+        ("late", 30, 39),
+        ("early", 40, 60),
+        ("narrow", 61, 80),
+        ("old", 81, 99),
+    ]
+    for index, order in enumerate(list(itertools.permutations(sources))[::5]):
+        merged = tmp_path / f"merged{index}"
+        run(merged, "merge", *order)
+        assert layout(merged) == expected
+    assert document(merged, "merge", *sources, merged)["merged"] == 0
+    assert layout(merged) == expected
+    assert upkeep.verify(merged) == []
+    assert len(Store(merged).trials(Store(merged).entries())) == 8
+
+
+def test_merge_publishes_by_rename_and_keeps_links_and_permissions(path, tmp_path):
+    source, link = tmp_path / "job", tmp_path / "link"
+    save(path)
+    save(source, operator(1), gpu=A100)
+    path.chmod(0o660)
+    link.symlink_to(path)
+    before = path.read_bytes()
+    with path.open("rb") as held_open:
+        run(link, "merge", source)
+        assert held_open.read() == before
+    assert open_cache(path).find(operator(1), 1, gpu="A100").ptx == "ptx only"
+    assert len(layout(path)) == 2
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o660
+    assert sorted(os.listdir(tmp_path)) == [path.name, "job", "link"]
+
+
+def test_merge_takes_all_its_sources_or_none(path, tmp_path):
+    good, bad = tmp_path / "good", tmp_path / "bad"
+    save(good)
+    save(bad, operator(1))
+    execute(bad, "UPDATE blobs SET data = x'00' WHERE digest IN (SELECT ptx FROM entries)")
+    assert "bad is damaged" in run(path, "merge", good, bad, status=1).stderr
+    assert "no cache at" in run(path, "merge", good, tmp_path / "typo", status=2).stderr
+    assert not path.exists()
+
+
+def test_export_is_minimal_and_read_only(path, tmp_path):
+    exported = tmp_path / "solver.sqlite"
+    save(path)
+    save(path, operator(1), gpu=A100)
+    assert document(path, "export", "-o", exported)["exported"] == 2
+    run(path, "export", "-o", exported, "--gpu", "H100")
+    counts = {"trials": 0, "gpus": 1, "matrices": 1, "blobs": 4}
+    assert {table: len(execute(exported, f"SELECT * FROM {table}")) for table in counts} == counts
+    assert open_cache(exported).find(A * (1 + 1e-15), 1).cubin == b"cubin only\0"
+    assert "No trials" in run(exported, "show").stdout
+    with pytest.raises(CacheError, match="read-only"):
+        save(exported)
+
+
+def test_export_replaces_no_tuned_cache(path, tmp_path):
+    other = tmp_path / "other"
+    save(path)
+    save(other, A, {"precious": (1, 2)})
+    assert "entries of its own" in run(path, "export", "-o", other, status=2).stderr
+    assert "being exported" in run(path, "export", "-o", path, status=2).stderr
+    run(path, "export", "-o", tmp_path / "none", "--dtype", "f32", status=3)
+    assert layout(other) == [("precious", 1, 2)]
+    assert sorted(os.listdir(tmp_path)) == [path.name, "other"]
+
+
+@pytest.fixture
+def mixed(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    np.save("other.npy", operator(1))
+    save(path, A, {"ancient": (1, 9)}, label="[red]m0\n.mtx")
+    execute(path, "UPDATE tunings SET generator = 0, created = created - 10 * 86400")
+    save(path, A, {"single": (10, 99)}, dtype="f32")
+    save(path, operator(1), {"other": (100, 999)}, gpu=A100, cubin=os.urandom(100_000))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ([], ["ancient", "other", "single"]),
+        (["2", "other.npy"], ["other", "single"]),
+        (["--gpu", "a100"], ["other"]),
+        (["--gpu", "V100"], []),
+        (["--dtype", "float32"], ["single"]),
+        (["--n", "5,500"], ["ancient", "other"]),
+        (["--outdated"], ["ancient"]),
+        (["--older-than", "9"], ["ancient"]),
+        (["--older-than", "11"], []),
+    ],
+)
+def test_entries_are_picked(mixed, words, names):
+    listed = document(mixed, "list", *words)["entries"]
+    assert sorted(entry["candidate"] for entry in listed) == names
+
+
+def test_list_and_show_print_entries_and_trials_as_text(mixed):
+    listed = run(mixed, "list", document(mixed, "list", "1")["entries"][0]["hash"][:12]).stdout
+    assert "[red]m0\\n.mtx" in listed and "outdated" in listed and "other" not in listed
+    shown = run(mixed, "show", "1").stdout
+    assert all(text in shown for text in ("loser", "hang", "[red] after 5 s", "ptxas 13.0"))
+    (entry,) = document(mixed, "show", "1")["entries"]
+    assert [trial["status"] for trial in entry["trials"]] == ["ok", "hang"]
+    run(mixed, "show", "99", status=3)
+
+
+def test_an_outdated_entry_stays_usable(mixed):
+    assert open_cache(mixed).find(A, 5, gpu="H100").outdated
+
+
+def test_prune_removes_only_what_is_chosen(mixed):
+    before = mixed.read_bytes()
+    assert len(document(mixed, "prune", "--gpu", "A100", "--dry-run")["removed"]) == 1
+    assert mixed.read_bytes() == before
+    run(mixed, "prune")
+    run(mixed, "prune", "--gpu", "", "--outdated", status=2)
+    run(mixed, "prune", "--older-than", "nan", status=2)
+    assert len(layout(mixed)) == 3
+    run(mixed, "prune", "--gpu", "A100")
+    assert mixed.stat().st_size < len(before) - 90_000
+    assert open_cache(mixed).find(A, 5).candidate == "ancient"  # the H100 is the only GPU again
+    assert document(mixed, "verify")["entries"] == 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "fault"),
+    [
+        ("UPDATE blobs SET data = substr(data, 1, 6)", "fails its checksum"),
+        ("DELETE FROM blobs WHERE digest IN (SELECT cubin FROM entries)", "missing row of blobs"),
+        ("UPDATE entries SET kernel = replace(kernel, '128', '256')", "entry 1: it fails"),
+        ("UPDATE entries SET ptx = cubin", "entry 1: it fails"),
+        ("""UPDATE tunings SET options = '{"beta":1.0}'""", "entry 1: it fails"),
+        ("UPDATE matrices SET m = 4, k = 6", "matrix"),
+        ("UPDATE entries SET n_low = 1", "both claim n = 1"),
+    ],
+)
+def test_verify_finds_damage(path, damage, fault):
+    save(path, A, {"a": (1, 9), "b": (10, 99)})
+    assert document(path, "verify")["ok"]
+    execute(path, damage)
+    assert fault in " ".join(document(path, "verify", status=1)["faults"])
+
+
+def test_tuning_again_mends_damaged_code(path):
+    save(path)
+    execute(path, "UPDATE blobs SET size = 1 WHERE digest IN (SELECT ptx FROM entries)")
+    with pytest.raises(CacheError, match="checksum"):
+        _ = open_cache(path).find(A, 1).ptx
+    save(path)
+    assert upkeep.verify(path) == []
