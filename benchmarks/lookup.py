@@ -31,7 +31,7 @@ from examples.demo_operator import face_interpolation
 GPU = reader.Gpu("NVIDIA H200", (9, 0), 132)
 RANGES = (1, 99), (100, 9_999), (10_000, 99_999), (100_000, 499_999), (500_000, 10**6)
 N = 50_000
-REPEATS = 31
+REPEATS = 101
 
 START = f"""
 import lone_reader
@@ -76,12 +76,12 @@ def time_start(name: str, folder: Path) -> None:
     report(f"fresh process over a bare one, {name}", *map(list, zip(*pairs, strict=True)))
 
 
-def time_lookup(name: str, path: str, a: object, near: bool = False) -> None:
+def time_lookup(name: str, path: str, a: object, near: bool = False, code: bool = True) -> None:
     cache = reader.open_cache(path)
 
     def look_up() -> None:
         kernel = cache.find(a, n=N, gpu="H200")
-        assert kernel.cubin and kernel.near_match == near
+        assert kernel.near_match == near and (not code or kernel.cubin)
 
     report(name, [milliseconds(look_up) for _ in range(REPEATS)])
 
@@ -100,8 +100,9 @@ def main(folder: Path) -> None:
         time_start("from source", folder)
         py_compile.compile(str(source))
         time_start("from bytecode", folder)
-        time_lookup("a further lookup, A as a buffer", store.path, a)
-        time_lookup("a further lookup, A as nested lists", store.path, a.tolist())
+        time_lookup("a further lookup", store.path, a, code=False)
+        time_lookup("the same, with A as nested lists", store.path, a.tolist(), code=False)
+        time_lookup("the same, and unpacking the cubin", store.path, a)
 
     print("near match on 1029 x 343, every nonzero moved by a few ulps")
     random = np.random.default_rng(0)
