@@ -62,6 +62,11 @@ class Problem:
         return round_to_tf32(self.a) if self.dtype.name == "tf32" else self.dtype.b.round(self.a)
 
     @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The least and the greatest entry of A."""
+        return float(self.a.min()), float(self.a.max())
+
+    @cached_property
     def used_rows(self) -> int:
         """How many rows of B take part."""
         return int(np.count_nonzero(self.rounded.any(axis=0)))

@@ -6,6 +6,8 @@ from autoptx.cache.reader import Gpu
 from autoptx.config import read_config
 from autoptx.errors import NoGpuError, UsageError
 
+_SPECIFIC = ("sm_90",)  # those whose own instructions autoptx uses
+
 
 @dataclass(frozen=True)
 class Target:
@@ -22,14 +24,16 @@ class Target:
     tf32_mma: int
     sm_count: int
     bandwidth_gb_s: float
+    specific: bool = False  # may use instructions that no later architecture has
 
     @property
     def name(self) -> str:
-        return f"sm_{self.sm}"
+        return f"sm_{self.sm}" + "a" * self.specific
 
 
 def target_names() -> list[str]:
-    return list(read_config("targets"))
+    tables = read_config("targets")
+    return [name + suffix for name in tables for suffix in ("", "a")[: 1 + (name in _SPECIFIC)]]
 
 
 def find_target(name: str) -> Target:
@@ -37,10 +41,12 @@ def find_target(name: str) -> Target:
     number = name.strip().lower().removeprefix("sm").removeprefix("_").replace(".", "")
     if f"sm_{number}" not in target_names():
         raise UsageError(f"unknown target {name!r}; choose from {', '.join(target_names())}")
+    specific, number = number.endswith("a"), number.removesuffix("a")
     table = dict(read_config("targets")[f"sm_{number}"])
     major, minor = table.pop("ptx_version")
     return Target(
         sm=int(number),
+        specific=specific,
         ptx_version=(major, minor),
         shared_per_sm=1024 * table.pop("shared_kib_per_sm"),
         shared_per_block=1024 * table.pop("shared_kib_per_block"),
@@ -62,6 +68,7 @@ def target_for_gpu(
         )
     return replace(
         usable[-1],
+        specific=usable[-1].specific and usable[-1].sm == 10 * major + minor,
         sm_count=gpu.sm_count,
         shared_per_sm=shared_per_sm,
         shared_per_block=shared_per_block,

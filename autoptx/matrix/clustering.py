@@ -15,6 +15,7 @@ T = TypeVar("T")
 _MOST_WORK = 3e8
 # Ties are common on tensor-product operators, and how they fall decides a third of the tiles.
 _ATTEMPTS = 4
+_COST_OF_A_GROUP = 1.5  # in tiles
 
 
 def column_mask(used: Pattern) -> int:
@@ -29,28 +30,30 @@ def columns_of(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
-def cluster_rows(pattern: Pattern, size: int) -> list[Group]:
-    """Groups of `size` rows (one may be smaller) that use few columns, similar ones adjacent."""
+def cluster_rows(pattern: Pattern, size: int, depth: int) -> list[Group]:
+    """Groups of up to `size` rows that need few steps of `depth` columns, similar ones adjacent."""
     rows = len(pattern)
     natural = [tuple(range(first, min(first + size, rows))) for first in range(0, rows, size)]
     if rows * int(pattern.sum()) > _MOST_WORK:
         return natural
 
-    def width(groups: list[Group]) -> int:
-        return sum(int(pattern[list(group)].any(axis=0).sum()) for group in groups)
+    def cost(groups: list[Group]) -> float:
+        widths = (int(pattern[list(group)].any(axis=0).sum()) for group in groups)
+        return sum(-(-width // depth) + _COST_OF_A_GROUP for width in widths)
 
-    grown = _grow_groups(pattern, size)
+    grown = min((_grow_groups(pattern, size, least) for least in (size, size // 2 + 1)), key=cost)
     # Consecutive rows have cheaper addresses, so a small gain is not worth having.
-    return _chain(pattern, grown if width(grown) < 0.97 * width(natural) else natural)
+    return _chain(pattern, grown if cost(grown) < 0.97 * cost(natural) else natural)
 
 
-def _grow_groups(pattern: Pattern, size: int) -> list[Group]:
+def _grow_groups(pattern: Pattern, size: int, least: int) -> list[Group]:
+    """From `least` rows on, a group is closed rather than take a row that shares nothing."""
     by_column = np.ascontiguousarray(pattern.T)
     lengths = pattern.sum(axis=1).astype(np.float64)
     random = np.random.default_rng(0)
     free = np.ones(len(pattern), dtype=bool)
 
-    def grow(tie_break: NDArray[np.float64]) -> tuple[int, Group]:
+    def grow(tie_break: NDArray[np.float64]) -> tuple[float, Group]:
         covered = np.zeros(pattern.shape[1], dtype=bool)
         score = np.where(free, lengths + tie_break, np.inf)
         members = [int(free.argmax())]
@@ -61,8 +64,9 @@ def _grow_groups(pattern: Pattern, size: int) -> list[Group]:
             score -= 1.25 * by_column[added].sum(axis=0)
             score[members[-1]] = np.inf
             best = int(score.argmin())
-            if len(members) == size or score[best] == np.inf:
-                return int(covered.sum()), tuple(sorted(members))
+            stranger = len(members) >= least and score[best] >= max(lengths[best], 1)
+            if len(members) == size or score[best] == np.inf or stranger:
+                return covered.sum() / len(members), tuple(sorted(members))
             members.append(best)
 
     groups = []

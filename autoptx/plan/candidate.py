@@ -10,8 +10,8 @@ from autoptx.kernel import FAMILIES
 class Candidate:
     """`docs/kernels.md` explains each choice, and how it shows in the name."""
 
-    unit: str  # fma, mma, mma-ld or mma-sp
-    feed: str  # direct, compact, staged, ring or bulk
+    unit: str  # fma, mma, mma-ld, wgmma or mma-sp
+    feed: str  # direct, staged, ring or bulk
     vector_bytes: int = 16
     strips: int = 1  # side by side in one warp
     held: int = 0  # groups of rows summed at once; 0 holds B instead
@@ -25,7 +25,15 @@ class Candidate:
     chunks: int = 1
     producers: int = 0
     a_home: str = "global"  # or shared, or registers; what does not fit goes to the next
+    unroll: int = 0  # steps in the loop of the compact form; 0 writes out everything
+    height: int = 1  # rows in a group of the fma or wgmma unit
+    shuffled: bool = False  # direct reads are coalesced, then passed to the lanes that need them
+    eager: bool = False  # ptxas may use every register that the blocks of an SM leave it
     design: str = field(default="", compare=False)
+
+    @property
+    def is_compact(self) -> bool:
+        return self.unroll > 0
 
     @property
     def is_staged(self) -> bool:
@@ -47,7 +55,7 @@ class Candidate:
     @property
     def families(self) -> tuple[str, ...]:
         traits = {
-            {"fma": "scalar", "mma-ld": "mma"}.get(self.unit, self.unit),
+            {"fma": "scalar", "mma-ld": "mma", "wgmma": "mma"}.get(self.unit, self.unit),
             "split-k" if self.k_parts > 1 else "",
             "pipelined" if self.is_staged else "",
         }
@@ -59,6 +67,8 @@ class Candidate:
         parts = [
             self.unit,
             self.feed,
+            f"compact{self.unroll}" if self.is_compact else "",
+            f"h{self.height}" if self.height > 1 else "",
             f"v{self.vector_bytes}" if self.vector_bytes != 16 else "",
             f"w{self.column_warps}x{self.row_warps}x{self.k_warps}",
             f"b{self.row_blocks}x{self.k_blocks}" if blocks > 1 else "",
@@ -69,6 +79,8 @@ class Candidate:
             f"k{self.chunks}" if self.chunks > 1 else "",
             f"p{self.producers}" if self.producers else "",
             {"global": "", "shared": "ashared", "registers": "aregs"}[self.a_home],
+            "shuffled" if self.shuffled else "",
+            "eager" if self.eager else "",
         ]
         return "-".join(filter(None, parts))
 

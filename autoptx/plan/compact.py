@@ -1,104 +1,138 @@
-"""The compact form: one short loop that every warp runs over its own part of the tables.
+"""The compact form: short loops that every warp runs over its own part of the tables.
 
-Each warp has one pass. Its record in `passes` gives where its steps start and end, and
-`indices` lists the rows of C of every pass, then the rows of B of every step.
+In `indices` a pass is its number of rounds and its rows of C, and a round is the rows of B of
+`unroll` steps. `fragments` has the tiles of each round.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from autoptx.matrix.clustering import Group
+from autoptx.matrix.tiling import PADDING
 from autoptx.plan import ops
 from autoptx.plan.constants import NO_ROW, FragmentTable, IndexTable
-from autoptx.plan.geometry import COMPACT_UNROLL, Geometry, round_up
+from autoptx.plan.geometry import Geometry, ceil_div, round_up
 from autoptx.plan.ops import Op, RegisterFile, Rows
 from autoptx.plan.program import Strips
-from autoptx.plan.units import Fragment, TensorUnit
-
-
-@dataclass(frozen=True)
-class CompactTables:
-    """`rounds[w]` to `rounds[w + 1]` are the trips of warp w through the loop."""
-
-    rounds: list[int]
-    rows_bytes: int  # of one pass's rows of C
-    steps_at: int
+from autoptx.plan.work import BlockWork, PassWork
 
 
 class CompactWarp:
-    def __init__(self, geometry: Geometry, indices: IndexTable) -> None:
+    """`starts` gives each role its first pass, its number of passes and its first round."""
+
+    def __init__(
+        self, geometry: Geometry, blocks: Sequence[BlockWork], indices: IndexTable
+    ) -> None:
         self.geometry, self.unit = geometry, geometry.unit
+        self.held, self.unroll = geometry.outline.most_held, geometry.candidate.unroll
         self.strips = Strips(geometry)
         self.file = RegisterFile("%a")
-        self.held = geometry.candidate.held
-        tensor = self.unit if isinstance(self.unit, TensorUnit) else None
-        self._tile_words = tensor.fragment_words if tensor else 1
-        self._packet_bytes = 16 * (32 if tensor else 1)
-        self.tables, self.fragments = self._build_tables(indices)
+        self._packet_words = 16 // self.unit.word_size
+        self._tile_words = self.unroll * self.held * self.unit.fragment_words
+        self._round_words = round_up(self._tile_words, self._packet_words)
 
-    def _build_tables(self, indices: IndexTable) -> tuple[CompactTables, FragmentTable]:
-        candidate, unit = self.geometry.candidate, self.unit
-        groups = self.geometry.structure.groups
-        warps = range(candidate.row_blocks * candidate.row_warps)
-        rows = [self._rows(groups[w * self.held : (w + 1) * self.held]) for w in warps]
-        indices.values += [row for one in rows for row in one]
-        steps_at = 2 * len(indices.values)
+        self.starts: list[int] = []
+        records: list[list[int]] = []
+        sources: list[int] = []
+        data = []
+        for block in blocks:
+            for passes in block.warps:
+                self.starts += [
+                    len(records),
+                    len(passes),
+                    len(sources) // (self.unroll * self.unit.depth),
+                ]
+                for one in passes:
+                    rounds = max(1, ceil_div(len(one.steps), self.unroll))
+                    records.append([rounds, *self._destinations(block, one)])
+                    sources += self._sources(block, one, rounds)
+                    data.append(self._packets(one, rounds))
+        self.passes_at = indices.add(value for record in records for value in record)
+        self.rounds_at = indices.add(sources)
+        self.fragments = FragmentTable(b"".join(data))
 
-        per_round = COMPACT_UNROLL * unit.depth
-        rounds, data = [0], []
-        for one in map(np.array, rows):
-            a = np.zeros((len(one), self.geometry.problem.k))
-            a[one != NO_ROW] = self.geometry.problem.rounded[one[one != NO_ROW]]
-            used = np.flatnonzero(a.any(axis=0))
-            padding = round_up(len(used), per_round) - len(used)
-            rounds.append(rounds[-1] + (len(used) + padding) // per_round)
-            if not len(used):
-                continue
-            indices.values += np.pad(used, (0, padding), mode="edge").tolist()
-            gathered = np.pad(a[:, used], ((0, 0), (0, padding)))
-            tiles = gathered.reshape(self.held, unit.height, -1, unit.depth).transpose(2, 0, 1, 3)
-            words = unit.words(tiles)
-            packets = words.reshape(-1, 16 // unit.word_size, words.shape[-1])
-            data.append(packets.swapaxes(1, 2).tobytes())
-        tables = CompactTables(rounds, 2 * self.held * unit.height, steps_at)
-        return tables, FragmentTable(b"".join(data))
-
-    def _rows(self, groups: list[Group]) -> list[int]:
-        height = self.unit.height
-        rows = [row for group in groups for row in (*group, *[NO_ROW] * (height - len(group)))]
+    def _c_rows(self, one: PassWork) -> list[int]:
+        height, groups = self.unit.height, self.geometry.structure.groups
+        rows = [
+            row for g in one.groups for row in (*groups[g], *[NO_ROW] * (height - len(groups[g])))
+        ]
         return rows + [NO_ROW] * (self.held * height - len(rows))
+
+    def _destinations(self, block: BlockWork, one: PassWork) -> list[int]:
+        rows = self._c_rows(one)
+        if not self.geometry.has_partials:
+            return rows
+        return [row if row == NO_ROW else block.c_slots[row] for row in rows]
+
+    def _sources(self, block: BlockWork, one: PassWork, rounds: int) -> list[int]:
+        sources = [source for step in one.steps for source in block.sources(self.geometry, step)]
+        spare = sources[-1] if sources else 0
+        return sources + [spare] * (rounds * self.unroll * self.unit.depth - len(sources))
+
+    def _packets(self, one: PassWork, rounds: int) -> bytes:
+        unit, rows = self.unit, np.array(self._c_rows(one))
+        columns = np.full((rounds * self.unroll, unit.depth), PADDING)
+        columns[: len(one.steps)] = np.reshape(
+            [step.columns for step in one.steps], (-1, unit.depth)
+        )
+        present = (rows != NO_ROW)[:, None, None] & (columns != PADDING)
+        a = np.where(
+            present,
+            self.geometry.problem.rounded[np.where(rows == NO_ROW, 0, rows)][:, columns],
+            0.0,
+        )
+        words = unit.words(a.reshape(self.held, unit.height, -1, unit.depth).transpose(2, 0, 1, 3))
+        words = words.reshape(rounds, self._tile_words, -1)
+        words = np.pad(words, ((0, 0), (0, self._round_words - self._tile_words), (0, 0)))
+        return words.reshape(-1, self._packet_words, words.shape[-1]).swapaxes(1, 2).tobytes()
 
     def program(self) -> list[Op]:
         unit, strips = self.unit, self.strips
         sums = [strips.new_sums() for _ in range(self.held)]
-        words = self.file.take(COMPACT_UNROLL * self.held * self._tile_words)
-        each = 16 // unit.word_size
+        words = self.file.take(self._round_words)
+        packet_bytes = 16 * (32 if unit.instruction else 1)
         reads: list[Op] = [
-            ops.ReadA(words[first : first + each], offset=first // each * self._packet_bytes)
-            for first in range(0, len(words), each)
+            ops.ReadA(words[first : first + self._packet_words], offset=index * packet_bytes)
+            for index, first in enumerate(range(0, len(words), self._packet_words))
         ]
-        fragment_bytes = len(reads) * self._packet_bytes
+        fragment_bytes = len(reads) * packet_bytes
         work: list[Op] = []
-        for step in range(COMPACT_UNROLL):
+        for step in range(self.unroll):
             places = (2 * (step * unit.depth + load[0]) for load in unit.loads)
             loads, prepare, operands = strips.read_step(
-                [Rows(table=f"%b_picks+{at}") for at in places]
+                [Rows(table=f"%b_table+{at}") for at in places]
             )
             reads += loads
             work += prepare
             for group in range(self.held):
-                first = (step * self.held + group) * self._tile_words
-                work += strips.multiply(
-                    sums[group], operands, Fragment(words[first : first + self._tile_words])
+                first = (step * self.held + group) * unit.fragment_words
+                code, fragment = unit.prepare_a(
+                    words[first : first + unit.fragment_words], strips.file
                 )
+                work += code + strips.multiply(sums[group], operands, fragment)
 
-        code: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
-        code.append(ops.TableLoop([*reads, *work], 2 * COMPACT_UNROLL * unit.depth, fragment_bytes))
+        before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
+        after = [op for group in sums for op in strips.finish(group)]
         reads_c = self.geometry.c_window > 0
         for group in range(self.held):
             for output in unit.outputs:
-                rows = Rows(table=f"%c_picks+{2 * (group * unit.height + output.rows[0])}")
+                rows = Rows(table=f"%c_table+{2 * (1 + group * unit.height + output.rows[0])}")
                 vectors = strips.results(sums[group], output, with_old=reads_c)
-                code += [ops.ReadC(rows, vectors)] * reads_c + [ops.WriteC(rows, vectors)]
-        return code
+                before += [ops.ReadC(rows, vectors)] * reads_c
+                if self.geometry.has_partials:
+                    after.append(ops.WritePartial(rows, vectors, 0))
+                else:
+                    after.append(ops.WriteC(rows, vectors))
+        loops = ops.TableLoops(
+            before,
+            reads + work,
+            after,
+            pass_bytes=2 * (1 + self.held * unit.height),
+            index_bytes=2 * self.unroll * unit.depth,
+            fragment_bytes=fragment_bytes,
+        )
+        return (
+            [ops.AwaitChunk(), loops, ops.ReleaseChunk()]
+            if self.geometry.candidate.producers
+            else [loops]
+        )

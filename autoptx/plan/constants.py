@@ -68,6 +68,10 @@ class FragmentStream:
     def add(self, tile: Matrix) -> list[Fragment]:
         """One fragment, or two for a tile that is too full for the sparse instruction."""
         mma = self.unit.instruction
+        if self.unit.uses_wgmma:
+            words = self.unit.words(tile)
+            self.packets.append(Packet(words, ReadA(())))
+            return [Fragment((), bool(words[:, 1].any()), home=self.packets[-1].read)]
         if not mma.sparse:
             return [self._fragment(tile, None)]
         parts = (compress(part, mma.cell) for part in split_conforming(tile, mma.cell))
@@ -116,15 +120,16 @@ def house_packets(
     """Give a home to the packets of each warp of each block. Equal packets share one."""
     warps = [packets for block in blocks for packets in block]
     resident = min(geometry.register_packets, max(map(len, warps)))
-    table = []
+    size = next((packets[0].words.nbytes for packets in warps if packets), PACKET_BYTES)
+    table: list[bytes] = []
     for packets in warps:
         for packet in packets[:resident]:
             packet.read.home = "registers"
-        table += _padded([packet.words.tobytes() for packet in packets[:resident]], resident)
-    shared_at = len(table) * PACKET_BYTES
+        table += _padded([packet.words.tobytes() for packet in packets[:resident]], resident, size)
+    shared_at = len(table) * size
 
     distinct = [_distinct(packets[resident:] for packets in block) for block in blocks]
-    shared = min(geometry.shared_packets, max(map(len, distinct)))
+    shared = min(geometry.shared_capacity * PACKET_BYTES // size, max(map(len, distinct)))
     homeless = []
     for readers in distinct:
         # Spreading the overflow evenly keeps any one warp from waiting on all of it.
@@ -132,17 +137,17 @@ def house_packets(
         kept = min(shared, len(contents))
         chosen = [contents[index * len(contents) // kept] for index in range(kept)]
         for index, content in enumerate(chosen):
-            _point(readers.pop(content), "shared", index)
-        table += _padded(chosen, shared)
+            _point(readers.pop(content), "shared", index * size)
+        table += _padded(chosen, shared, size)
         homeless += readers.items()
     for content, reads in homeless:
-        _point(reads, "global", len(table))
+        _point(reads, "global", len(table) * size)
         table.append(content)
-    return FragmentTable(b"".join(table), resident, shared, shared_at)
+    return FragmentTable(b"".join(table), resident, shared * size // PACKET_BYTES, shared_at)
 
 
-def _padded(contents: list[bytes], count: int) -> list[bytes]:
-    return contents + [bytes(PACKET_BYTES)] * (count - len(contents))
+def _padded(contents: list[bytes], count: int, size: int) -> list[bytes]:
+    return contents + [bytes(size)] * (count - len(contents))
 
 
 def _distinct(warps: Iterable[Sequence[Packet]]) -> dict[bytes, list[ReadA]]:
@@ -152,6 +157,6 @@ def _distinct(warps: Iterable[Sequence[Packet]]) -> dict[bytes, list[ReadA]]:
     return readers
 
 
-def _point(reads: list[ReadA], home: str, index: int) -> None:
+def _point(reads: list[ReadA], home: str, offset: int) -> None:
     for read in reads:
-        read.home, read.offset = home, index * PACKET_BYTES
+        read.home, read.offset = home, offset

@@ -7,9 +7,10 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
-COMPACT_UNROLL = 4
 _PACKET_REGISTERS = 4
 _BARRIER_BYTES = 8
+_SLACK = 1.15  # ptxas spills if it is held to the registers that are strictly needed
+_LARGEST_TF32 = 2.0**128 - 2.0**117
 _MAX_GRID = 2**31 - 1
 _MAX_N = 2**40
 
@@ -27,16 +28,12 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def unit_for(problem: Problem, target: Target, candidate: Candidate) -> Unit:
-    unit = make_unit(
-        candidate.unit,
-        problem.dtype,
-        target.sm,
-        vector_bytes=candidate.vector_bytes,
-        staged=candidate.is_staged,
-        unsigned_a=problem.dtype.b.is_integer and bool(problem.a.max() > 127),
-    )
+    unsigned_a = problem.dtype.b.is_integer and problem.extremes[1] > 127
+    unit = make_unit(candidate, problem.dtype, target.sm, unsigned_a=unsigned_a)
     if unit is None:
         raise Unfit(f"{target.name} has no {candidate.unit} instruction for {problem.dtype.name}")
+    if unit.arithmetic == "3xtf32" and max(map(abs, problem.extremes)) >= _LARGEST_TF32:
+        raise Unfit("an entry of A is so large that splitting it into tf32 would overflow")
     return unit
 
 
@@ -46,7 +43,7 @@ def _padded(row_bytes: int, padding: int) -> int:
 
 
 class Geometry:
-    """Shared memory holds the stages of B, partial sums, fragments of A, then the barriers."""
+    """Shared memory holds the stages of B, partial sums, barriers, then fragments of A."""
 
     def __init__(self, problem: Problem, target: Target, candidate: Candidate) -> None:
         self.problem, self.target, self.candidate = problem, target, candidate
@@ -75,23 +72,17 @@ class Geometry:
         self.partial_pitch = _padded(self.tile_columns * unit.word_size, 32)
         self.part_bytes = self.outline.most_block_rows * self.partial_pitch * self.has_partials
         self.partials_at = candidate.stages * self.stage_bytes
-        self.fragments_at = self.partials_at + candidate.k_warps * self.part_bytes
-        self._barrier_bytes = 2 * candidate.stages * _BARRIER_BYTES * bool(candidate.producers)
+        self.barriers_at = self.partials_at + candidate.k_warps * self.part_bytes
+        barriers = 2 * candidate.stages * bool(candidate.producers)
+        self.fragments_at = round_up(self.barriers_at + barriers * _BARRIER_BYTES, 128)
 
         self._share_out_the_sm()
 
     @property
-    def barriers_at(self) -> int:
-        return self.fragments_at + self.shared_packets * PACKET_BYTES
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.barriers_at + self._barrier_bytes
-
-    @property
     def max_tiles(self) -> int:
         if self.candidate.is_persistent:
-            return max(1, self.target.sm_count * self.resident_blocks // self.blocks_per_tile)
+            resident = self.target.sm_count * self.resident_blocks
+            return max(1, resident // self.blocks_per_tile)
         return _MAX_GRID // self.blocks_per_tile
 
     @property
@@ -118,6 +109,8 @@ class Geometry:
         """How many accesses to the old C are kept in flight."""
         if self.problem.beta == 0 or self.has_partials or self.candidate.atomic:
             return 0
+        if self.candidate.is_compact:
+            return self.outline.most_held * len(self.unit.outputs)
         accesses = self.outline.most_groups * len(self.unit.outputs)
         return min(accesses, max(len(self.unit.outputs), 32 // self._c_access_registers))
 
@@ -138,21 +131,20 @@ class Geometry:
     def _working_registers(self) -> int:
         candidate, unit, outline = self.candidate, self.unit, self.outline
         steps = ceil_div(outline.most_steps, candidate.k_warps)
-        if not candidate.held:
-            words = steps * unit.operand_words + 2 * unit.sums
-        else:
-            ahead = COMPACT_UNROLL if candidate.feed == "compact" else min(steps, self.b_window)
+        ahead = candidate.unroll or min(steps, self.b_window)
+        if candidate.held:
             words = outline.most_held * unit.sums + ahead * unit.step_words + unit.operand_words
-        addresses = 32 if candidate.is_persistent else 24
-        fragments = 8 if isinstance(unit, TensorUnit) or candidate.feed == "compact" else 0
-        return (
-            addresses
-            + fragments
-            + self.registers_for(words)
-            + self.c_window * self._c_access_registers
-        )
+        else:
+            words = steps * unit.operand_words + 2 * unit.sums
+        if candidate.is_compact:
+            fragments = ahead * outline.most_held * unit.fragment_words * unit.word_size // 4
+        else:
+            fragments = 8 if unit.instruction else 0
+        addresses = 44 if candidate.is_persistent or candidate.is_compact else 28
+        old_c = self.c_window * self._c_access_registers
+        return addresses + fragments + self.registers_for(words) + old_c
 
-    def _register_limit(self, blocks: int) -> int:
+    def register_limit(self, blocks: int) -> int:
         # Each quarter of an SM has its own register file, allotted to warps in eights.
         warps = ceil_div(blocks * self.threads // 32, 4)
         return min(255, 16384 // (32 * warps) // 8 * 8)
@@ -163,10 +155,10 @@ class Geometry:
         if self.threads > 1024:
             raise Unfit("a block has at most 1024 threads")
         self.registers = self._working_registers()
-        spare_registers = self._register_limit(1) - self.registers
+        spare_registers = self.register_limit(1) - self.registers
         if spare_registers < 0:
             raise Unfit("its sums and operands do not fit the registers")
-        spare_shared = target.shared_per_block - self.fragments_at - self._barrier_bytes
+        spare_shared = target.shared_per_block - self.fragments_at
         if spare_shared < 0:
             raise Unfit(f"its tile does not fit the shared memory of {target.name}")
 
@@ -179,16 +171,41 @@ class Geometry:
         block_packets = self.packets_for(self.outline.most_block_tiles) + roles // 2
         homeless = min(block_packets, roles * warp_packets) - roles * self.register_packets
         homeless = max(homeless, warp_packets - self.register_packets)
+        if self.unit.uses_wgmma:
+            homeless = self.packets_for(self._most_wide_tiles())
         if candidate.a_home != "global":
             self.shared_packets = min(homeless, spare_shared // PACKET_BYTES)
         self.global_packets = homeless - self.shared_packets
+        if self.unit.uses_wgmma and self.global_packets:
+            raise Unfit("wgmma needs all of A in shared memory")
 
-        reserved = 1024 if target.sm >= 80 else 0
-        blocks = min(
-            target.blocks_per_sm,
-            target.threads_per_sm // self.threads,
-            target.shared_per_sm // round_up(self.shared_bytes + reserved + 1, 256),
-        )
-        while blocks > 1 and self._register_limit(blocks) < self.registers:
+        blocks = min(target.blocks_per_sm, target.threads_per_sm // self.threads)
+        shared_bytes = self.fragments_at + self.shared_packets * PACKET_BYTES
+        while blocks > 1 and (
+            self.register_limit(blocks) < _SLACK * self.registers
+            or self._shared_limit(blocks) < shared_bytes
+        ):
             blocks -= 1
-        self.resident_blocks = max(1, blocks)
+        self.resident_blocks = blocks
+        # The counts above are estimates, so A may have whatever else the blocks leave free.
+        free = (self._shared_limit(blocks) - self.fragments_at) // PACKET_BYTES
+        self.shared_capacity = 0 if candidate.a_home == "global" else max(0, free)
+
+    def _most_wide_tiles(self) -> int:
+        """A bound, not an estimate: a group that skips columns may have a part-filled step in each chunk."""
+        masks, depth = self.structure.masks, self.unit.depth
+        return max(
+            sum(
+                ceil_div(masks[group].bit_count(), depth)
+                + (self.chunks - 1) * (masks[group] != block.columns)
+                for passes in block.warps
+                for one in passes
+                for group in one
+            )
+            for block in self.outline.blocks
+        )
+
+    def _shared_limit(self, blocks: int) -> int:
+        reserved = 1024 if self.target.sm >= 80 else 0
+        share = self.target.shared_per_sm // blocks // 256 * 256 - reserved
+        return min(share, self.target.shared_per_block)

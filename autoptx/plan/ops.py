@@ -142,12 +142,13 @@ class Widen(Op):
 
 @dataclass
 class SplitTf32(Op):
-    """Without `low`, plain rounding."""
+    """`low` gets what `high` misses, if there is one. Cutting is cheaper than rounding."""
 
     printer = ("multiply", "split_tf32")
     high: Registers
     low: Registers
     values: Registers
+    rounded: bool
 
 
 @dataclass
@@ -157,6 +158,15 @@ class Permute(Op):
     first: str
     second: str
     selector: int
+
+
+@dataclass
+class Shuffle(Op):
+    """Each lane takes these registers from the lane whose number is its own rotated left."""
+
+    printer = ("multiply", "shuffle")
+    registers: Registers
+    rotation: int
 
 
 @dataclass
@@ -188,10 +198,34 @@ class MultiplyTile(Op):
 
 
 @dataclass
-class TableLoop(Op):
-    """Repeats `body` along the tables of the compact form."""
+class MultiplyWide(Op):
+    """Starts products with a tile in shared memory: (sums, B, whether by the tile's low part)."""
 
-    printer = ("program", "table_loop")
-    body: list[Op]
+    printer = ("multiply", "multiply_wide")
+    products: list[tuple[Registers, Registers, bool]]
+    tile: ReadA
+
+
+@dataclass
+class AwaitProducts(Op):
+    printer = ("multiply", "await_products")
+
+
+@dataclass
+class Fence(Op):
+    """Keeps ptxas from merging a pass with the last, which runs it out of registers."""
+
+    printer = ("program", "fence")
+
+
+@dataclass
+class TableLoops(Op):
+    """The compact form: for each pass `before`, then `round` along the tables, then `after`."""
+
+    printer = ("program", "table_loops")
+    before: list[Op]
+    round: list[Op]
+    after: list[Op]
+    pass_bytes: int
     index_bytes: int
     fragment_bytes: int

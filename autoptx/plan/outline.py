@@ -46,7 +46,9 @@ class Structure:
     def __init__(self, problem: Problem, unit: Unit) -> None:
         self.pattern = problem.rounded != 0
         self.depth = unit.depth
-        self.groups: list[Group] = cluster_rows(self.pattern, max(unit.height, 8))
+        self.groups: list[Group] = cluster_rows(
+            self.pattern, unit.height if unit.height > 1 else 8, unit.depth
+        )
         if unit.height == 1:
             self.groups = [(row,) for group in self.groups for row in group]
         self.masks = [column_mask(self.pattern[list(group)].any(axis=0)) for group in self.groups]

@@ -7,15 +7,16 @@ from typing import NamedTuple
 from autoptx.cache.reader import RUNTIME, Launch
 from autoptx.dtypes import Element
 from autoptx.plan.candidate import Candidate
-from autoptx.plan.compact import CompactTables, CompactWarp
+from autoptx.plan.compact import CompactWarp
 from autoptx.plan.constants import NO_ROW, IndexTable, house_packets, literal
-from autoptx.plan.geometry import Geometry, ceil_div
+from autoptx.plan.geometry import PACKET_BYTES, Geometry, ceil_div
 from autoptx.plan.ops import Op, RegisterFile
 from autoptx.plan.unrolled import UnrolledWarp
-from autoptx.plan.work import plan_block
+from autoptx.plan.work import BlockWork, plan_block
 from autoptx.problem import Factor, Problem
 from autoptx.target import Target
 
+_STREAMING_BYTES = 256 << 20
 ENTRY = "autoptx_mm"
 _MOST_UNROLLED_COPIES = 8
 _ELEMENTS_PER_ITEM = 4
@@ -111,24 +112,29 @@ class Plan:
         self.b = self._operand("b", problem.dtype.b, problem.b_rows)
         self.c = self._operand("c", problem.dtype.c, problem.c_rows)
         self.indices = IndexTable()
-        self.compact: CompactTables | None = None
+        self.compact: CompactWarp | None = None
         self.staged_rows: RowList | None = None
         self.partial_rows: RowList | None = None
         self.roles: list[list[Op]]
-        if candidate.feed == "compact":
-            self._plan_compact()
+        blocks = [plan_block(geometry, outline) for outline in geometry.outline.blocks]
+        if candidate.is_compact:
+            self._plan_compact(blocks)
         else:
-            self._plan_unrolled()
+            self._plan_unrolled(blocks)
+        if candidate.is_staged:
+            # A block with fewer rows than the others reads a row of B again.
+            spare = max(row for block in blocks for row in block.b_rows)
+            self.staged_rows = self._row_list([block.b_rows for block in blocks], spare)
+        if geometry.has_partials:
+            self.partial_rows = self._row_list([block.c_rows for block in blocks], NO_ROW)
 
-    def _plan_compact(self) -> None:
-        warp = CompactWarp(self.geometry, self.indices)
-        self.compact, self.fragments = warp.tables, warp.fragments
-        self.roles = [warp.program()]
+    def _plan_compact(self, blocks: list[BlockWork]) -> None:
+        self.compact = warp = CompactWarp(self.geometry, blocks, self.indices)
+        self.fragments, self.roles = warp.fragments, [warp.program()]
         self.value_registers, self.fragment_registers = warp.strips.file.used, warp.file.used
 
-    def _plan_unrolled(self) -> None:
+    def _plan_unrolled(self, blocks: list[BlockWork]) -> None:
         geometry = self.geometry
-        blocks = [plan_block(geometry, outline) for outline in geometry.outline.blocks]
         warps = [
             [
                 UnrolledWarp(geometry, block, passes, part, self.indices)
@@ -142,12 +148,6 @@ class Plan:
         self.roles = [warp.program() for warp in every]
         self.value_registers = max(warp.strips.file.used for warp in every)
         self.fragment_registers = max(warp.stream.file.used if warp.stream else 0 for warp in every)
-        if self.candidate.is_staged:
-            # A block with fewer rows than the others reads a row of B again.
-            spare = max(row for block in blocks for row in block.b_rows)
-            self.staged_rows = self._row_list([block.b_rows for block in blocks], spare)
-        if geometry.has_partials:
-            self.partial_rows = self._row_list([block.c_rows for block in blocks], NO_ROW)
 
     def _row_list(self, lists: list[list[int]], padding: int) -> RowList | None:
         """None if no table is needed, as every block has rows 0, 1, 2 and so on."""
@@ -190,8 +190,15 @@ class Plan:
 
     def pick_spacing(self, operand: str) -> int:
         """Entries of `indices` between the rows of neighbouring lanes."""
-        packed = self.compact and operand == "b" and self.unit.instruction
+        by_quads = operand == "b" and not self.unit.uses_ldmatrix
+        packed = self.compact and by_quads and self.unit.instruction
         return packed.per_register if packed else 1
+
+    @property
+    def idles_spare_lanes(self) -> bool:
+        """With one column to a lane, those past n can skip the program, which then needs no guards."""
+        one_column = self.unit.columns * self.candidate.strips == 1
+        return one_column and self.problem.layout == "row" and not self.candidate.producers
 
     @property
     def body_modes(self) -> tuple[str, ...]:
@@ -200,11 +207,25 @@ class Plan:
         Stores can be predicated both ways in one copy. Loads cannot: two that share a
         destination would wait for each other.
         """
+        if self.idles_spare_lanes:
+            return ("vector",)
         if self.problem.layout == "col" or self.unit.columns == 1:
             return ("element",)
         candidate = self.candidate
         only_stores = candidate.is_staged and not self.geometry.c_window and not candidate.atomic
         return ("either",) if only_stores else ("vector", "element")
+
+    @property
+    def cache_hint(self) -> str:
+        """The qualifier of an access that takes an L2 policy, where policies were seen to pay."""
+        return ".L2::cache_hint" if self.target.sm == 90 and self.problem.layout == "row" else ""
+
+    def policy(self, operand: str) -> str:
+        return f", %{operand}_policy" if self.cache_hint else ""
+
+    @property
+    def streaming_n(self) -> int:
+        return _STREAMING_BYTES // self.problem.bytes_per_column
 
     def factor(self, name: str) -> str:
         """alpha or beta as an operand."""
@@ -222,7 +243,7 @@ class Plan:
         needs = [self.target.ptx_version, (7, 1) if self.candidate.producers else (0, 0)]
         if self.unit.instruction:
             needs.append(self.unit.instruction.ptx_version)
-        if self.candidate.feed == "bulk":
+        if self.candidate.feed == "bulk" or self.unit.uses_wgmma:
             needs.append((8, 0))
         return max(needs)
 
@@ -231,10 +252,10 @@ class Plan:
         geometry = self.geometry
         return Launch(
             entry=ENTRY,
-            target=self.target.name,
+            target=f"sm_{self.target.sm}" + "a" * self.unit.uses_wgmma,
             args=self.problem.args,
             block=(geometry.threads, 1, 1),
-            shared_bytes=geometry.shared_bytes,
+            shared_bytes=geometry.fragments_at + self.fragments.shared_packets * PACKET_BYTES,
             tile_columns=geometry.tile_columns,
             blocks_per_tile=geometry.blocks_per_tile,
             max_tiles=geometry.max_tiles,

@@ -9,14 +9,15 @@ from autoptx.config import read_config
 from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.plan.candidate import Candidate
-from autoptx.plan.cost import code_size, predict_seconds, table_bytes
-from autoptx.plan.geometry import Geometry, Unfit, ceil_div, unit_for
+from autoptx.plan.geometry import Geometry, Unfit, ceil_div, round_up, unit_for
 from autoptx.plan.outline import structure_of
+from autoptx.plan.ranking import shortlist
+from autoptx.plan.workload import code_size, table_bytes
 from autoptx.problem import MAX_SIDE, Problem
 from autoptx.target import Target
 
 # ptxas takes about a second for 5,000 instructions, and more than that outgrow the SM's cache.
-_MOST_INSTRUCTIONS = 12_000
+_MOST_INSTRUCTIONS = 8_000
 _TOO_LARGE = "A is too large to unroll, and the compact form does not have this trait"
 # Past this size of table, only the most promising candidate of each design is offered.
 _LARGE_TABLE_BYTES = 4 << 20
@@ -96,6 +97,10 @@ def _settle(
     """Fit a draft to A, so that drafts which come to the same kernel become equal."""
     if not _has_features(problem, target, draft):
         raise _OutsideDesign
+    if draft.unit == "wgmma":
+        # As few tiles as the height allows, and those equally tall.
+        parts = round_up(ceil_div(problem.m, draft.height), draft.row_warps * draft.row_blocks)
+        draft = replace(draft, height=round_up(ceil_div(problem.m, parts), 8))
     unit = unit_for(problem, target, draft)
     if draft.is_staged and not problem.used_rows:
         raise Unfit("A is all zero, so nothing of B is read")
@@ -103,15 +108,13 @@ def _settle(
     _require_within(row_bytes, design.get("tile_bytes"))
     structure = structure_of(problem, unit)
     groups = len(structure.groups)
-    if draft.feed != "compact" and structure.tiles > _MOST_INSTRUCTIONS:
+    if not draft.is_compact and structure.tiles > _MOST_INSTRUCTIONS:
         raise Unfit(_TOO_LARGE)
 
-    if draft.feed == "compact":
-        held = min(draft.held, groups)
-        row_warps = min(draft.row_warps, ceil_div(groups, held))
-        draft = replace(
-            draft, held=held, row_warps=row_warps, row_blocks=ceil_div(groups, held * row_warps)
-        )
+    if draft.is_compact:
+        row_warps = min(draft.row_warps, groups)
+        row_blocks = min(draft.row_blocks, ceil_div(groups, draft.held * row_warps))
+        draft = replace(draft, row_warps=row_warps, row_blocks=row_blocks)
     elif draft.row_warps == MAX_SIDE:
         draft = replace(draft, row_warps=ceil_div(groups, ceil_div(groups, _MOST_ROW_WARPS)))
     elif draft.row_blocks == MAX_SIDE:
@@ -121,7 +124,7 @@ def _settle(
     _require_within(draft.warps, design.get("warps"))
 
     outline = structure.outline(draft)
-    if draft.held and draft.feed != "compact":
+    if draft.held:
         draft = replace(draft, held=outline.most_held)
     if chunk_kib:
         draft = replace(
@@ -145,6 +148,7 @@ def _has_features(problem: Problem, target: Target, draft: Candidate) -> bool:
         (draft.k_blocks > 1 and not draft.atomic, target.sm >= 90),
         (draft.is_persistent, target.sm >= 80),
         (draft.feed == "bulk", target.sm >= 90 and problem.layout == "row"),
+        (draft.unit == "wgmma", target.specific and problem.dtype.name == "f32"),
         (draft.unit == "mma-ld", problem.dtype.b.size == 2),
         (draft.vector_bytes < 16, draft.vector_bytes >= problem.dtype.accumulator.size),
         (draft.vector_bytes < 16, problem.dtype.b.size > 1),
@@ -165,7 +169,8 @@ def _check_size(geometry: Geometry) -> None:
 
 
 def _few_if_large(geometries: list[Geometry]) -> list[Candidate]:
-    small = [geometry for geometry in geometries if table_bytes(geometry) <= _LARGE_TABLE_BYTES]
-    if geometries and not small:
-        small = [min(geometries, key=lambda geometry: predict_seconds(geometry, _STREAMING_N))]
-    return [geometry.candidate for geometry in small]
+    small = [g.candidate for g in geometries if table_bytes(g) <= _LARGE_TABLE_BYTES]
+    if small or not geometries:
+        return small
+    problem, target = geometries[0].problem, geometries[0].target
+    return shortlist(problem, target, [g.candidate for g in geometries], _STREAMING_N, 1)

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from autoptx.dtypes import F32, S8, U8, DType, Element, Matrix, round_to_tf32
 from autoptx.kernel import Arithmetic
 from autoptx.plan import ops
+from autoptx.plan.candidate import Candidate
 from autoptx.plan.instructions import FragmentMap, Mma, find_instruction
 from autoptx.plan.ops import Op, RegisterFile, Registers
 
@@ -23,6 +24,8 @@ LaneBits = tuple[tuple[int, int, int], ...]
 _LANE: LaneBits = ((0, 5, 0),)
 _IN_QUAD: LaneBits = ((0, 2, 0),)
 _QUAD: LaneBits = ((2, 3, 0),)
+_IN_EIGHTH: LaneBits = ((0, 3, 0),)
+_EIGHTH: LaneBits = ((3, 2, 0),)
 
 
 class Output(NamedTuple):
@@ -38,6 +41,7 @@ class Fragment(NamedTuple):
     words: Registers
     has_low: bool = True
     metadata: tuple[str, int] | None = None
+    home: ops.ReadA | None = None  # of a tile that is multiplied where it lies
 
 
 class Unit(ABC):
@@ -54,6 +58,7 @@ class Unit(ABC):
     instruction: Mma | None = None
     pitch_padding = 0  # bytes that put the rows of one load on different banks
     uses_ldmatrix = False
+    uses_wgmma = False
 
     def __init__(self, dtype: DType, columns: int) -> None:
         self.dtype = dtype
@@ -77,6 +82,11 @@ class Unit(ABC):
         """The same once they are prepared."""
         return self.step_words * (2 if self.arithmetic == "3xtf32" else 1)
 
+    @property
+    @abstractmethod
+    def fragment_words(self) -> int:
+        """Words of A per lane for one tile."""
+
     @abstractmethod
     def words(self, tiles: Matrix) -> NDArray[Any]:
         """The bits of tiles [..., row, column], indexed [..., word, lane]."""
@@ -88,6 +98,9 @@ class Unit(ABC):
     @abstractmethod
     def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]: ...
 
+    def prepare_a(self, words: Registers, file: RegisterFile) -> tuple[list[Op], Fragment]:
+        return [], Fragment(words)
+
     def finish(self, sums: Registers) -> list[Op]:
         """Bring finished sums to where `outputs` says they are."""
         return []
@@ -96,19 +109,26 @@ class Unit(ABC):
 class FmaUnit(Unit):
     """Each lane has its own columns, and each nonzero of A is one instruction per column."""
 
-    height, depth, across = 1, 1, 32
+    depth, across = 1, 32
     loads = ((0,),)
     b_row = c_row = ()
     b_vector = c_vector = _LANE
 
-    def __init__(self, dtype: DType, columns: int) -> None:
+    def __init__(self, dtype: DType, columns: int, height: int) -> None:
         super().__init__(dtype, columns)
-        self.outputs = [Output((0,), {0: range(columns)})]
+        self.height = height
+        self.outputs = [
+            Output((row,), {0: range(row * columns, (row + 1) * columns)}) for row in range(height)
+        ]
         self.arithmetic = "integer" if dtype.b.is_integer else "ieee"
 
     @property
     def operand_words(self) -> int:
         return self.columns
+
+    @property
+    def fragment_words(self) -> int:
+        return self.height
 
     def words(self, tiles: Matrix) -> NDArray[Any]:
         return self.dtype.accumulator.encode(tiles).view(f"u{self.word_size}")
@@ -120,7 +140,10 @@ class FmaUnit(Unit):
         return [ops.Widen(values, loaded[0])], values
 
     def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
-        return [ops.Fma(sums, operands, fragment.words[0])]
+        return [
+            ops.Fma(sums[row * self.columns : (row + 1) * self.columns], operands, coefficient)
+            for row, coefficient in enumerate(fragment.words)
+        ]
 
 
 class TensorUnit(Unit):
@@ -131,7 +154,9 @@ class TensorUnit(Unit):
     b_row = _IN_QUAD
     a_map: FragmentMap  # the tile's row and column for each register, element and lane
 
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+    def __init__(
+        self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
+    ) -> None:
         super().__init__(dtype, 16 // dtype.c.size)
         self.instruction = instruction
         self.a_element = a_element
@@ -139,17 +164,20 @@ class TensorUnit(Unit):
         self.loads = instruction.right[0][:, :, :4].reshape(-1, 4).tolist()
         by_type: dict[str, Arithmetic] = {"f64": "ieee", "f32": "3xtf32", "tf32": "tf32"}
         self.arithmetic = by_type.get(dtype.name, "integer" if dtype.b.is_integer else "mma-16bit")
+        # The compact form reads A for every tile of columns, so half the bytes beat the work saved.
+        self.splits_a = self.arithmetic == "3xtf32" and candidate.is_compact
+        self.stores_low = self.arithmetic == "3xtf32" and not self.splits_a
         integer = dtype.b.is_integer
         self.a_type = a_element.name if integer else instruction.operand
         self.b_type = dtype.b.name if integer else instruction.operand
 
     @property
     def fragment_words(self) -> int:
-        return len(self.a_map[0]) * (2 if self.arithmetic == "3xtf32" else 1)
+        return len(self.a_map[0]) * (2 if self.stores_low else 1)
 
     def words(self, tiles: Matrix) -> NDArray[Any]:
         values = tiles[..., self.a_map[0], self.a_map[1]].swapaxes(-1, -2)
-        if self.arithmetic == "3xtf32":
+        if self.stores_low:
             high = round_to_tf32(values)
             values = np.concatenate([high, round_to_tf32(values - high)], axis=-3)
         stored = np.ascontiguousarray(self.a_element.encode(values))
@@ -192,8 +220,17 @@ class TensorUnit(Unit):
         if self.dtype.b is F32:
             values, high = high, [file.take(len(operand)) for operand in high]
             low = [file.take(len(operand) * (self.arithmetic == "3xtf32")) for operand in high]
-            code += map(ops.SplitTf32, high, low, values)
+            rounded = self.arithmetic == "tf32"
+            code += (
+                ops.SplitTf32(*parts, rounded) for parts in zip(high, low, values, strict=True)
+            )
         return code, (high, low)
+
+    def prepare_a(self, words: Registers, file: RegisterFile) -> tuple[list[Op], Fragment]:
+        if not self.splits_a:
+            return [], Fragment(words)
+        high, low = file.take(len(words)), file.take(len(words))
+        return [ops.SplitTf32(high, low, words, rounded=True)], Fragment(high + low)
 
     def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
         b_high, b_low = operands
@@ -212,21 +249,39 @@ class TensorUnit(Unit):
 
 
 class TransposedUnit(TensorUnit):
-    """Computes C^T = B^T A^T: tiles have only 8 rows, and a lane keeps its columns throughout."""
+    """Computes C^T = B^T A^T: tiles have only 8 rows, and a lane keeps its columns throughout.
+
+    Neighbouring lanes have different rows, but global memory serves 16-byte accesses eight
+    lanes at a time. So lanes are shuffled before a write and, by choice, after a global read.
+    """
 
     height = 8
-    b_vector = c_vector = _QUAD
-    c_row = _IN_QUAD
+    b_vector = _QUAD
+    c_row, c_vector = _EIGHTH, _IN_EIGHTH
     pitch_padding = 32
 
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
-        super().__init__(dtype, instruction, a_element)
+    def __init__(
+        self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
+    ) -> None:
+        super().__init__(dtype, instruction, a_element, candidate)
+        self.shuffles_b = candidate.shuffled
+        if self.shuffles_b:
+            self.b_row, self.b_vector = _EIGHTH, _IN_EIGHTH
         k, n = instruction.right
         # A lane's two results are n = 2t and 2t + 1. As rows t and t + 4, a store has 4 in a run.
         self.a_map = (4 * (n % 2) + n // 2, k)
         self.outputs = [
             Output(range(4 * h, 4 * h + 4), {0: range(h, 2 * self.columns, 2)}) for h in (0, 1)
         ]
+
+    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
+        code, operands = super().prepare(loaded, file)
+        if self.shuffles_b:
+            code.insert(0, ops.Shuffle([word for words in loaded for word in words], 3))
+        return code, operands
+
+    def finish(self, sums: Registers) -> list[Op]:
+        return [ops.Shuffle(sums, 2)]
 
     def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
         each = self.instruction.m // 8
@@ -239,6 +294,49 @@ class TransposedUnit(TensorUnit):
         return ops.MultiplyTile(self.instruction.opcode(self.b_type, self.a_type), sums, b, a)
 
 
+class WarpgroupUnit(TransposedUnit):
+    """The transposed product by `wgmma`: four warps multiply by a tall tile in shared memory."""
+
+    uses_wgmma = True
+
+    def __init__(
+        self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
+    ) -> None:
+        super().__init__(dtype, instruction, a_element, candidate)
+        self.height = height = candidate.height
+        self.outputs = [
+            Output(
+                range(first + 4 * h, first + 4 * h + 4),
+                {0: [at + first // 2 + h for at in (0, 2, height // 2, height // 2 + 2)]},
+            )
+            for first in range(0, height, 8)
+            for h in (0, 1)
+        ]
+
+    @property
+    def fragment_words(self) -> int:
+        return self.height // 2
+
+    def words(self, tiles: Matrix) -> NDArray[Any]:
+        """For each eight rows, the high then the low part, each as two blocks of four columns."""
+        blocks = tiles.reshape(-1, 2, 4, 2, 4).transpose(0, 3, 2, 1, 4)
+        high = round_to_tf32(blocks)
+        return F32.encode(np.stack([high, round_to_tf32(blocks - high)], axis=1)).view(np.uint32)
+
+    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
+        assert fragment.home
+        b_high, b_low = operands
+        halves = (sums[: len(sums) // 2], sums[len(sums) // 2 :])
+        terms = [(b_low, False), *[(b_high, True)] * fragment.has_low, (b_high, False)]
+        products = [
+            (half, b, low) for parts, low in terms for half, b in zip(halves, parts, strict=True)
+        ]
+        return [ops.MultiplyWide(products, fragment.home)]
+
+    def finish(self, sums: Registers) -> list[Op]:
+        return [ops.AwaitProducts(), *super().finish(sums)]
+
+
 class UprightUnit(TensorUnit):
     """Computes C = A B with A as the 16-row operand, which is the one that may be sparse."""
 
@@ -248,8 +346,10 @@ class UprightUnit(TensorUnit):
     # A lane's results come from quads 2t and 2t + 1; as vectors t and t + 4 its stores coalesce.
     b_vector: LaneBits = ((3, 2, 0), (2, 1, 2))
 
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
-        super().__init__(dtype, instruction, a_element)
+    def __init__(
+        self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
+    ) -> None:
+        super().__init__(dtype, instruction, a_element, candidate)
         self.a_map = instruction.left
         self.pitch_padding = 32 if dtype.b.is_integer else 16
         self.outputs = [
@@ -274,8 +374,10 @@ class LdmatrixUnit(UprightUnit):
     uses_ldmatrix = True
     b_vector = ()
 
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
-        super().__init__(dtype, instruction, a_element)
+    def __init__(
+        self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
+    ) -> None:
+        super().__init__(dtype, instruction, a_element, candidate)
         self.loads = [range(self.depth)]
         self.b_row = ((0, self.depth.bit_length() - 1, 0),)
 
@@ -298,21 +400,28 @@ class LdmatrixUnit(UprightUnit):
         ]
 
 
-@cache
-def make_unit(
-    name: str, dtype: DType, sm: int, *, vector_bytes: int, staged: bool, unsigned_a: bool
-) -> Unit | None:
+def make_unit(candidate: Candidate, dtype: DType, sm: int, *, unsigned_a: bool) -> Unit | None:
     """The unit that a candidate names, if the type and architecture have it."""
-    if name == "fma":
-        columns = vector_bytes // dtype.c.size
-        whole_words = columns * dtype.b.size >= dtype.accumulator.size
-        return FmaUnit(dtype, columns) if whole_words else None
-    instruction = find_instruction(dtype.name, sm, sparse=name == "mma-sp")
+    essentials = Candidate(
+        candidate.unit,
+        "staged" if candidate.is_staged else "direct",
+        candidate.vector_bytes,
+        unroll=int(candidate.is_compact),
+        height=candidate.height,
+        shuffled=candidate.shuffled,
+    )
+    return _make_unit(essentials, dtype, sm, unsigned_a)
+
+
+@cache
+def _make_unit(candidate: Candidate, dtype: DType, sm: int, unsigned_a: bool) -> Unit | None:
+    if candidate.unit == "fma":
+        return FmaUnit(dtype, candidate.vector_bytes // dtype.c.size, candidate.height)
+    instruction = find_instruction(dtype.name, sm, sparse=candidate.unit == "mma-sp")
     if instruction is None:
         return None
+    staged_halves = candidate.is_staged and dtype.b.size == 2
+    upright = LdmatrixUnit if staged_halves else UprightUnit
+    kind = {"mma": TransposedUnit, "wgmma": WarpgroupUnit}.get(candidate.unit, upright)
     a_element = (U8 if unsigned_a else S8) if dtype.b.is_integer else dtype.b
-    if name == "mma":
-        return TransposedUnit(dtype, instruction, a_element)
-    if staged and dtype.b.size == 2:
-        return LdmatrixUnit(dtype, instruction, a_element)
-    return UprightUnit(dtype, instruction, a_element) if instruction.sparse else None
+    return kind(dtype, instruction, a_element, candidate)

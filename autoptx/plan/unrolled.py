@@ -46,16 +46,18 @@ class UnrolledWarp:
         self.unit = unit = geometry.unit
         self.strips = Strips(geometry)
         self.stream = FragmentStream(unit) if isinstance(unit, TensorUnit) else None
-        self._b_slot = {row: i % geometry.chunk_slots for i, row in enumerate(block.b_rows)}
-        self._c_slot = {row: i for i, row in enumerate(block.c_rows)}
+        self._block = block
         self._b = _Reads(geometry.b_window)
         self._a = _Reads(_PACKETS_AHEAD)
         self._c = _Reads(max(0, geometry.c_window - len(unit.outputs)) + (geometry.c_window > 0))
         # Each beat is some work, and how many reads of B, A and C must come before it.
         self._beats: list[tuple[list[Op], tuple[int, int, int]]] = []
         self._chunk = -1
+        self._fence: list[Op] = []
 
-        for one in passes:
+        for index, one in enumerate(passes):
+            if index or geometry.candidate.is_persistent:
+                self._fence = [ops.Fence()]
             self._run_pass(one, one.steps[part :: geometry.candidate.k_warps])
         if geometry.candidate.producers:
             self._b.queue.append([*self._advance_to(geometry.chunks - 1), ops.ReleaseChunk()])
@@ -112,16 +114,13 @@ class UnrolledWarp:
 
     def _read(self, step: Step) -> list[Any]:
         candidate = self.geometry.candidate
-        rows = []
-        for load in self.unit.loads:
-            columns = [step.columns[position] for position in load]
-            # Padding meets zeros of A. Repeating a row of the same load costs no traffic.
-            spare = next(column for column in (*columns, *step.columns) if column != PADDING)
-            columns = [spare if column == PADDING else column for column in columns]
-            if candidate.is_staged:
-                columns = [self._b_slot[column] for column in columns]
-            rows.append(self.indices.rows(columns, "b", len(load)))
+        sources = self._block.sources(self.geometry, step)
+        rows = [
+            self.indices.rows([sources[p] for p in load], "b", len(load))
+            for load in self.unit.loads
+        ]
         reads, prepare, operands = self.strips.read_step(rows)
+        reads, self._fence = self._fence + reads, []
         self._b.queue.append(
             [*self._advance_to(step.chunk), *reads] if candidate.producers else reads
         )
@@ -150,7 +149,9 @@ class UnrolledWarp:
                 continue
             vectors = self.strips.results(sums, output, with_old=geometry.c_window > 0)
             if geometry.has_partials:
-                slots = self._c_rows([self._c_slot[row] for row in present], len(output.rows))
+                slots = self._c_rows(
+                    [self._block.c_slots[row] for row in present], len(output.rows)
+                )
                 code.append(ops.WritePartial(slots, vectors, self.part))
                 continue
             rows = self._c_rows(present, len(output.rows))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -37,6 +37,26 @@ class BlockWork:
     b_rows: list[int]
     c_rows: list[int]
     warps: list[list[PassWork]]
+
+    @cached_property
+    def c_slots(self) -> dict[int, int]:
+        return {row: slot for slot, row in enumerate(self.c_rows)}
+
+    @cached_property
+    def _positions(self) -> dict[int, int]:
+        return {row: position for position, row in enumerate(self.b_rows)}
+
+    def sources(self, geometry: Geometry, step: Step) -> list[int]:
+        """Where each of a step's columns is read: a row of B, or a slot of its stage."""
+        columns = list(step.columns)
+        for load in geometry.unit.loads if PADDING in columns else ():
+            # Padding meets zeros of A. Repeating a row of the same load costs no traffic.
+            spare = next(c for c in (*(columns[p] for p in load), *columns) if c != PADDING)
+            for position in load:
+                columns[position] = spare if columns[position] == PADDING else columns[position]
+        if not geometry.candidate.is_staged:
+            return columns
+        return [self._positions[column] % geometry.chunk_slots for column in columns]
 
 
 def plan_block(geometry: Geometry, outline: BlockOutline) -> BlockWork:

@@ -66,7 +66,8 @@ class Builder:
 
     def build(self, problem: Problem, candidate: plan.Candidate) -> Built:
         kernel = templates.generate(problem, self.target, candidate)
-        return Built(kernel, assemble(kernel.ptx, self.arch, self.ptxas) if self.ptxas else b"")
+        arch = kernel.launch.target if kernel.launch.target.endswith("a") else self.arch
+        return Built(kernel, assemble(kernel.ptx, arch, self.ptxas) if self.ptxas else b"")
 
 
 @lru_cache(KEPT_PROBLEMS)

@@ -1,7 +1,7 @@
 ## Copies `count` rows of a tile of B, from slot `first` on, into a stage.
 <%!
     from autoptx.plan.plan import Sweep, Turn
-    from autoptx.templates.syntax import braces, numbered
+    from autoptx.templates.syntax import braces, divide, numbered
 %>\
 <%namespace name="access" file="access.mako"/>\
 \
@@ -30,7 +30,7 @@ ${along_columns(column, into, thread, threads, first, count)}\
 \
 <%def name="piece(destination, source, size, wanted)">\
 % if plan.target.sm >= 80 and size >= 4:
-    @${wanted} cp.async.${"cg" if size == 16 else "ca"}.shared.global ${destination}, ${source}, ${size};
+    @${wanted} cp.async.${"cg" if size == 16 else "ca"}.shared.global${plan.cache_hint} ${destination}, ${source}, ${size}${plan.policy("b")};
 % else:
 <%
     registers = numbered("%piece", max(1, size // 4))
@@ -52,8 +52,7 @@ ${along_columns(column, into, thread, threads, first, count)}\
     sweep = Sweep(threads, geometry.chunk_slots, geometry.row_bytes // piece_bytes)
     again = label("COPY")
 %>\
-    rem.u32 %r1, ${thread}, ${sweep.across};
-    div.u32 %slot, ${thread}, ${sweep.across};
+${divide("%slot", "%r1", thread, sweep.across)}\
 ${access.aim(plan.b, column, "%r1", piece_bytes // size, mode)}\
     mad.lo.u32 %r1, %r1, ${piece_bytes}, ${into};
 ${again}:
@@ -92,10 +91,9 @@ ${piece(f"[%r2+{at + index * size}]", place, size, "%p")}\
     setp.ge.u32 %p, %rounds, ${shape.items};
     @%p bra ${done};
 ${again}:
-    rem.u32 %r2, %rounds, ${unit.columns};
-    div.u32 %r1, %rounds, ${unit.columns};
-    rem.u32 %slot, %r1, ${shape.rows};
-    div.u32 %r0, %r1, ${shape.rows};
+    .pragma "nounroll";
+${divide("%r1", "%r2", "%rounds", unit.columns)}\
+${divide("%r0", "%slot", "%r1", shape.rows)}\
     mad.lo.u32 %r1, %r2, ${geometry.vectors}, %r0;
     mad.lo.u32 %r2, %r0, ${unit.columns}, %r2;
 ${access.aim(operand, column, "%r1", 1, "element")}\
@@ -133,10 +131,11 @@ ${access.aim(plan.b, "%column", "%r1", 1, "vector")}\
     shr.u32 %slot, %thread, 5;
     mad.lo.u32 %slot, %lane, ${candidate.producers}, %slot;
 ${again}:
+    .pragma "nounroll";
 ${look_up("%rows0", "%copies0", "%first", "%count", 0)}\
 ${access.locate(plan.b.buffers, "%rows0")}\
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %into;
-    @%copies0 cp.async.bulk.shared::${"cta" if plan.target.sm >= 100 else "cluster"}.global.mbarrier::complete_tx::bytes [%r2], [%at], ${geometry.row_bytes}, ${full};
+    @%copies0 cp.async.bulk.shared::${"cta" if plan.target.sm >= 100 else "cluster"}.global.mbarrier::complete_tx::bytes${plan.cache_hint} [%r2], [%at], ${geometry.row_bytes}, ${full}${plan.policy("b")};
     add.u32 %slot, %slot, ${32 * candidate.producers};
     setp.lt.u32 %p, %slot, %count;
     @%p bra ${again};

@@ -1,6 +1,6 @@
 ## How B reaches the warps that multiply.
 ##
-## direct, compact: each warp reads global memory itself.
+## direct: each warp reads global memory itself.
 ## staged: all warps copy a whole tile to shared memory, `stages - 1` tiles ahead.
 ## ring, bulk: producer warps fill a ring of chunks; each stage has a full and an empty mbarrier.
 <%! from autoptx.templates.syntax import braces, words %>\
@@ -10,17 +10,21 @@
 <%def name="set_up()">\
 % if candidate.is_staged:
     mad.lo.u32 %b_shared, %b_vector, ${plan.b.vector_bytes}, %arena;
+    mov.u32 %staged, %b_shared;
     mov.u32 %stage, 0;
     mov.u32 %phase, 0;
 % endif
 % if candidate.producers:
-    setp.lt.u32 %p, %thread, ${candidate.stages};
-    mad.lo.u32 %r0, %thread, 16, %arena;
-    @%p mbarrier.init.shared.b64 [%r0+${geometry.barriers_at}], ${32 * candidate.producers};
-    @%p mbarrier.init.shared.b64 [%r0+${geometry.barriers_at + 8}], ${candidate.warps};
+    setp.ne.u32 %p, %thread, 0;
+    @%p bra INITIALISED;
+% for at in range(geometry.barriers_at, geometry.barriers_at + 16 * candidate.stages, 16):
+    mbarrier.init.shared.b64 [%arena+${at}], ${32 * candidate.producers};
+    mbarrier.init.shared.b64 [%arena+${at + 8}], ${candidate.warps};
+% endfor
 % if candidate.feed == "bulk":
     fence.proxy.async.shared::cta;
 % endif
+INITIALISED:
     bar.sync 0;
     setp.ge.u32 %p, %warp, ${candidate.warps};
     @%p bra.uni PRODUCER;
@@ -30,10 +34,17 @@
 <%def name="start()">\
 % if candidate.producers and plan.fragments.shared_packets:
     cp.async.wait_all;
-${meet()}\
+${publish_a()}${meet()}\
 % elif candidate.feed == "staged" and candidate.is_persistent:
 ## The first trips only fill the stages.
     mad.lo.s64 %column, %hop, -${candidate.stages - 1}, %column;
+% endif
+</%def>\
+\
+## wgmma reads shared memory by another path than the one that A was copied on.
+<%def name="publish_a()">\
+% if unit.uses_wgmma:
+    fence.proxy.async.shared::cta;
 % endif
 </%def>\
 \
@@ -45,6 +56,7 @@ ${meet()}\
 <%def name="next_tile()">\
 % if candidate.feed == "staged" and candidate.is_persistent:
     cp.async.wait_group ${candidate.stages - 2};
+${publish_a()}\
 ${meet()}\
     mad.lo.s64 %from, %hop, ${candidate.stages - 1}, %column;
     mad.lo.u32 %into, %stage, ${geometry.stage_bytes}, %arena;
@@ -61,9 +73,9 @@ ${next_stage()}\
 ${fetch_tile("%column", "%arena")}\
 % if plan.target.sm >= 80:
     cp.async.wait_all;
+${publish_a()}\
 % endif
 ${meet()}\
-    mov.u32 %staged, %b_shared;
 % endif
 </%def>\
 \

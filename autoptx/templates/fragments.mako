@@ -7,7 +7,13 @@
 % if table.shared_packets:
 ${copy_to_shared(table)}\
 % endif
-% if unit.instruction:
+% if unit.uses_wgmma:
+## The address in 16-byte units; blocks lie 128 bytes apart along k, and 512 along the rows.
+    add.u32 %r0, %arena, ${geometry.fragments_at};
+    bfe.u32 %r0, %r0, 4, 14;
+    cvt.u64.u32 %a_descriptor, %r0;
+    or.b64 %a_descriptor, %a_descriptor, ${hex(128 // 16 << 16 | 512 // 16 << 32)};
+% elif unit.instruction:
     mad.wide.u32 %a_global, %lane, 16, %a_global;
 % endif
 % if table.register_packets:
@@ -18,7 +24,7 @@ ${copy_to_shared(table)}\
 % endfor
 % endif
 % if plan.compact:
-${find_pass(plan.compact)}\
+${find_start()}\
 % endif
 </%def>\
 \
@@ -29,6 +35,7 @@ ${find_pass(plan.compact)}\
     mad.wide.u32 %d1, %part, ${table.shared_packets * 512}, %a_global;
     mov.u32 %slot, %thread;
 ${again}:
+    .pragma "nounroll";
     setp.lt.u32 %p, %slot, ${table.shared_packets * 32};
     mad.wide.u32 %at, %slot, 16, %d1;
     mad.lo.u32 %r0, %slot, 16, %arena;
@@ -38,19 +45,18 @@ ${again}:
     @%p bra ${again};
 </%def>\
 \
-<%def name="find_pass(tables)">\
-    mov.u64 %at, rounds;
-    mad.wide.u32 %at, %role, 4, %at;
-    ld.global.nc.u32 %first, [%at];
-    ld.global.nc.u32 %rounds, [%at+4];
-    sub.u32 %rounds, %rounds, %first;
-    mad.wide.u32 %c_picks, %role, ${tables.rows_bytes}, %c_picks;
-    add.u64 %b_picks, %b_picks, ${tables.steps_at};
+<%def name="find_start()">\
+    mov.b64 %a_first, %a_global;
+    mov.u64 %at, starts;
+    mad.wide.u32 %at, %role, 12, %at;
+% for index in range(3):
+    ld.global.nc.u32 %start${index}, [%at+${4 * index}];
+% endfor
 </%def>\
 \
 <%def name="read_a(op, mode)">\
 <% suffix, destination = words(op.registers, word) %>\
-% if op.home == "shared":
+% if op.home == "shared" and op.registers:
     ld.shared.${suffix} ${destination}, [%a_shared+${geometry.fragments_at + op.offset}];
 % elif op.home == "global":
     ld.global.nc.${suffix} ${destination}, [%a_global+${op.offset}];

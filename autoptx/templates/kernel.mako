@@ -1,4 +1,5 @@
 ## The module: its tables, its entry, and the loop over tiles of columns.
+<%! from autoptx.templates.syntax import divide %>\
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
@@ -11,7 +12,7 @@
 // grid: [blocks_per_tile * min(ceil(n / tile_columns), max_tiles), ${"batch count" if problem.batch else 1}, 1]
 
 .version ${plan.ptx_version[0]}.${plan.ptx_version[1]}
-.target ${plan.target.name}
+.target ${plan.launch.target}
 .address_size 64
 
 ${tables()}\
@@ -22,7 +23,10 @@ ${tables()}\
 % endfor
 )
 .reqntid ${geometry.threads}, 1, 1
+## Told how many registers it has, ptxas uses them all: it reads earlier, and spills sooner.
+% if candidate.eager or (candidate.is_persistent and geometry.resident_blocks > 1):
 .minnctapersm ${geometry.resident_blocks}
+% endif
 % if geometry.cluster > 1:
 .explicitcluster
 .reqnctapercluster ${geometry.cluster}, 1, 1
@@ -31,6 +35,7 @@ ${tables()}\
 ${declarations()}\
 ${arguments()}\
 ${identity()}\
+${access.choose_policies()}\
 ${feed.set_up()}\
 ${fragments.set_up()}\
 ${await_earlier_kernel()}\
@@ -62,9 +67,9 @@ ${feed.produce()}\
 ${hex_lines(plan.fragments.data or bytes(8))}};
     .global .align 2 .u16 indices[${max(1, len(plan.indices.values))}] = {${",".join(map(str, plan.indices.values or [0]))}};
 % if plan.compact:
-    .global .align 4 .u32 rounds[${len(plan.compact.rounds)}] = {${",".join(map(str, plan.compact.rounds))}};
+    .global .align 4 .u32 starts[${len(plan.compact.starts)}] = {${",".join(map(str, plan.compact.starts))}};
 % endif
-% if geometry.shared_bytes:
+% if plan.launch.shared_bytes:
     .extern .shared .align 128 .b8 arena[];
 % endif
 </%def>\
@@ -75,7 +80,8 @@ ${hex_lines(plan.fragments.data or bytes(8))}};
     .reg .b32 %r<4>, %thread, %lane, %warp, %role, %part, %left, %row, %rows<8>, %slot, %room;
     .reg .b32 %b_row, %b_select, %b_vector, %b_room, %c_row, %c_select, %c_vector, %c_room;
     .reg .b32 %arena, %b_shared, %a_shared, %stage, %phase, %staged, %into, %first, %count, %rounds;
-    .reg .b32 %piece<4>, %remote<8>;
+    .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<3>, %passes;
+    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %b_policy, %c_policy;
     .reg .b64 %d<2>, %n, %column, %from, %hop, %at, %pitch, %a_global, %b_picks, %c_picks, %list;
 % for buffer in plan.b.buffers + plan.c.buffers:
     .reg .b64 %${buffer.name}, %ld${buffer.name}, %${buffer.name}_lane;
@@ -87,6 +93,9 @@ ${hex_lines(plan.fragments.data or bytes(8))}};
 ## Pitches become bytes, and a later buffer's base moves back to where its row 0 would be.
 <%def name="arguments()">\
     ld.param.u64 %n, [arg_n];
+    shr.u64 %d0, %n, 63;
+    cvt.u32.u64 %zero, %d0;
+    add.u32 %tf32_mask, %zero, 0xffffe000;
     mov.b64 %d1, 0;
 % for operand in (plan.b, plan.c):
 % for buffer in operand.buffers:
@@ -125,22 +134,16 @@ ${hex_lines(plan.fragments.data or bytes(8))}};
     mov.u32 %thread, %tid.x;
     and.b32 %lane, %thread, 31;
     shr.u32 %warp, %thread, 5;
-% if len(plan.roles) > 1 or candidate.producers:
-## The shuffle lets ptxas see that branches on the warp's number are uniform.
-    shfl.sync.idx.b32 %warp, %warp, 0, 31, 0xffffffff;
-% endif
-    mov.u32 %r0, %ctaid.x;
-    rem.u32 %part, %r0, ${geometry.blocks_per_tile};
-    div.u32 %r0, %r0, ${geometry.blocks_per_tile};
+    mov.u32 %r1, %ctaid.x;
+${divide("%r0", "%part", "%r1", geometry.blocks_per_tile)}\
     mul.wide.u32 %column, %r0, ${geometry.tile_columns};
 % if candidate.is_persistent:
-    mov.u32 %r0, %nctaid.x;
-    div.u32 %r0, %r0, ${geometry.blocks_per_tile};
+    mov.u32 %r1, %nctaid.x;
+${divide("%r0", "%r2", "%r1", geometry.blocks_per_tile)}\
     mul.wide.u32 %hop, %r0, ${geometry.tile_columns};
 % endif
-    div.u32 %role, %warp, ${candidate.column_warps};
+${divide("%role", "%r1", "%warp", candidate.column_warps)}\
     mad.lo.u32 %role, %part, ${candidate.row_warps * candidate.k_warps}, %role;
-    rem.u32 %r1, %warp, ${candidate.column_warps};
 % for name, row, vector in (("b", unit.b_row, unit.b_vector), ("c", unit.c_row, unit.c_vector)):
 ${lane_function(f"%{name}_row", row)}\
 ${lane_function(f"%{name}_vector", vector)}\
@@ -150,7 +153,7 @@ ${lane_function(f"%{name}_vector", vector)}\
     mov.u64 %${name}_picks, indices;
     mad.wide.u32 %${name}_picks, %${name}_row, ${2 * plan.pick_spacing(name)}, %${name}_picks;
 % endfor
-% if geometry.shared_bytes:
+% if plan.launch.shared_bytes:
     mov.u32 %arena, arena;
 % endif
 </%def>\
@@ -158,7 +161,8 @@ ${lane_function(f"%{name}_vector", vector)}\
 <%def name="lane_function(result, fields)">\
     mov.u32 ${result}, 0;
 % for source, width, destination in fields:
-    bfe.u32 %r0, %lane, ${source}, ${width};
+    shr.u32 %r0, %lane, ${source};
+    and.b32 %r0, %r0, ${(1 << width) - 1};
     mad.lo.u32 ${result}, %r0, ${1 << destination}, ${result};
 % endfor
 </%def>\

@@ -18,20 +18,58 @@
 ${", {}, {}".format(*op.metadata) if op.metadata else ""};
 </%def>\
 \
-## The low part is left unrounded, as the tensor core ignores its last 13 bits.
+## Each step waits for the one before, so that two sets of operand registers are enough.
+<%def name="multiply_wide(op, mode)">\
+    add.u64 %d0, %a_descriptor, ${op.tile.offset // 16};
+    add.u64 %d1, %d0, 16;
+    wgmma.fence.sync.aligned;
+% for sums, b, low in op.products:
+    wgmma.mma_async.sync.aligned.m64n${unit.height}k8.f32.tf32.tf32 ${braces(sums)}, ${braces(b)}, %d${int(low)}, 1, 1, 1;
+% endfor
+    wgmma.commit_group.sync.aligned;
+    wgmma.wait_group.sync.aligned 1;
+</%def>\
+\
+<%def name="await_products(op, mode)">\
+    wgmma.wait_group.sync.aligned 0;
+</%def>\
+\
+## A part that is not rounded is cut by the tensor core, which ignores its last 13 bits. Given the
+## mask as a literal, ptxas drops the `and` and instead moves the operands into place for every mma.
 <%def name="split_tf32(op, mode)">\
+<% convert = "cvt.rn.tf32.f32" if plan.target.sm >= 90 else "cvt.rna.tf32.f32" %>\
 % for index, value in enumerate(op.values):
-% if op.low:
-    and.b32 ${op.high[index]}, ${value}, 0xffffe000;
-    sub.rn.f32 ${op.low[index]}, ${value}, ${op.high[index]};
+% if op.rounded:
+    ${convert} ${op.high[index]}, ${value};
 % else:
-    cvt.${"rn" if plan.target.sm >= 90 else "rna"}.tf32.f32 ${op.high[index]}, ${value};
+    and.b32 ${op.high[index]}, ${value}, %tf32_mask;
+% endif
+% if op.low:
+    sub.rn.f32 ${op.low[index]}, ${value}, ${op.high[index]};
+% if op.rounded:
+    ${convert} ${op.low[index]}, ${op.low[index]};
+% endif
 % endif
 % endfor
 </%def>\
 \
 <%def name="permute(op, mode)">\
     prmt.b32 ${op.result}, ${op.first}, ${op.second}, ${hex(op.selector)};
+</%def>\
+\
+<%def name="shuffle(op, mode)">\
+    mul.lo.u32 %r0, %lane, 33;
+    shr.u32 %r0, %r0, ${5 - op.rotation};
+% for register in op.registers:
+% if unit.word_size == 8:
+    mov.b64 {%r1, %r2}, ${register};
+    shfl.sync.idx.b32 %r1, %r1, %r0, 31, 0xffffffff;
+    shfl.sync.idx.b32 %r2, %r2, %r0, 31, 0xffffffff;
+    mov.b64 ${register}, {%r1, %r2};
+% else:
+    shfl.sync.idx.b32 ${register}, ${register}, %r0, 31, 0xffffffff;
+% endif
+% endfor
 </%def>\
 \
 <%def name="exchange(op, mode)">\

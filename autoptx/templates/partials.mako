@@ -2,7 +2,7 @@
 <%!
     from autoptx.plan.ops import Vector
     from autoptx.plan.plan import Sweep, Turn
-    from autoptx.templates.syntax import guard, numbered, words
+    from autoptx.templates.syntax import divide, guard, numbered, words
 %>\
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="copy" file="copy.mako"/>\
@@ -40,7 +40,7 @@ ${feed.meet()}\
 <%def name="reduce()">\
 <% threads, rows = geometry.consumers * geometry.cluster, geometry.outline.most_block_rows %>\
 ${meet()}\
-    rem.u32 %first, %part, ${geometry.cluster};
+${divide("%r0", "%first", "%part", geometry.cluster)}\
     mad.lo.u32 %first, %first, ${geometry.consumers}, %thread;
 % if problem.layout == "row":
 <%access:by_mode modes="${plan.copy_modes}" args="mode">\
@@ -61,13 +61,13 @@ ${meet()}\
 \
 <%def name="along_rows(sweep, mode)">\
 <% again, done = label("REDUCE"), label("REDUCED") %>\
-    rem.u32 %r1, %first, ${sweep.across};
-    div.u32 %slot, %first, ${sweep.across};
+${divide("%slot", "%r1", "%first", sweep.across)}\
 ${access.aim(plan.c, "%column", "%r1", unit.columns, mode)}\
     mad.lo.u32 %r1, %r1, ${unit.columns * unit.word_size}, %arena;
     setp.ge.u32 %p, %slot, ${sweep.rows};
     @%p bra ${done};
 ${again}:
+    .pragma "nounroll";
 ${finish_row(sweep.offsets, unit.columns, mode)}\
     add.u32 %slot, %slot, ${sweep.down};
     setp.lt.u32 %p, %slot, ${sweep.rows};

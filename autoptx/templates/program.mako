@@ -15,6 +15,10 @@ ${access.aim(plan.b, "%column", "%b_vector", unit.columns, mode)}\
 % if not geometry.has_partials:
 ${access.aim(plan.c, "%column", "%c_vector", unit.columns, mode)}\
 % endif
+% if plan.idles_spare_lanes:
+    setp.ge.u32 %p, %c_vector, %left;
+    @%p bra ${done};
+% endif
 ${choose_role(0, len(plan.roles), mode, done)}\
 ${done}:
 </%access:by_mode>\
@@ -43,19 +47,51 @@ ${choose_role(middle, last, mode, done)}\
 %>\
 </%def>\
 \
-<%def name="table_loop(op, mode)">\
-<% again, done = label("ROUND"), label("SUMMED") %>\
-    setp.eq.u32 %p, %rounds, 0;
-    @%p bra.uni ${done};
-    mad.wide.u32 %b_picks, %first, ${op.index_bytes}, %b_picks;
-    mad.wide.u32 %a_global, %first, ${op.fragment_bytes}, %a_global;
-${again}:
+## Adding a zero that ptxas cannot see hides that addresses repeat.
+<%def name="fence(op, mode)">\
+% if candidate.is_staged:
+    add.u32 %staged, %staged, %zero;
+% else:
+% for buffer in plan.b.buffers:
+    mad.wide.u32 %${buffer.name}_lane, %zero, 1, %${buffer.name}_lane;
+% endfor
+% endif
+% if unit.instruction:
+% for register in ("%b_row", "%b_select", "%c_row", "%c_select"):
+    add.u32 ${register}, ${register}, %zero;
+% endfor
+% endif
+</%def>\
+\
+<%def name="table_loops(op, mode)">\
+<% next_pass, next_round, done = label("PASS"), label("ROUND"), label("PASSED") %>\
+    setp.eq.u32 %p, %start1, 0;
+    @%p bra ${done};
+    mov.u32 %passes, %start1;
+    mov.u64 %pass, indices;
+    mad.wide.u32 %pass, %start0, ${op.pass_bytes}, %pass;
+    add.u64 %c_table, %c_picks, ${plan.compact.passes_at};
+    mad.wide.u32 %c_table, %start0, ${op.pass_bytes}, %c_table;
+    add.u64 %b_table, %b_picks, ${plan.compact.rounds_at};
+    mad.wide.u32 %b_table, %start2, ${op.index_bytes}, %b_table;
+    mad.wide.u32 %a_global, %start2, ${op.fragment_bytes}, %a_first;
+${next_pass}:
     .pragma "nounroll";
-${run(op.body, mode)}\
-    add.u64 %b_picks, %b_picks, ${op.index_bytes};
+    ld.global.nc.u16 %rounds, [%pass+${plan.compact.passes_at}];
+${run(op.before, mode)}\
+${next_round}:
+    .pragma "nounroll";
+${run(op.round, mode)}\
+    add.u64 %b_table, %b_table, ${op.index_bytes};
     add.u64 %a_global, %a_global, ${op.fragment_bytes};
     sub.u32 %rounds, %rounds, 1;
     setp.ne.u32 %p, %rounds, 0;
-    @%p bra.uni ${again};
+    @%p bra ${next_round};
+${run(op.after, mode)}\
+    add.u64 %pass, %pass, ${op.pass_bytes};
+    add.u64 %c_table, %c_table, ${op.pass_bytes};
+    sub.u32 %passes, %passes, 1;
+    setp.ne.u32 %p, %passes, 0;
+    @%p bra ${next_pass};
 ${done}:
 </%def>\

@@ -26,3 +26,22 @@ def insert_selector(size: int, index: int) -> str:
 
 def numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}{index}" for index in range(count)]
+
+
+def divide(quotient: str, remainder: str, value: str, divisor: int) -> str:
+    """Divides a register below 2^31 by a constant, which ptxas would do the slow, general way.
+
+    Neither result may be `value` itself.
+    """
+    shift = (divisor - 1).bit_length()
+    if divisor == 1 << shift:
+        return (
+            f"    shr.u32 {quotient}, {value}, {shift};\n"
+            f"    and.b32 {remainder}, {value}, {divisor - 1};\n"
+        )
+    reciprocal = -(-(1 << 31 + shift) // divisor)
+    return (
+        f"    mul.hi.u32 {quotient}, {value}, {reciprocal};\n"
+        f"    shr.u32 {quotient}, {quotient}, {shift - 1};\n"
+        f"    mad.lo.s32 {remainder}, {quotient}, -{divisor}, {value};\n"
+    )

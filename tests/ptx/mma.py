@@ -114,7 +114,7 @@ def _kept_columns(machine, lanes, slot, nibble_map, kind, ordered):
     return columns.reshape(len(nibbles), 16, -1)
 
 
-def _round(sums, kind, saturate):
+def round_sums(sums, kind, saturate):
     if kind == "s32":
         limited = sums.clip(-(2**31), 2**31 - 1) if saturate else sums
         return limited.astype(np.int64).astype(np.int32)
@@ -164,6 +164,6 @@ def multiply_accumulate(operands, sparse, m, k, saturate, sum_type, a_type, b_ty
             reached = product(bad_left * 1.0, live_right * 1.0)
             reached += product(live_left * 1.0, bad_right * 1.0)
             undefined = (reached > 0) | c.undefined(machine, lanes)
-        d.put(machine, lanes, _round(sums, sum_type, saturate), undefined)
+        d.put(machine, lanes, round_sums(sums, sum_type, saturate), undefined)
 
     return converged(operands, step, needs_every_lane=True)
