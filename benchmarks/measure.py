@@ -71,7 +71,7 @@ class Measurement:
         else:
             peers = self._chains(bench)
         launchers = ours + [peer.launch for peer in peers]
-        micros = [1e6 * each for each in bench.time(launchers, self._n, self._align)]
+        micros = [1e6 * each for each in bench.time(launchers, self._n, self._align, apart=True)]
         best: dict[str, dict[str, Any]] = {}
         for time, peer in sorted(zip(micros[len(ours) :], peers, strict=True), key=lambda x: x[0]):
             best.setdefault(peer.library, {"us": time, "kernel": peer.name})

@@ -114,6 +114,12 @@ class Device:
     def synchronize(self) -> None:
         check(cuda.cuStreamSynchronize(self.stream))
 
+    def reset_l2(self) -> None:
+        """Return lines that a kernel gave a high priority to normal. They outlast the kernel."""
+        self.synchronize()
+        if self.card.gpu.capability >= (8, 0):
+            cuda.cuCtxResetPersistingL2Cache()  # unchecked: a MIG slice has nothing to reset
+
     def arena(self, size: int) -> int:
         """The address of `size` bytes of scratch memory, which the next call hands out again."""
         if self._arena is None or self._arena.size < size:

@@ -55,14 +55,30 @@ def time_in_turn(
     that the power limit pulls down favours any of them.
     """
     count = len(actions)
-    order = list(range(count))
-    for index in range(rounds):
-        rotated = [(place + index // 2) % count for place in range(count)]
-        order += rotated[::-1] if index % 2 else rotated
+    order = list(range(count)) + _turns(count, rounds)
     steps = [step for index in order for step in (before, actions[index]) if step]
     seconds = time_each(device, steps)[1::2] if before else time_each(device, steps)
     timed = list(zip(order, seconds, strict=True))[count:]
     return [median(time for which, time in timed if which == index) for index in range(count)]
+
+
+def time_apart(
+    device: Device, actions: Sequence[Action], rounds: int, before: Action | None = None
+) -> list[float]:
+    """Like `time_in_turn`, but each action warms up anew, from an L2 that no other has marked."""
+    seconds: list[list[float]] = [[] for _ in actions]
+    for index in _turns(len(actions), rounds):
+        device.reset_l2()
+        seconds[index] += time_in_turn(device, [actions[index]], 1, before)
+    return list(map(median, seconds))
+
+
+def _turns(count: int, rounds: int) -> list[int]:
+    order = []
+    for index in range(rounds):
+        rotated = [(place + index // 2) % count for place in range(count)]
+        order += rotated[::-1] if index % 2 else rotated
+    return order
 
 
 def copy_rate(device: Device) -> float:
@@ -71,6 +87,7 @@ def copy_rate(device: Device) -> float:
     arena = device.arena(2 * size)
     copy = partial(device.copy, arena + size, arena, size)
     repeats = 8
+    device.reset_l2()
     (seconds,) = time_in_turn(device, [lambda: [copy() for _ in range(repeats)]], rounds=9)
     return 2 * size * repeats / seconds
 

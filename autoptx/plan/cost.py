@@ -47,9 +47,11 @@ def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, floa
     )
     units = blocks_per_sm / work.blocks * per_tile
 
+    fetching = w["warp_fetch"] * _switch(work.code, w["code_cache"])
+    fetching += w["warp_far_fetch"] * _switch(work.code * work.blocks, w["far_code_cache"])
     patience = 1 + w["late_reads"] * (1 - work.eager)
     busy = (
-        w["warp_instruction"] * work.warp_instructions
+        (w["warp_instruction"] + fetching) * work.warp_instructions
         + w["warp_math"] * work.warp_math_clocks
         + w["warp_lookup"] * work.warp_lookups
         + w["warp_old_read"] * work.warp_old_reads

@@ -125,7 +125,7 @@ class Geometry:
             return self.problem.k
         step = self.registers_for(self.unit.step_words)
         if self.candidate.is_staged:
-            return max(1, 8 // step)
+            return max(1, 8 // step) if step <= 16 else 0
         return max(1, 32 // step)
 
     def _working_registers(self) -> int:
@@ -133,14 +133,16 @@ class Geometry:
         steps = ceil_div(outline.most_steps, candidate.k_warps)
         ahead = candidate.unroll or min(steps, self.b_window)
         if candidate.held:
-            words = outline.most_held * unit.sums + ahead * unit.step_words + unit.operand_words
+            # ptxas places each ldmatrix just before its use.
+            operands = unit.operand_words // (2 if unit.uses_ldmatrix else 1)
+            words = outline.most_held * unit.sums + ahead * unit.step_words + operands
         else:
             words = steps * unit.operand_words + 2 * unit.sums
         if candidate.is_compact:
             fragments = ahead * outline.most_held * unit.fragment_words * unit.word_size // 4
         else:
             fragments = 8 if unit.instruction else 0
-        addresses = 44 if candidate.is_persistent or candidate.is_compact else 28
+        addresses = 44 if candidate.is_persistent else 16 if candidate.is_staged else 28
         old_c = self.c_window * self._c_access_registers
         return addresses + fragments + self.registers_for(words) + old_c
 

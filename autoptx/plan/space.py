@@ -17,7 +17,7 @@ from autoptx.problem import MAX_SIDE, Problem
 from autoptx.target import Target
 
 # ptxas takes about a second for 5,000 instructions, and more than that outgrow the SM's cache.
-_MOST_INSTRUCTIONS = 8_000
+_MOST_INSTRUCTIONS = 16_000
 _TOO_LARGE = "A is too large to unroll, and the compact form does not have this trait"
 # Past this size of table, only the most promising candidate of each design is offered.
 _LARGE_TABLE_BYTES = 4 << 20
@@ -158,13 +158,11 @@ def _has_features(problem: Problem, target: Target, draft: Candidate) -> bool:
 
 def _check_size(geometry: Geometry) -> None:
     candidate, outline = geometry.candidate, geometry.outline
-    if candidate.k_parts > 1 and candidate.k_parts > ceil_div(
-        geometry.problem.used_rows, geometry.unit.depth
-    ):
+    if candidate.k_parts > max(2, ceil_div(geometry.problem.used_rows, geometry.unit.depth)):
         raise Unfit("k is too small to split")
     if geometry.chunks > 1 and outline.most_held < outline.most_groups:
         raise Unfit("with k in chunks a warp must hold all its sums")
-    if code_size(geometry) > _MOST_INSTRUCTIONS:
+    if code_size(geometry) > _MOST_INSTRUCTIONS // (1 if candidate.is_staged or candidate.unit == "fma" else 2):
         raise Unfit(_TOO_LARGE)
 
 

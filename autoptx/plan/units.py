@@ -217,7 +217,7 @@ class TensorUnit(Unit):
         code, registers = self._by_column(loaded, file)
         high = self._b_operands(registers)
         low: list[Registers] = []
-        if self.dtype.b is F32:
+        if self.dtype.b == F32:
             values, high = high, [file.take(len(operand)) for operand in high]
             low = [file.take(len(operand) * (self.arithmetic == "3xtf32")) for operand in high]
             rounded = self.arithmetic == "tf32"

@@ -135,6 +135,11 @@ def measure(geometry: Geometry) -> Workload:
     b_lines = step_bytes * ((2 if candidate.shuffled else 4) if scattered else 1) + b_bytes
     c_lines = c_bytes * (1 + (unit.instruction is not None) + (problem.beta != 0))
     c_lines += 2 * candidate.k_parts * c_bytes * geometry.has_partials
+    if problem.layout == "col":
+        # Staging turns a tile element by element; without it each lane has lines of its own.
+        spread = 1 if candidate.is_staged else 2 if unit.instruction else 8
+        b_lines = b_lines * spread + 3 * b_bytes * candidate.is_staged
+        c_lines *= 4 * spread if spread > 1 else 1.5
     roles = candidate.row_warps * candidate.k_warps * geometry.blocks_per_tile
     table = table_bytes(geometry)
     a_bytes = max(0, table - roles * geometry.register_packets * PACKET_BYTES)

@@ -15,7 +15,7 @@ from autoptx.dtypes import F64, Element, Matrix
 from autoptx.gpu.buffers import Case, Operands, Placement
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.pattern import PERIOD, Checker, Table, fill, upload_table
-from autoptx.gpu.timing import graph_of, time_each, time_in_turn
+from autoptx.gpu.timing import graph_of, time_apart, time_each, time_in_turn
 from autoptx.kernel import Arithmetic
 from autoptx.problem import Problem
 from autoptx.search.reference import Reference, make_reference
@@ -94,11 +94,13 @@ class Bench:
         align: int = 16,
         effort: Effort = THOROUGH,
         give_up_seconds: float = math.inf,
+        apart: bool = False,
     ) -> list[float]:
         """The seconds for one launch of each, timed in turn, with B and C never found in L2.
 
         If single launches of all take longer than `give_up_seconds`, their times are returned.
-        For dependent launch, pass `partial(kernel, dependent=True)`.
+        For dependent launch, pass `partial(kernel, dependent=True)`. Launchers from different
+        libraries are timed `apart`, or one would gain from how another has left L2.
         """
         device, l2 = self.device, self.device.card.l2_bytes
         single = Placement(self.problem, Case(n, align))
@@ -125,7 +127,7 @@ class Bench:
                 stack.enter_context(graph_of(device, partial(_launch_all, launcher, sequence)))
                 for launcher in launchers
             ]
-            seconds = time_in_turn(device, replays, effort.rounds, before)
+            seconds = (time_apart if apart else time_in_turn)(device, replays, effort.rounds, before)
         return [total / len(sequence) for total in seconds]
 
     def largest_n(self, n: int, align: int = 16) -> int:

@@ -1,0 +1,90 @@
+"""Problems and candidates that the interpreter and the GPU are both tried on."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import numpy as np
+
+from autoptx.dtypes import DTYPES
+from autoptx.kernel import FAMILIES
+from autoptx.options import make_problem
+from autoptx.plan import Candidate, list_candidates
+from autoptx.plan.instructions import INSTRUCTIONS
+from autoptx.target import find_target
+
+HEIGHTS = (1, 7, 8, 9, 17)
+DEPTHS = range(1, 34)
+
+# One plain member of each family, made directly because listing takes longer than running.
+MEMBERS = {
+    "scalar": Candidate("fma", "direct", held=8),
+    "mma": Candidate("mma", "direct", held=2),
+    "mma-sp": Candidate("mma-sp", "direct", held=2),
+    "split-k": Candidate("mma", "direct", held=3, k_warps=3),
+    "pipelined": Candidate("mma", "staged", held=2, stages=2, a_home="shared"),
+}
+FAMILY_TYPES = [pair for pair in itertools.product(FAMILIES, DTYPES) if pair != ("mma-sp", "f64")]
+
+OPTIONS = (
+    {},
+    {"alpha": -2, "beta": 1, "atomics": True},
+    {"alpha": "runtime", "beta": "runtime"},
+    {"layout": "col", "beta": 3},
+    {"batch": True},
+    {"b_rows": (11, 58), "c_rows": (30, 1, 6), "beta": 1},
+)
+
+
+def small_card(name):
+    """With one block on one SM, a persistent kernel loops over a few hundred columns."""
+    return replace(find_target(name), sm_count=1, blocks_per_sm=1)
+
+
+def integer_matrix(m, k, density=1.0, seed=0):
+    """No entry is zero by chance, so an element used twice or never changes the result."""
+    rng = np.random.default_rng([seed, m, k])
+    values = rng.integers(1, 8, (m, k)) * rng.choice([-1, 1], (m, k))
+    return values * (rng.random((m, k)) < density)
+
+
+def any_matrix(m, k, dtype, density, seed=0):
+    values = integer_matrix(m, k, density, seed)
+    if DTYPES[dtype].b.is_integer:
+        return values
+    return values * np.random.default_rng(seed).uniform(0.1, 1, (m, k))
+
+
+def small_shapes(family, dtype, shapes):
+    for m, k in shapes:
+        yield make_problem(integer_matrix(m, k), dtype=dtype), MEMBERS[family]
+
+
+def one_of_each_kind(problem, target, seed=0):
+    """A random candidate of each design, unit and feed. Rings are made to take several chunks."""
+    kinds = {}
+    for candidate in list_candidates(problem, target).candidates:
+        kind = candidate.design, candidate.unit, candidate.feed, candidate.atomic
+        kinds.setdefault(kind, []).append(candidate)
+    rng = random.Random(seed)
+    for alike in kinds.values():
+        yield rng.choice([c for c in alike if c.chunks > 1] or alike)
+
+
+def design_cases(target_name, dtypes, every=1):
+    """Each kind of candidate for each type, with the options taken in turn."""
+    for index, (dtype, options) in enumerate(itertools.product(dtypes, OPTIONS)):
+        a = any_matrix(37, 69, dtype, density=(0.15, 1.0, 0.5)[index % 5 % 3], seed=index)
+        problem = make_problem(a, dtype=dtype, **options)
+        picks = list(one_of_each_kind(problem, find_target(target_name), seed=index))
+        for candidate in picks[index % every :: every]:
+            yield problem, candidate
+
+
+def instruction_cases():
+    """A kernel for each record; for integers, with each signedness of A and of B."""
+    for record in INSTRUCTIONS:
+        dtypes = {"tf32": ("tf32", "f32"), "s8": ("s8", "u8")}.get(record.operand, (record.operand,))
+        for dtype, offset in itertools.product(dtypes, (0, 200)[: 1 + (record.operand == "s8")]):
+            problem = make_problem(integer_matrix(20, 70) + offset, dtype=dtype)
+            yield record, problem, MEMBERS["mma-sp" if record.sparse else "mma"]

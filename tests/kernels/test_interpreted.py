@@ -1,0 +1,119 @@
+"""Generated kernels against numpy, in the interpreter."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from autoptx.dtypes import DTYPES
+from autoptx.options import make_problem
+from autoptx.plan import Candidate, list_candidates
+from autoptx.templates import generate
+from tests.kernels import samples
+from tests.kernels.interpret import interpret
+from tests.kernels.samples import any_matrix, integer_matrix, small_card
+
+HOPPER = small_card("sm_90a")
+
+
+def check(problem, candidate, target=HOPPER):
+    """Whole tiles and a tail, more of them than a pipeline has stages; then off every boundary."""
+    kernel = generate(problem, target, candidate)
+    tile = kernel.launch.tile_columns
+    laps = candidate.stages + 1 if candidate.is_persistent else 1
+    assert interpret(problem, kernel, laps * tile + 3) <= 1, candidate.name
+    assert interpret(problem, kernel, tile + 1, padding=1, offset=1) <= 1, candidate.name
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_kind_of_candidate(dtype):
+    every = 2 if dtype in ("f64", "f32") else 6
+    for problem, candidate in samples.design_cases("sm_90a", [dtype], every):
+        check(problem, candidate)
+
+
+@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_120"])
+def test_other_architectures(target):
+    for problem, candidate in samples.design_cases(target, ["f64", "bf16"], every=7):
+        check(problem, candidate, small_card(target))
+
+
+@pytest.mark.parametrize(("family", "dtype"), samples.FAMILY_TYPES)
+def test_every_small_depth(family, dtype):
+    shapes = zip(itertools.cycle(samples.HEIGHTS), samples.DEPTHS, strict=False)
+    for problem, candidate in samples.small_shapes(family, dtype, shapes):
+        kernel = generate(problem, HOPPER, candidate)
+        assert family in kernel.families
+        assert interpret(problem, kernel, kernel.launch.tile_columns + 1) <= 1, problem.a.shape
+
+
+@pytest.mark.parametrize(("record", "problem", "candidate"), list(samples.instruction_cases()))
+def test_every_instruction(record, problem, candidate):
+    target = small_card(f"sm_{record.min_sm}")
+    assert f".m{record.m}n8k{record.k}." in generate(problem, target, candidate).ptx
+    check(problem, candidate, target)
+
+
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    m=st.integers(1, 70),
+    k=st.integers(1, 70),
+    density=st.sampled_from([0.0, 0.03, 0.3, 1.0]),
+    dtype=st.sampled_from(list(DTYPES)),
+    options=st.sampled_from(samples.OPTIONS[:-1]),
+    pick=st.integers(0, 10**6),
+)
+def test_any_candidate_on_any_shape(m, k, density, dtype, options, pick):
+    problem = make_problem(any_matrix(m, k, dtype, density), dtype=dtype, **options)
+    candidates = list_candidates(problem, HOPPER).candidates
+    check(problem, candidates[pick % len(candidates)])
+
+
+@pytest.mark.parametrize("unit", ["fma", "mma", "mma-sp", "wgmma"])
+@pytest.mark.parametrize("feed", ["ring", "bulk"])
+def test_chunks_of_a_gathered_matrix(unit, feed):
+    line = np.eye(5)
+    derivative = integer_matrix(5, 5)
+    a = np.hstack([np.kron(line, derivative), np.kron(derivative, line), np.zeros((25, 3))])
+    candidate = Candidate(unit, feed, held=25, row_warps=2, stages=2, chunks=3, producers=2)
+    if unit == "wgmma":
+        candidate = replace(candidate, column_warps=4, height=16, a_home="shared")
+    check(make_problem(a, dtype="f32"), candidate)
+
+
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_parts_of_k_may_be_empty(blocks):
+    problem = make_problem(integer_matrix(9, 5), beta=1)
+    check(problem, Candidate("mma", "staged", held=2, k_warps=3, k_blocks=blocks))
+
+
+def test_a_that_fits_neither_registers_nor_shared_memory():
+    target = replace(HOPPER, shared_per_block=48 << 10)
+    problem = make_problem(any_matrix(96, 64, "f64", 1.0))
+    candidate = Candidate("mma", "staged", strips=2, held=2, stages=2, a_home="registers")
+    ptx = generate(problem, target, candidate).ptx
+    assert "[%a_shared+" in ptx and "[%a_global+" in ptx
+    check(problem, candidate, target)
+
+
+@pytest.mark.parametrize("family", samples.MEMBERS)
+def test_a_runtime_beta_of_zero_never_reads_c(family):
+    problem = make_problem(integer_matrix(9, 40), dtype="f32", beta="runtime")
+    kernel = generate(problem, HOPPER, samples.MEMBERS[family])
+    assert interpret(problem, kernel, kernel.launch.tile_columns + 1, runtime_beta=0.0) <= 1
+
+
+def test_the_check_sees_a_missing_correction_term():
+    problem = make_problem(any_matrix(8, 64, "f32", 1.0), dtype="f32")
+    kernel = generate(problem, HOPPER, samples.MEMBERS["mma"])
+    crippled = replace(kernel, ptx=kernel.ptx.replace("0xffffe000", "0xffffffff"))
+    assert interpret(problem, kernel, 64) <= 1 < interpret(problem, crippled, 64)

@@ -1,0 +1,91 @@
+"""The interpreter's cases, and more, on hardware."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from autoptx.dtypes import DTYPES
+from autoptx.search.assemble import assemble, find_ptxas
+from autoptx.search.bench import Bench
+from autoptx.target import find_target
+from autoptx.templates import generate
+from tests.kernels import samples
+
+pytestmark = pytest.mark.gpu
+
+
+def build(problem, candidate, target, arch):
+    kernel = generate(problem, target, candidate)
+    arch = kernel.launch.target if candidate.unit == "wgmma" else arch
+    return kernel, assemble(kernel.ptx, arch, find_ptxas())
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        yield pool
+
+
+def built(pool, device, cases, target=None):
+    problems, candidates = zip(*cases, strict=True)
+    constants = map(itertools.repeat, (target or device.card.target, device.card.arch))
+    return zip(problems, pool.map(build, problems, candidates, *constants, chunksize=2), strict=True)
+
+
+def check(device, problem, kernel, cubin=None):
+    with device.load(kernel, cubin) as loaded:
+        verdict = Bench(device, problem).check_awkward(loaded)
+    assert verdict.ok, (kernel.candidate, problem.a.shape, problem.key, verdict.detail)
+
+
+def test_every_kind_of_candidate(device, pool):
+    cases = samples.design_cases(device.card.target.name, DTYPES, every=2)
+    for problem, code in built(pool, device, cases):
+        check(device, problem, *code)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_the_driver_compiles_ptx_for_older_targets(device, target):
+    if find_target(target).sm > device.card.target.sm:
+        pytest.skip(f"this GPU is older than {target}")
+    for problem, candidate in samples.design_cases(target, ["f64", "f32", "f16"], every=14):
+        check(device, problem, generate(problem, find_target(target), candidate))
+
+
+def test_every_instruction(device):
+    for record, problem, candidate in samples.instruction_cases():
+        if record.min_sm <= device.card.target.sm:
+            check(device, problem, generate(problem, find_target(f"sm_{record.min_sm}"), candidate))
+
+
+def test_every_small_shape_in_every_family_and_type(device, pool):
+    if device.card.target.sm < 80:
+        pytest.skip("most types need sm_80 for tensor cores")
+    shapes = list(itertools.product(samples.HEIGHTS, samples.DEPTHS))
+    cases = [case for pair in samples.FAMILY_TYPES for case in samples.small_shapes(*pair, shapes)]
+    for problem, (kernel, cubin) in built(pool, device, cases):
+        with device.load(kernel, cubin) as loaded:
+            verdict = Bench(device, problem).verify(loaded, kernel.launch.tile_columns + 1)
+        assert verdict.ok, (kernel.candidate, problem.a.shape, problem.key, verdict.detail)
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_compute_sanitizer_finds_nothing(device, tool):
+    if not (sanitizer := shutil.which("compute-sanitizer")):
+        pytest.skip("compute-sanitizer is not on PATH")
+    command = [sanitizer, "--tool", tool, "--error-exitcode", "1"]
+    run = subprocess.run(
+        [*command, sys.executable, "-m", "tests.kernels.sanitized"],
+        cwd=os.path.dirname(os.path.dirname(os.path.dirname(__file__))),
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-1000:]
+    assert re.search(r"ran \d+ kernels", run.stdout)
