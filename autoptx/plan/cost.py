@@ -55,6 +55,7 @@ def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, floa
         + w["warp_math"] * work.warp_math_clocks
         + w["warp_lookup"] * work.warp_lookups
         + w["warp_old_read"] * work.warp_old_reads
+        + w["sweep"] * work.sweeps
         + w["barrier"] * work.barriers
         + w["cluster_barrier"] * work.cluster_barriers
     )

@@ -60,16 +60,16 @@ class Geometry:
         self.cluster = 1 if candidate.atomic else candidate.k_blocks
 
         self.slots = self.outline.most_block_columns if candidate.is_staged else 0
-        whole_steps = round_up(ceil_div(self.slots, candidate.chunks), max(unit.depth, 4))
+        whole_steps = round_up(ceil_div(self.slots, candidate.chunks), max(unit.depth * max(1, candidate.unroll), 4))
         self.chunk_slots = max(1, min(self.slots, whole_steps))
         self.chunks = max(1, ceil_div(self.slots, self.chunk_slots))
-        self.pitch = _padded(self.row_bytes, unit.pitch_padding)
+        self.pitch = _padded(self.row_bytes, unit.pitch_padding or 16 * (problem.layout == "col"))
         self.stage_bytes = self.chunk_slots * self.pitch if candidate.is_staged else 0
 
         # Sums pass through shared memory to be added up, or to be turned for column-major C.
         turns = problem.layout == "col" and candidate.is_staged
         self.has_partials = candidate.k_warps > 1 or self.cluster > 1 or turns
-        self.partial_pitch = _padded(self.tile_columns * unit.word_size, 32)
+        self.partial_pitch = _padded(self.tile_columns * unit.word_size, 16)
         self.part_bytes = self.outline.most_block_rows * self.partial_pitch * self.has_partials
         self.partials_at = candidate.stages * self.stage_bytes
         self.barriers_at = self.partials_at + candidate.k_warps * self.part_bytes
@@ -131,7 +131,9 @@ class Geometry:
     def _working_registers(self) -> int:
         candidate, unit, outline = self.candidate, self.unit, self.outline
         steps = ceil_div(outline.most_steps, candidate.k_warps)
-        ahead = candidate.unroll or min(steps, self.b_window)
+        ahead = min(steps, self.b_window)
+        if candidate.is_compact and not candidate.producers:
+            ahead = candidate.unroll
         if candidate.held:
             # ptxas places each ldmatrix just before its use.
             operands = unit.operand_words // (2 if unit.uses_ldmatrix else 1)
@@ -139,7 +141,7 @@ class Geometry:
         else:
             words = steps * unit.operand_words + 2 * unit.sums
         if candidate.is_compact:
-            fragments = ahead * outline.most_held * unit.fragment_words * unit.word_size // 4
+            fragments = max(1, ahead) * outline.most_held * unit.fragment_words * unit.word_size // 4
         else:
             fragments = 8 if unit.instruction else 0
         addresses = 44 if candidate.is_persistent else 16 if candidate.is_staged else 28
@@ -175,11 +177,16 @@ class Geometry:
         homeless = max(homeless, warp_packets - self.register_packets)
         if self.unit.uses_wgmma:
             homeless = self.packets_for(self._most_wide_tiles())
+        if candidate.is_compact and candidate.a_home != "global":
+            rounds = ceil_div(self.outline.most_steps, candidate.unroll)
+            round_tiles = candidate.unroll * self.outline.most_held * self.structure.parts_per_tile
+            homeless = roles * rounds * self.packets_for(round_tiles)
         if candidate.a_home != "global":
             self.shared_packets = min(homeless, spare_shared // PACKET_BYTES)
         self.global_packets = homeless - self.shared_packets
-        if self.unit.uses_wgmma and self.global_packets:
-            raise Unfit("wgmma needs all of A in shared memory")
+        needs_all = self.unit.uses_wgmma or (candidate.is_compact and candidate.a_home != "global")
+        if needs_all and self.global_packets:
+            raise Unfit(f"A does not fit the shared memory of {target.name}")
 
         blocks = min(target.blocks_per_sm, target.threads_per_sm // self.threads)
         shared_bytes = self.fragments_at + self.shared_packets * PACKET_BYTES

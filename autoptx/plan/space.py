@@ -112,8 +112,9 @@ def _settle(
         raise Unfit(_TOO_LARGE)
 
     if draft.is_compact:
-        row_warps = min(draft.row_warps, groups)
-        row_blocks = min(draft.row_blocks, ceil_div(groups, draft.held * row_warps))
+        row_warps = min(draft.row_warps, ceil_div(groups, ceil_div(groups, 32)))
+        held = 1 if draft.held == MAX_SIDE else draft.held
+        row_blocks = min(draft.row_blocks, ceil_div(groups, held * row_warps))
         draft = replace(draft, row_warps=row_warps, row_blocks=row_blocks)
     elif draft.row_warps == MAX_SIDE:
         draft = replace(draft, row_warps=ceil_div(groups, ceil_div(groups, _MOST_ROW_WARPS)))
@@ -160,7 +161,8 @@ def _check_size(geometry: Geometry) -> None:
     candidate, outline = geometry.candidate, geometry.outline
     if candidate.k_parts > max(2, ceil_div(geometry.problem.used_rows, geometry.unit.depth)):
         raise Unfit("k is too small to split")
-    if geometry.chunks > 1 and outline.most_held < outline.most_groups:
+    one_pass = geometry.chunks > 1 or (candidate.is_compact and candidate.producers)
+    if one_pass and outline.most_held < outline.most_groups:
         raise Unfit("with k in chunks a warp must hold all its sums")
     if code_size(geometry) > _MOST_INSTRUCTIONS // (1 if candidate.is_staged or candidate.unit == "fma" else 2):
         raise Unfit(_TOO_LARGE)

@@ -32,6 +32,7 @@ class Workload(NamedTuple):
     warp_reads: float  # one after another, each as slow as memory
     warp_lookups: float  # one after another, in tables
     warp_old_reads: float
+    sweeps: float  # elements that one thread moves between global and shared memory
     barriers: float
     cluster_barriers: float
     persistent: float
@@ -108,6 +109,13 @@ def table_bytes(geometry: Geometry) -> int:
     return tiles * unit.height * unit.word_size * geometry.candidate.is_compact
 
 
+def _swept_elements(geometry: Geometry) -> float:
+    rows = geometry.outline.most_block_rows * geometry.has_partials / geometry.cluster
+    if geometry.problem.layout == "row":
+        return rows * geometry.vectors
+    return (rows + geometry.slots * (not geometry.candidate.producers)) * geometry.tile_columns
+
+
 def measure(geometry: Geometry) -> Workload:
     candidate, outline, unit = geometry.candidate, geometry.outline, geometry.unit
     problem, target = geometry.problem, geometry.target
@@ -137,9 +145,9 @@ def measure(geometry: Geometry) -> Workload:
     c_lines += 2 * candidate.k_parts * c_bytes * geometry.has_partials
     if problem.layout == "col":
         # Staging turns a tile element by element; without it each lane has lines of its own.
-        spread = 1 if candidate.is_staged else 2 if unit.instruction else 8
+        spread = 1 if candidate.is_staged or unit.instruction else 8
         b_lines = b_lines * spread + 3 * b_bytes * candidate.is_staged
-        c_lines *= 4 * spread if spread > 1 else 1.5
+        c_lines *= 2 * spread
     roles = candidate.row_warps * candidate.k_warps * geometry.blocks_per_tile
     table = table_bytes(geometry)
     a_bytes = max(0, table - roles * geometry.register_packets * PACKET_BYTES)
@@ -184,12 +192,13 @@ def measure(geometry: Geometry) -> Workload:
         warp_instructions=_instructions(geometry, warp_tiles, warp_steps, outline.most_groups),
         warp_math_clocks=4 * warp_tiles * strip_clocks,
         warp_reads=1 if candidate.is_staged else max(1, rounds),
-        warp_lookups=rounds + passes
+        warp_lookups=(rounds + passes) / (4 if a_copied else 1)
         if candidate.is_compact
         else a_global / roles / PACKET_BYTES / 4,
         warp_old_reads=accesses / geometry.c_window
         if geometry.c_window
         else (problem.beta != 0) * 4,
+        sweeps=_swept_elements(geometry) / geometry.consumers,
         barriers=candidate.is_staged * geometry.chunks + geometry.has_partials,
         cluster_barriers=geometry.cluster > 1,
         persistent=candidate.is_persistent,

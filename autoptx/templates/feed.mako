@@ -19,7 +19,7 @@
     @%p bra INITIALISED;
 % for at in range(geometry.barriers_at, geometry.barriers_at + 16 * candidate.stages, 16):
     mbarrier.init.shared.b64 [%arena+${at}], ${32 * candidate.producers};
-    mbarrier.init.shared.b64 [%arena+${at + 8}], ${candidate.warps};
+    mbarrier.init.shared.b64 [%arena+${at + 8}], ${geometry.consumers};
 % endfor
 % if candidate.feed == "bulk":
     fence.proxy.async.shared::cta;
@@ -107,10 +107,8 @@ ${wait(0)}\
 </%def>\
 \
 <%def name="release_chunk(op, mode)">\
-    bar.warp.sync 0xffffffff;
-    setp.eq.u32 %p, %lane, 0;
     mad.lo.u32 %r3, %stage, 16, %arena;
-    @%p mbarrier.arrive.shared.b64 _, [%r3+${geometry.barriers_at + 8}];
+    mbarrier.arrive.shared.b64 _, [%r3+${geometry.barriers_at + 8}];
 ${next_stage()}\
 </%def>\
 \

@@ -80,7 +80,7 @@ ${hex_lines(plan.fragments.data or bytes(8))}};
     .reg .b32 %r<4>, %thread, %lane, %warp, %role, %part, %left, %row, %rows<8>, %slot, %room;
     .reg .b32 %b_row, %b_select, %b_vector, %b_room, %c_row, %c_select, %c_vector, %c_room;
     .reg .b32 %arena, %b_shared, %a_shared, %stage, %phase, %staged, %into, %first, %count, %rounds;
-    .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<3>, %passes;
+    .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<4>, %passes, %chunk;
     .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %b_policy, %c_policy;
     .reg .b64 %d<2>, %n, %column, %from, %hop, %at, %pitch, %a_global, %b_picks, %c_picks, %list;
 % for buffer in plan.b.buffers + plan.c.buffers:

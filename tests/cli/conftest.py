@@ -99,6 +99,7 @@ def run(command, *words, status=0):
 
 def spawn(*words, env=None, python=("-m", "autoptx"), **streams):
     """Run in a process of its own, which sees no GPU unless `env` says so."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""} | (env or {})
+    path = os.pathsep.join([str(ROOT), *sys.path])
+    environment = os.environ | {"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": ""} | (env or {})
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
     return subprocess.run([sys.executable, *python, *words], env=environment, text=True, **streams)

@@ -34,6 +34,7 @@ def main():
     with ThreadPoolExecutor() as pool:
         for (problem, kernel), cubin in zip(cases, pool.map(build, cases), strict=True):
             launch = kernel.launch
+            print(kernel.candidate, flush=True)
             with device.load(kernel, cubin) as loaded:
                 for tail in (16, 3):
                     n = 5 * launch.tile_columns + tail
