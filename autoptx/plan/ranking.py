@@ -15,7 +15,7 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 # Each pick makes the rest of its design look this much slower, as the model's errors are shared.
-_CROWDING = 1.01
+_CROWDING = 1.015
 _COST_OF_A_CHANGE = 1.03
 # With an odd pitch, the ends of each run of C share their sectors with another warp's.
 _RAGGED_STORE_BYTES = 24

@@ -16,8 +16,13 @@ from autoptx.plan.workload import code_size, table_bytes
 from autoptx.problem import MAX_SIDE, Problem
 from autoptx.target import Target
 
-# ptxas takes about a second for 5,000 instructions, and more than that outgrow the SM's cache.
-_MOST_INSTRUCTIONS = 16_000
+# By (staged, scalar): about what ptxas assembles in three seconds.
+_MOST_INSTRUCTIONS = {
+    (False, False): 3_500,
+    (False, True): 11_000,
+    (True, False): 6_500,
+    (True, True): 16_000,
+}
 _TOO_LARGE = "A is too large to unroll, and the compact form does not have this trait"
 # Past this size of table, only the most promising candidate of each design is offered.
 _LARGE_TABLE_BYTES = 4 << 20
@@ -108,7 +113,7 @@ def _settle(
     _require_within(row_bytes, design.get("tile_bytes"))
     structure = structure_of(problem, unit)
     groups = len(structure.groups)
-    if not draft.is_compact and structure.tiles > _MOST_INSTRUCTIONS:
+    if not draft.is_compact and structure.tiles > max(_MOST_INSTRUCTIONS.values()):
         raise Unfit(_TOO_LARGE)
 
     if draft.is_compact:
@@ -164,7 +169,7 @@ def _check_size(geometry: Geometry) -> None:
     one_pass = geometry.chunks > 1 or (candidate.is_compact and candidate.producers)
     if one_pass and outline.most_held < outline.most_groups:
         raise Unfit("with k in chunks a warp must hold all its sums")
-    if code_size(geometry) > _MOST_INSTRUCTIONS // (1 if candidate.is_staged or candidate.unit == "fma" else 2):
+    if code_size(geometry) > _MOST_INSTRUCTIONS[candidate.is_staged, candidate.unit == "fma"]:
         raise Unfit(_TOO_LARGE)
 
 

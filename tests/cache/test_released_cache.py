@@ -1,0 +1,53 @@
+"""A cache of format 1, tuned on a real GPU. Every later release must open it: never remake it.
+
+autoptx tune tests/data/cache-v1.mtx --n 1..1e6 --cache tests/data/cache-v1.sqlite
+"""
+
+import shutil
+
+import numpy as np
+
+import autoptx
+from autoptx.cache import upkeep
+from autoptx.cache.catalog import Catalog
+from autoptx.cache.reader import format_ranges
+from autoptx.cache.store import Store
+from autoptx.header import render_header
+from autoptx.kernel import Status
+from tests.cache.samples import ROOT, layout, save
+
+CACHE = ROOT / "tests/data/cache-v1.sqlite"
+A = autoptx.load_matrix(CACHE.with_suffix(".mtx"))
+HASH = "da9c8081b107e2e18692e3c0e80c304661104de991c492476a22aa13581ef660"
+
+
+def test_all_of_it_can_be_read():
+    catalog = Catalog(CACHE)
+    entries = catalog.entries()
+    assert upkeep.verify(CACHE) == []
+    assert format_ranges(entry.n_range for entry in entries) == "1..1e6"
+    assert np.array_equal(catalog.matrix(HASH), A)
+    for entry in entries:
+        timed = {one.candidate for one in catalog.trials([entry]) if one.status is Status.OK}
+        assert entry.candidate in timed
+        for source in (CACHE, CACHE.read_bytes()):
+            kernel = autoptx.open_cache(source).find(A, entry.n_high, gpu=entry.gpu, exact=True)
+            assert (kernel.candidate, kernel.launch) == (entry.candidate, entry.launch)
+            assert kernel.args == ("b", "c", "n", "ldb", "ldc")
+            assert f".entry {kernel.entry}" in kernel.ptx
+            assert kernel.cubin.startswith(b"\x7fELF")
+
+
+def test_a_solver_can_use_it(gcc, tmp_path):
+    cache = autoptx.open_cache(CACHE)
+    assert cache.find(A * (1 + 1e-15), 50_000).near_match
+    (tmp_path / "v1.h").write_text(render_header(cache.find_all(A), "v1"))
+    gcc("-x", "c", "-Wall", "-Werror", "-fsyntax-only", tmp_path / "v1.h")
+
+
+def test_it_can_be_merged_and_added_to(path, tmp_path):
+    upkeep.merge(Store(tmp_path / "merged"), [CACHE])
+    assert layout(tmp_path / "merged") == layout(CACHE)
+    shutil.copyfile(CACHE, path)
+    save(path)
+    assert set(layout(path)) == {*layout(CACHE), ("only", 1, 10**6)}
