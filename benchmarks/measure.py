@@ -71,7 +71,9 @@ class Measurement:
         else:
             peers = self._chains(bench)
         launchers = ours + [peer.launch for peer in peers]
-        micros = [1e6 * each for each in bench.time(launchers, self._n, self._align, apart=True)]
+        # Only a streaming kernel marks L2, and short graphs timed apart would wait for the host.
+        self._device.reset_l2()
+        micros = [1e6 * each for each in bench.time(launchers, self._n, self._align, apart=case.streaming)]
         best: dict[str, dict[str, Any]] = {}
         for time, peer in sorted(zip(micros[len(ours) :], peers, strict=True), key=lambda x: x[0]):
             best.setdefault(peer.library, {"us": time, "kernel": peer.name})

@@ -144,7 +144,7 @@ class Geometry:
             fragments = max(1, ahead) * outline.most_held * unit.fragment_words * unit.word_size // 4
         else:
             fragments = 8 if unit.instruction else 0
-        addresses = 44 if candidate.is_persistent else 16 if candidate.is_staged else 28
+        addresses = 40 if candidate.is_persistent else 16 if candidate.is_staged else 28
         old_c = self.c_window * self._c_access_registers
         return addresses + fragments + self.registers_for(words) + old_c
 

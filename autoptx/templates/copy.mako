@@ -122,6 +122,9 @@ ${piece(f"[%r2+{offset * plan.b.vector_bytes}]", place, size, "%p")}\
 ## Each row is one copy. Every producer thread arrives, as it does for the other kinds of copy.
 <%def name="bulk_rows(full)">\
 <% again = label("BULK") %>\
+## The mbarrier does not order a read of the stage against the copy engine; without this fence a
+## read that is stuck behind global loads sees the next tile.
+    fence.proxy.async.shared::cta;
     setp.eq.u32 %p, %thread, 0;
     mul.lo.u32 %r0, %count, ${geometry.row_bytes};
     @%p mbarrier.arrive.expect_tx.shared.b64 _, ${full}, %r0;

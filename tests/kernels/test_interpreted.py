@@ -15,6 +15,7 @@ from autoptx.templates import generate
 from tests.kernels import samples
 from tests.kernels.interpret import interpret
 from tests.kernels.samples import any_matrix, integer_matrix, small_card
+from tests.ptx import PtxError
 
 HOPPER = small_card("sm_90a")
 
@@ -117,3 +118,12 @@ def test_the_check_sees_a_missing_correction_term():
     kernel = generate(problem, HOPPER, samples.MEMBERS["mma"])
     crippled = replace(kernel, ptx=kernel.ptx.replace("0xffffe000", "0xffffffff"))
     assert interpret(problem, kernel, 64) <= 1 < interpret(problem, crippled, 64)
+
+
+def test_a_bulk_copy_is_fenced_from_the_reads_before_it():
+    problem = make_problem(integer_matrix(8, 8))
+    kernel = generate(problem, HOPPER, Candidate("mma", "bulk", held=1, stages=2, producers=1))
+    unfenced = replace(kernel, ptx=kernel.ptx.replace("fence.proxy.async.shared::cta;", ""))
+    assert interpret(problem, kernel, 64) <= 1
+    with pytest.raises(PtxError, match="proxy fence"):
+        interpret(problem, unfenced, 64)

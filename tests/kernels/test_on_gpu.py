@@ -12,6 +12,8 @@ from multiprocessing import get_context
 import pytest
 
 from autoptx.dtypes import DTYPES
+from autoptx.options import make_problem
+from autoptx.plan import Candidate
 from autoptx.search.assemble import assemble, find_ptxas
 from autoptx.search.bench import Bench
 from autoptx.target import find_target
@@ -74,6 +76,17 @@ def test_every_small_shape_in_every_family_and_type(device, pool):
         with device.load(kernel, cubin) as loaded:
             verdict = Bench(device, problem).verify(loaded, kernel.launch.tile_columns + 1)
         assert verdict.ok, (kernel.candidate, problem.a.shape, problem.key, verdict.detail)
+
+
+@pytest.mark.parametrize("feed", ["ring", "bulk"])
+def test_a_ring_waits_for_reads_that_are_stuck_behind_loads_of_c(device, feed):
+    if device.card.target.sm < 90:
+        pytest.skip("the tile needs the shared memory of sm_90")
+    problem = make_problem(samples.any_matrix(35, 60, "f64", 1.0), beta=1)
+    candidate = Candidate("mma", feed, held=5, column_warps=8, stages=3, producers=4, a_home="shared")
+    with device.load(generate(problem, device.card.target, candidate)) as loaded:
+        verdict = Bench(device, problem).verify(loaded, *[84609] * 200)
+    assert verdict.ok, verdict.detail
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])

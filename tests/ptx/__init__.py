@@ -13,6 +13,7 @@ It is stricter than hardware, and raises `PtxError` on:
   and shared memory are undefined until written, and so is every byte computed from them;
 - two warps that touch the same shared memory with no barrier between them, if either writes.
   Lanes of one warp count as ordered, and every barrier as a full fence;
+- a bulk copy over bytes that have been read, unless its warp has had a proxy fence since;
 - touching the destination of an asynchronous copy that has not been waited for;
 - two threads that store to the same global bytes;
 - a deadlock.

@@ -149,6 +149,7 @@ def copy_bulk(operands, space, hint):
         rows = machine.memory.read(sources, BULK_UNIT, machine.is_early(lanes))
         dests, warps = machine.address(dest, lanes)[lane] + offsets, lanes.warp[lane]
         pieces = shared.write(warps, shared.locate(warps, dests, BULK_UNIT, cluster_wide), rows)
+        shared.check_fenced(warps, pieces)
         barriers = find_barriers(machine, lanes, barrier, cluster_wide)
         stamps = np.array(
             [(b.actor, b.complete_copy(n)) for b, n in zip(barriers, sizes.tolist(), strict=True)]

@@ -82,7 +82,12 @@ def leave(operands):
     return step
 
 
-@instruction(r"fence\.proxy\.async(?:\.global|\.shared::cta|\.shared::cluster)?")
+@instruction(r"fence\.proxy\.async(?:\.shared::cta|\.shared::cluster)?")
+def proxy_fence(operands):
+    return lambda machine, lanes: machine.shared.fence_proxy(lanes.warps)
+
+
+@instruction(r"fence\.proxy\.async\.global")
 @instruction(r"fence\.mbarrier_init\.release\.cluster")
 @instruction(r"fence(?:\.sc|\.acq_rel)?\.(?:cta|cluster|gpu|sys)|membar\.(?:cta|gl|sys)")
 @instruction(r"griddepcontrol\.launch_dependents")

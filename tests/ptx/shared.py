@@ -39,6 +39,15 @@ class SharedMemory:
         warps = np.arange(blocks * block_warps)
         self.clocks = np.zeros((len(warps), self.cluster_warps + MAX_MBARRIERS), np.int32)
         self.clocks[warps, warps % self.cluster_warps] = 1
+        self._fenced = np.zeros((len(warps), self.cluster_warps), np.int32)
+
+    def fence_proxy(self, warps):
+        self._fenced[warps] = self.clocks[warps, : self.cluster_warps]
+
+    def check_fenced(self, warps, pieces):
+        """The copy engine may overwrite only what was read before its warp's last proxy fence."""
+        if (self._read_time[pieces] > self._fenced[warps][:, None]).any():
+            raise PtxError("race: a bulk copy follows a read with no proxy fence between them")
 
     def release(self, warp, clock):
         """Order what `warp` has done before whoever acquires `clock`."""

@@ -58,6 +58,7 @@ BULK = PRODUCER.format(
     arrivals=1,
     fill="""
     mad.wide.u32 %d0, %r5, 128, %in;
+    fence.proxy.async.shared::cta;
     @%p0 mbarrier.arrive.expect_tx.shared::cta.b64 _, [smem+512], 128;
     @%p0 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes
         [smem], [%d0], 128, [smem+512];""",

@@ -1,0 +1,57 @@
+"""Checks the cost model's first choices for many operators on the GPU, without timing them.
+
+Each is checked in f64 and f32, with beta 0 and 1, at n = 1, 33 and 4097 and at the awkward sizes.
+"""
+
+import itertools
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import click
+
+from autoptx.gpu.device import Device
+from autoptx.gpu.driver import Card
+from autoptx.matrix import load_matrix
+from autoptx.options import make_problem
+from autoptx.plan import list_candidates, shortlist
+from autoptx.problem import Problem
+from autoptx.search.assemble import find_ptxas
+from autoptx.search.bench import Bench
+from autoptx.search.builder import Builder, Built
+
+SIZES = (1, 33, 4097)
+
+
+def build(card: Card, case: tuple[Path, str, int]) -> tuple[Problem, list[Built]]:
+    path, dtype, beta = case
+    problem = make_problem(load_matrix(path), dtype=dtype, beta=beta)
+    builder = Builder(card.target, card.arch, find_ptxas(card.driver_version, card.arch))
+    menu = list_candidates(problem, card.target).candidates
+    picks = {shortlist(problem, card.target, menu, n, 1)[0] for n in SIZES}
+    return problem, [builder.build(problem, pick) for pick in picks]
+
+
+@click.command(help=__doc__)
+@click.argument("matrices", nargs=-1, required=True, type=click.Path(path_type=Path))
+def main(matrices: tuple[Path, ...]) -> None:
+    device, right, wrong = Device(), 0, 0
+    cases = list(itertools.product(matrices, ("f64", "f32"), (0, 1)))
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        results = pool.map(partial(build, device.card), cases)
+        for case, (problem, kernels) in zip(cases, results, strict=True):
+            bench = Bench(device, problem)
+            for built in kernels:
+                with device.load(built.kernel, built.cubin) as kernel:
+                    verdicts = bench.verify(kernel, *SIZES), bench.check_awkward(kernel)
+                if faults := [verdict.detail for verdict in verdicts if not verdict.ok]:
+                    print(*case, built.kernel.candidate, *faults, flush=True)
+                right, wrong = right + (not faults), wrong + bool(faults)
+    print(f"{len(cases)} problems on {device.card.gpu.name}: {right} kernels right, {wrong} wrong")
+    sys.exit(bool(wrong))
+
+
+if __name__ == "__main__":
+    main()
