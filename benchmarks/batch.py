@@ -31,7 +31,10 @@ def launch_each(kernel: LoadedKernel, operands: Operands) -> None:
 def compare(device: Device, batched: Tuning, single: Tuning, n: int) -> list[float]:
     bench = Bench(device, batched.problem)
     first, second = batched.winners[0], single.winners[0]
-    with device.load(first.kernel, first.cubin) as whole, device.load(second.kernel, second.cubin) as one:
+    with (
+        device.load(first.kernel, first.cubin) as whole,
+        device.load(second.kernel, second.cubin) as one,
+    ):
         launchers = [whole, lambda operands: launch_each(one, operands)]
         for launcher in launchers:
             if not (verdict := bench.verify(launcher, n, k_parts=second.kernel.k_parts)).ok:
@@ -43,7 +46,9 @@ def compare(device: Device, batched: Tuning, single: Tuning, n: int) -> list[flo
 @click.argument("matrices", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--n", default=4096)
 def main(matrices: tuple[Path, ...], n: int) -> None:
-    problems = [make_problem(load_matrix(path), batch=on) for path in matrices for on in (True, False)]
+    problems = [
+        make_problem(load_matrix(path), batch=on) for path in matrices for on in (True, False)
+    ]
     tunings, _ = tune_afresh([Job(problem, ((n, n),)) for problem in problems])
     device, speedups = Device(), []
     for path, batched, single in zip(matrices, tunings[::2], tunings[1::2], strict=True):

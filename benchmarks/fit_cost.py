@@ -73,13 +73,17 @@ def fit(samples: Sequence[Sample]) -> tuple[dict[str, float], dict[str, float]]:
         return np.concatenate([importance * (error - 0.8 * shared[case]), *drift])
 
     zeros = np.zeros(len(start) + len(names))
-    result = least_squares(residuals, zeros, loss="soft_l1", f_scale=0.03, bounds=(-3, 3), max_nfev=60)
+    result = least_squares(
+        residuals, zeros, loss="soft_l1", f_scale=0.03, bounds=(-3, 3), max_nfev=60
+    )
     weights, factors = unpack(result.x)
     return weights, dict(zip(names, factors, strict=True))
 
 
 def as_toml(weights: dict[str, float], designs: dict[str, float]) -> str:
-    lines = ["# Written by benchmarks/fit_cost.py from timings on an H200; see autoptx/plan/cost.py."]
+    lines = [
+        "# Written by benchmarks/fit_cost.py from timings on an H200; see autoptx/plan/cost.py."
+    ]
     for table, values in (("weights", weights), ("designs", designs)):
         lines += ["", f"[{table}]", *(f"{name} = {value:.4g}" for name, value in values.items())]
     return "\n".join(lines)

@@ -71,9 +71,11 @@ class Measurement:
         else:
             peers = self._chains(bench)
         launchers = ours + [peer.launch for peer in peers]
-        # Only a streaming kernel marks L2, and short graphs timed apart would wait for the host.
+        # Only a streaming kernel leaves marks in L2 that the next contender would gain from.
         self._device.reset_l2()
-        micros = [1e6 * each for each in bench.time(launchers, self._n, self._align, apart=case.streaming)]
+        micros = [
+            1e6 * each for each in bench.time(launchers, self._n, self._align, apart=case.streaming)
+        ]
         best: dict[str, dict[str, Any]] = {}
         for time, peer in sorted(zip(micros[len(ours) :], peers, strict=True), key=lambda x: x[0]):
             best.setdefault(peer.library, {"us": time, "kernel": peer.name})

@@ -94,7 +94,9 @@ def main(size: int) -> None:
         device.reset_l2()
         record = {"gpu": device.card.gpu.name, "dtype": problem.dtype.name, "n": n}
         record |= {"winner": winners[0].kernel.candidate, "dense": winners[1].kernel.candidate}
-        record |= {f"{k}_us": 1e6 * s for k, s in zip(("winner", "dense", "cublas"), seconds, strict=True)}
+        record |= {
+            f"{k}_us": 1e6 * s for k, s in zip(("winner", "dense", "cublas"), seconds, strict=True)
+        }
         print(json.dumps(record | {"cusparselt_us": cusparselt_micros(problem, n)}), flush=True)
 
 

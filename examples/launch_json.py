@@ -38,7 +38,16 @@ call(cuda.cuMemcpyHtoD, device_b, b.ctypes.data, b.nbytes)
 named = {"b": int(device_b), "c": int(device_c), "n": n, "ldb": n, "ldc": n}
 values = tuple(named[name] for name in kernel["args"])
 args = values, (ctypes.c_uint64,) * len(values)
-call(cuda.cuLaunchKernel, function, *kernel["grid"], *kernel["block"], kernel["shared_bytes"], 0, args, 0)
+call(
+    cuda.cuLaunchKernel,
+    function,
+    *kernel["grid"],
+    *kernel["block"],
+    kernel["shared_bytes"],
+    0,
+    args,
+    0,
+)
 call(cuda.cuMemcpyDtoH, c.ctypes.data, device_c, c.nbytes)
 
 tolerance = 16 * np.finfo(dtype).eps * np.abs(a).sum(axis=1, keepdims=True)

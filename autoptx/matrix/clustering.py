@@ -18,8 +18,9 @@ _ATTEMPTS = 4
 _COST_OF_A_GROUP = 1.5  # in tiles
 
 
-def column_mask(used: Pattern) -> int:
-    """A set of columns as the bits of an integer."""
+def column_mask(pattern: Pattern, rows: Group) -> int:
+    """The columns that some rows use, as the bits of an integer."""
+    used = pattern[list(rows)].any(axis=0)
     return int.from_bytes(np.packbits(used, bitorder="little").tobytes(), "little")
 
 
@@ -38,7 +39,7 @@ def cluster_rows(pattern: Pattern, size: int, depth: int) -> list[Group]:
         return natural
 
     def cost(groups: list[Group]) -> float:
-        widths = (int(pattern[list(group)].any(axis=0).sum()) for group in groups)
+        widths = (column_mask(pattern, group).bit_count() for group in groups)
         return sum(-(-width // depth) + _COST_OF_A_GROUP for width in widths)
 
     grown = min((_grow_groups(pattern, size, least) for least in (size, size // 2 + 1)), key=cost)
@@ -79,7 +80,7 @@ def _grow_groups(pattern: Pattern, size: int, least: int) -> list[Group]:
 
 
 def _chain(pattern: Pattern, groups: list[Group]) -> list[Group]:
-    masks = {group: column_mask(pattern[list(group)].any(axis=0)) for group in groups}
+    masks = {group: column_mask(pattern, group) for group in groups}
     chain, left = [groups[0]], groups[1:]
     while left:
         last = masks[chain[-1]]

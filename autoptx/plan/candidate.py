@@ -6,6 +6,10 @@ from typing import Any
 from autoptx.kernel import FAMILIES
 
 
+class Unfit(Exception):
+    """A candidate cannot be built; the message says why."""
+
+
 @dataclass(frozen=True)
 class Candidate:
     """`docs/kernels.md` explains each choice, and how it shows in the name."""

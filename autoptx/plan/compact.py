@@ -28,9 +28,12 @@ class _Pass:
         self.geometry, unit, unroll = geometry, geometry.unit, geometry.candidate.unroll
         groups = [geometry.structure.groups[group] for group in work.groups]
         groups += [()] * (geometry.outline.most_held - len(groups))
-        self.rows = [row for group in groups for row in (*group, *[NO_ROW] * (unit.height - len(group)))]
+        self.rows = [
+            row for group in groups for row in (*group, *[NO_ROW] * (unit.height - len(group)))
+        ]
         self.destinations = [
-            block.c_slots[row] if geometry.has_partials and row != NO_ROW else row for row in self.rows
+            block.c_slots[row] if geometry.has_partials and row != NO_ROW else row
+            for row in self.rows
         ]
         self.rounds: list[int] = []
         self.sources: list[int] = []
@@ -41,7 +44,9 @@ class _Pass:
             missing = (self.rounds[-1] * unroll - len(steps)) * unit.depth
             sources = [source for step in steps for source in block.sources(geometry, step)]
             self.sources += sources + (sources[-1:] or [0]) * missing
-            self.columns += [column for step in steps for column in step.columns] + [PADDING] * missing
+            self.columns += [column for step in steps for column in step.columns] + [
+                PADDING
+            ] * missing
 
     def gathered(self) -> Matrix:
         rows, columns = np.array(self.rows), np.array(self.columns)
@@ -53,7 +58,9 @@ class CompactWarp:
     """`starts` gives each role its first pass, its number of passes, and where its rounds start
     in `indices` and among the fragments."""
 
-    def __init__(self, geometry: Geometry, blocks: Sequence[BlockWork], indices: IndexTable) -> None:
+    def __init__(
+        self, geometry: Geometry, blocks: Sequence[BlockWork], indices: IndexTable
+    ) -> None:
         self.geometry, self.unit = geometry, geometry.unit
         self.held, self.unroll = geometry.outline.most_held, geometry.candidate.unroll
         self.strips = Strips(geometry)
@@ -70,17 +77,23 @@ class CompactWarp:
 
         mma = self.unit.instruction
         self._sparse = mma if mma and mma.sparse else None
-        fits = not self._sparse or all(conforms(one.gathered() != 0, self._sparse.cell) for one in every)
+        fits = not self._sparse or all(
+            conforms(one.gathered() != 0, self._sparse.cell) for one in every
+        )
         self._parts = 1 if fits else 2
         self._tiles = self.unroll * self.held * self._parts
         self._packet_words = 16 // self.unit.word_size
         metadata_words = ceil_div(self._tiles, self._sparse.selectors) if self._sparse else 0
-        self._round_words = round_up(self._tiles * self.unit.fragment_words + metadata_words, self._packet_words)
+        self._round_words = round_up(
+            self._tiles * self.unit.fragment_words + metadata_words, self._packet_words
+        )
         self._lay_out(planned)
 
     def _lay_out(self, planned: list[list[list[_Pass]]]) -> None:
         """A goes to shared memory only if every block's share fits."""
-        tables = [b"".join(self._packets(one) for warp in block for one in warp) for block in planned]
+        tables = [
+            b"".join(self._packets(one) for warp in block for one in warp) for block in planned
+        ]
         longest = max(map(len, tables))
         shared = longest <= self.geometry.shared_capacity * PACKET_BYTES
         self.fragments = FragmentTable(
@@ -158,7 +171,9 @@ class CompactWarp:
         tiles = iter(range(self._tiles))
         for step in range(self.unroll):
             places = (2 * (step * unit.depth + load[0]) for load in unit.loads)
-            loads, prepare, operands = strips.read_step([Rows(table=f"%b_table+{at}") for at in places])
+            loads, prepare, operands = strips.read_step(
+                [Rows(table=f"%b_table+{at}") for at in places]
+            )
             reads += loads
             work += prepare
             for group in (group for group in sums for _ in range(self._parts)):
@@ -166,6 +181,8 @@ class CompactWarp:
                 code, fragment = unit.prepare_a(words[tile * size : (tile + 1) * size], strips.file)
                 if self._sparse:
                     word, selector = divmod(tile, self._sparse.selectors)
-                    fragment = fragment._replace(metadata=(words[self._tiles * size + word], selector))
+                    fragment = fragment._replace(
+                        metadata=(words[self._tiles * size + word], selector)
+                    )
                 work += code + strips.multiply(group, operands, fragment)
         return reads + work

@@ -11,7 +11,8 @@ from autoptx.dtypes import Matrix
 from autoptx.matrix.sparse24 import compress, split_conforming
 from autoptx.plan.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.ops import ReadA, RegisterFile, Rows
-from autoptx.plan.units import Fragment, TensorUnit
+from autoptx.plan.tensor_units import TensorUnit
+from autoptx.plan.units import Fragment
 
 NO_ROW = 0xFFFF
 
@@ -130,7 +131,7 @@ def house_packets(
 
     distinct = [_distinct(packets[resident:] for packets in block) for block in blocks]
     shared = min(geometry.shared_capacity * PACKET_BYTES // size, max(map(len, distinct)))
-    homeless = []
+    homeless: list[tuple[bytes, list[ReadA]]] = []
     for readers in distinct:
         # Spreading the overflow evenly keeps any one warp from waiting on all of it.
         contents = list(readers)

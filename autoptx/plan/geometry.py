@@ -1,8 +1,9 @@
 """The sizes that follow from a candidate: its tile, its shared memory and its registers."""
 
-from autoptx.plan.candidate import Candidate
+from autoptx.plan.candidate import Candidate, Unfit
 from autoptx.plan.outline import structure_of
-from autoptx.plan.units import TensorUnit, Unit, make_unit
+from autoptx.plan.tensor_units import TensorUnit
+from autoptx.plan.unit_choice import unit_for
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -10,13 +11,8 @@ PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
 _PACKET_REGISTERS = 4
 _BARRIER_BYTES = 8
 _SLACK = 1.15  # ptxas spills if it is held to the registers that are strictly needed
-_LARGEST_TF32 = 2.0**128 - 2.0**117
 _MAX_GRID = 2**31 - 1
 _MAX_N = 2**40
-
-
-class Unfit(Exception):
-    """A candidate cannot be built; the message says why."""
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -25,16 +21,6 @@ def ceil_div(value: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
-
-
-def unit_for(problem: Problem, target: Target, candidate: Candidate) -> Unit:
-    unsigned_a = problem.dtype.b.is_integer and problem.extremes[1] > 127
-    unit = make_unit(candidate, problem.dtype, target.sm, unsigned_a=unsigned_a)
-    if unit is None:
-        raise Unfit(f"{target.name} has no {candidate.unit} instruction for {problem.dtype.name}")
-    if unit.arithmetic == "3xtf32" and max(map(abs, problem.extremes)) >= _LARGEST_TF32:
-        raise Unfit("an entry of A is so large that splitting it into tf32 would overflow")
-    return unit
 
 
 def _padded(row_bytes: int, padding: int) -> int:
@@ -60,7 +46,9 @@ class Geometry:
         self.cluster = 1 if candidate.atomic else candidate.k_blocks
 
         self.slots = self.outline.most_block_columns if candidate.is_staged else 0
-        whole_steps = round_up(ceil_div(self.slots, candidate.chunks), max(unit.depth * max(1, candidate.unroll), 4))
+        whole_steps = round_up(
+            ceil_div(self.slots, candidate.chunks), max(unit.depth * max(1, candidate.unroll), 4)
+        )
         self.chunk_slots = max(1, min(self.slots, whole_steps))
         self.chunks = max(1, ceil_div(self.slots, self.chunk_slots))
         self.pitch = _padded(self.row_bytes, unit.pitch_padding or 16 * (problem.layout == "col"))
@@ -141,7 +129,9 @@ class Geometry:
         else:
             words = steps * unit.operand_words + 2 * unit.sums
         if candidate.is_compact:
-            fragments = max(1, ahead) * outline.most_held * unit.fragment_words * unit.word_size // 4
+            fragments = (
+                max(1, ahead) * outline.most_held * unit.fragment_words * unit.word_size // 4
+            )
         else:
             fragments = 8 if unit.instruction else 0
         addresses = 40 if candidate.is_persistent else 16 if candidate.is_staged else 28
@@ -201,7 +191,7 @@ class Geometry:
         self.shared_capacity = 0 if candidate.a_home == "global" else max(0, free)
 
     def _most_wide_tiles(self) -> int:
-        """A bound, not an estimate: a group that skips columns may have a part-filled step in each chunk."""
+        """A bound: a group that skips columns may have a part-filled step in each chunk."""
         masks, depth = self.structure.masks, self.unit.depth
         return max(
             sum(

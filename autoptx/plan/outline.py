@@ -5,8 +5,10 @@ An outline is cheap, so every candidate has one; only those that get built are p
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import or_
+
+import numpy as np
 
 from autoptx.matrix.clustering import Group, cluster_rows, column_mask, cut_evenly
 from autoptx.matrix.sparse24 import conforms
@@ -51,13 +53,19 @@ class Structure:
         )
         if unit.height == 1:
             self.groups = [(row,) for group in self.groups for row in group]
-        self.masks = [column_mask(self.pattern[list(group)].any(axis=0)) for group in self.groups]
+        self.masks = [column_mask(self.pattern, group) for group in self.groups]
         mma = unit.instruction
         self.parts_per_tile = (
             2 if mma and mma.sparse and not conforms(self.pattern, mma.cell) else 1
         )
         self.tiles = self.parts_per_tile * sum(map(self._steps, self.masks))
+        self._problem = problem
         self._outlines: dict[tuple[int, ...], Outline] = {}
+
+    @cached_property
+    def magnitudes(self) -> int:
+        """How many different ones A has."""
+        return len(np.unique(np.abs(self._problem.rounded[self.pattern])))
 
     def columns(self, groups: Iterable[int]) -> int:
         return reduce(or_, (self.masks[group] for group in groups), 0)

@@ -196,7 +196,7 @@ class Plan:
 
     @property
     def idles_spare_lanes(self) -> bool:
-        """With one column to a lane, those past n can skip the program, which then needs no guards."""
+        """With one column each, lanes past n can skip the program, which then needs no guards."""
         one_column = self.unit.columns * self.candidate.strips == 1
         return one_column and self.problem.layout == "row" and not self.candidate.producers
 

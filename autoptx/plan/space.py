@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from autoptx.config import read_config
 from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
-from autoptx.plan.candidate import Candidate
-from autoptx.plan.geometry import Geometry, Unfit, ceil_div, round_up, unit_for
+from autoptx.plan.candidate import Candidate, Unfit
+from autoptx.plan.geometry import Geometry, ceil_div, round_up
 from autoptx.plan.outline import structure_of
 from autoptx.plan.ranking import shortlist
+from autoptx.plan.unit_choice import unit_for
 from autoptx.plan.workload import code_size, table_bytes
 from autoptx.problem import MAX_SIDE, Problem
 from autoptx.target import Target
@@ -27,6 +28,8 @@ _TOO_LARGE = "A is too large to unroll, and the compact form does not have this 
 # Past this size of table, only the most promising candidate of each design is offered.
 _LARGE_TABLE_BYTES = 4 << 20
 _MOST_ROW_WARPS = 16
+_MOST_COMPACT_ROW_WARPS = 32
+_ALL = MAX_SIDE  # more than any matrix has groups
 _STREAMING_N = 1 << 20
 
 
@@ -75,7 +78,8 @@ def find_candidate(problem: Problem, target: Target, name: str) -> Candidate:
         if candidate.name == name:
             return candidate
     raise UsageError(
-        f"unknown candidate {name!r} for this problem on {target.name}; `autoptx candidates` lists them"
+        f"unknown candidate {name!r} for this problem on {target.name}; "
+        "`autoptx candidates` lists them"
     )
 
 
@@ -84,14 +88,14 @@ class _OutsideDesign(Exception):
 
 
 def _drafts(design: dict[str, Any]) -> Iterator[tuple[Candidate, int]]:
-    """ "all" and "each" become numbers that are too large, for `_settle` to bring down."""
+    """Each combination, with `_ALL` for "all" and "each", and the size of its chunks."""
     lists = {
-        name: [MAX_SIDE if value in ("all", "each") else value for value in values]
+        name: [_ALL if value in ("all", "each") else value for value in values]
         for name, values in design.items()
         if name not in ("name", "warps", "tile_bytes")
     }
     for values in product(*lists.values()):
-        choices = dict(zip(lists, values, strict=True))
+        choices: dict[str, Any] = dict(zip(lists, values, strict=True))
         chunk_kib = choices.pop("chunk_kib", 0)
         yield Candidate(**choices, design=design["name"]), chunk_kib
 
@@ -112,21 +116,10 @@ def _settle(
     row_bytes = unit.across * draft.column_warps * draft.strips * draft.vector_bytes
     _require_within(row_bytes, design.get("tile_bytes"))
     structure = structure_of(problem, unit)
-    groups = len(structure.groups)
     if not draft.is_compact and structure.tiles > max(_MOST_INSTRUCTIONS.values()):
         raise Unfit(_TOO_LARGE)
 
-    if draft.is_compact:
-        row_warps = min(draft.row_warps, ceil_div(groups, ceil_div(groups, 32)))
-        held = 1 if draft.held == MAX_SIDE else draft.held
-        row_blocks = min(draft.row_blocks, ceil_div(groups, held * row_warps))
-        draft = replace(draft, row_warps=row_warps, row_blocks=row_blocks)
-    elif draft.row_warps == MAX_SIDE:
-        draft = replace(draft, row_warps=ceil_div(groups, ceil_div(groups, _MOST_ROW_WARPS)))
-    elif draft.row_blocks == MAX_SIDE:
-        draft = replace(draft, row_blocks=ceil_div(groups, draft.row_warps))
-    elif draft.row_warps * draft.row_blocks > groups:
-        raise _OutsideDesign
+    draft = _with_enough_rows(draft, len(structure.groups))
     _require_within(draft.warps, design.get("warps"))
 
     outline = structure.outline(draft)
@@ -139,6 +132,27 @@ def _settle(
     geometry = Geometry(problem, target, draft)
     _check_size(geometry)
     return geometry
+
+
+def _with_enough_rows(draft: Candidate, groups: int) -> Candidate:
+    """No more warps and blocks than there are groups of rows to keep them busy."""
+
+    def evenly(most: int) -> int:
+        return ceil_div(groups, ceil_div(groups, most))
+
+    if draft.is_compact:
+        # Every matrix must have a compact candidate, so these shrink instead of being left out.
+        row_warps = min(draft.row_warps, evenly(_MOST_COMPACT_ROW_WARPS))
+        held = 1 if draft.held == _ALL else draft.held
+        row_blocks = min(draft.row_blocks, ceil_div(groups, held * row_warps))
+        return replace(draft, row_warps=row_warps, row_blocks=row_blocks)
+    if draft.row_warps == _ALL:
+        return replace(draft, row_warps=evenly(_MOST_ROW_WARPS))
+    if draft.row_blocks == _ALL:
+        return replace(draft, row_blocks=ceil_div(groups, draft.row_warps))
+    if draft.row_warps * draft.row_blocks > groups:
+        raise _OutsideDesign
+    return draft
 
 
 def _require_within(value: int, limits: list[int] | None) -> None:

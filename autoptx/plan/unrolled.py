@@ -11,7 +11,8 @@ from autoptx.plan.constants import FragmentStream, IndexTable, Packet, literal
 from autoptx.plan.geometry import Geometry
 from autoptx.plan.ops import Op, Registers, Rows
 from autoptx.plan.program import Strips
-from autoptx.plan.units import Fragment, TensorUnit
+from autoptx.plan.tensor_units import TensorUnit
+from autoptx.plan.units import Fragment
 from autoptx.plan.work import BlockWork, PassWork, Step
 
 _PACKETS_AHEAD = 2

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from autoptx.plan.geometry import PACKET_BYTES, Geometry, ceil_div, round_up
 
 _LINE = 128  # bytes that shared memory and L1 serve in a clock
+_KEPT_LITERALS = 24
 _L1_BEYOND_SHARED = 28 << 10
 
 
@@ -70,12 +71,18 @@ def _clocks_per_tile(geometry: Geometry) -> float:
     return passes * products / (target.tf32_mma * mma.per_register * speedup)
 
 
+def _coefficient_instructions(geometry: Geometry) -> int:
+    """An f64 literal takes two of its own, unless A has so few that all stay in registers."""
+    if geometry.candidate.is_compact:
+        return 1
+    return 2 * (geometry.unit.word_size == 8 and geometry.structure.magnitudes > _KEPT_LITERALS)
+
+
 def _instructions(geometry: Geometry, tiles: float, steps: float, groups: float) -> float:
     candidate, unit, mma = geometry.candidate, geometry.unit, geometry.unit.instruction
     strips, wide = candidate.strips, unit.word_size // 4
     if mma is None:
-        # An f64 literal takes two more instructions.
-        per_tile = strips * unit.sums + (2 * (wide - 1) if not candidate.is_compact else 1)
+        per_tile = strips * unit.sums + _coefficient_instructions(geometry)
     elif unit.uses_wgmma:
         per_tile = 14
     else:

@@ -127,7 +127,9 @@ class Bench:
                 stack.enter_context(graph_of(device, partial(_launch_all, launcher, sequence)))
                 for launcher in launchers
             ]
-            seconds = (time_apart if apart else time_in_turn)(device, replays, effort.rounds, before)
+            seconds = (time_apart if apart else time_in_turn)(
+                device, replays, effort.rounds, before
+            )
         return [total / len(sequence) for total in seconds]
 
     def largest_n(self, n: int, align: int = 16) -> int:

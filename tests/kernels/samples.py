@@ -84,7 +84,9 @@ def design_cases(target_name, dtypes, every=1):
 def instruction_cases():
     """A kernel for each record; for integers, with each signedness of A and of B."""
     for record in INSTRUCTIONS:
-        dtypes = {"tf32": ("tf32", "f32"), "s8": ("s8", "u8")}.get(record.operand, (record.operand,))
+        dtypes = {"tf32": ("tf32", "f32"), "s8": ("s8", "u8")}.get(
+            record.operand, (record.operand,)
+        )
         for dtype, offset in itertools.product(dtypes, (0, 200)[: 1 + (record.operand == "s8")]):
             problem = make_problem(integer_matrix(20, 70) + offset, dtype=dtype)
             yield record, problem, MEMBERS["mma-sp" if record.sparse else "mma"]

@@ -1,7 +1,8 @@
 """What is offered, for which matrices and targets, and that ptxas takes it."""
 
-import pickle
 import re
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -60,7 +61,10 @@ def test_the_first_choice_for_an_odd_matrix_assembles(name, target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_86"])
 def test_candidates_fit_small_shared_memory(target):
-    problem, target = make_problem(any_matrix(60, 300, "f32", 0.3), dtype="f32"), find_target(target)
+    problem, target = (
+        make_problem(any_matrix(60, 300, "f32", 0.3), dtype="f32"),
+        find_target(target),
+    )
     staged = list_candidates(problem, target, ["pipelined"]).candidates
     sizes = [generate(problem, target, c).launch.shared_bytes for c in staged[::9]]
     assert target.shared_per_block / 2 < max(sizes) <= target.shared_per_block
@@ -127,18 +131,9 @@ def test_names_identify_candidates():
 
 def test_a_problem_sent_to_another_process_gives_the_same_kernel():
     problem = make_problem(any_matrix(20, 20, "f32", 1.0), dtype="f32")
-    candidate = samples.MEMBERS["mma"]
-    sent = pickle.loads(pickle.dumps(problem))
-    clear_units()
-    from_sent = generate(sent, HOPPER, candidate)
-    clear_units()
-    assert from_sent == generate(problem, HOPPER, candidate)
-
-
-def clear_units():
-    from autoptx.plan.units import _make_unit
-
-    _make_unit.cache_clear()
+    arguments = problem, HOPPER, samples.MEMBERS["mma"]
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        assert pool.submit(generate, *arguments).result() == generate(*arguments)
 
 
 def test_the_ranking_follows_the_problem():

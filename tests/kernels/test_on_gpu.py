@@ -38,7 +38,9 @@ def pool():
 def built(pool, device, cases, target=None):
     problems, candidates = zip(*cases, strict=True)
     constants = map(itertools.repeat, (target or device.card.target, device.card.arch))
-    return zip(problems, pool.map(build, problems, candidates, *constants, chunksize=2), strict=True)
+    return zip(
+        problems, pool.map(build, problems, candidates, *constants, chunksize=2), strict=True
+    )
 
 
 def check(device, problem, kernel, cubin=None):
@@ -83,7 +85,9 @@ def test_a_ring_waits_for_reads_that_are_stuck_behind_loads_of_c(device, feed):
     if device.card.target.sm < 90:
         pytest.skip("the tile needs the shared memory of sm_90")
     problem = make_problem(samples.any_matrix(35, 60, "f64", 1.0), beta=1)
-    candidate = Candidate("mma", feed, held=5, column_warps=8, stages=3, producers=4, a_home="shared")
+    candidate = Candidate(
+        "mma", feed, held=5, column_warps=8, stages=3, producers=4, a_home="shared"
+    )
     with device.load(generate(problem, device.card.target, candidate)) as loaded:
         verdict = Bench(device, problem).verify(loaded, *[84609] * 200)
     assert verdict.ok, verdict.detail
