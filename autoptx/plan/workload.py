@@ -55,7 +55,7 @@ def _tiles(geometry: Geometry) -> float:
     if not geometry.candidate.is_compact:
         return outline.tiles
     steps = _padded_steps(geometry, outline.steps, len(geometry.structure.groups))
-    return steps * outline.most_held
+    return steps * outline.most_held * geometry.structure.parts_per_tile
 
 
 def _clocks_per_tile(geometry: Geometry) -> float:
