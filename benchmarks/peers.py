@@ -20,7 +20,7 @@ _TENSOR_MAP_BYTES = 128
 
 # cudaDataType_t, cusparseOrder_t, cusparseSpMMAlg_t and cusparseIndexType_t
 _DATA_TYPES = {"f32": 0, "f64": 1}
-_ORDERS = {"col": 1, "row": 2}
+ORDERS = {"col": 1, "row": 2}
 _ALGORITHMS = {"col": 4, "row": 6}  # the CSR algorithms that NVIDIA recommends for each layout
 _INDEX_32 = 2
 
@@ -125,7 +125,7 @@ class Cusparse:
         return _create(
             "cusparseCreateDnMat",
             *map(ctypes.c_int64, (buffer.rows, n, buffer.ld)),
-            *(ctypes.c_void_p(buffer.address), self._type, _ORDERS[self._problem.layout]),
+            *(ctypes.c_void_p(buffer.address), self._type, ORDERS[self._problem.layout]),
         )
 
 

@@ -3,15 +3,13 @@
     python -m benchmarks.sparse
 
 Tunes a 2:4 matrix in f16 and a 1:2 matrix in tf32, by default and with `--family mma`, and times
-both winners beside cuBLAS. cuSPARSELt is reached through PyTorch, on buffers of its own.
+both winners beside cuBLAS. cuSPARSELt is also timed with column-major B and C, as it may refuse
+row-major ones.
 """
 
 import json
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
-from statistics import median
-from typing import Any
+from dataclasses import replace
 
 import click
 import numpy as np
@@ -19,15 +17,17 @@ import numpy as np
 from autoptx.errors import AutoptxError
 from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device
+from autoptx.kernel import Arithmetic
 from autoptx.options import make_problem
 from autoptx.problem import Problem
 from autoptx.search import Job
 from autoptx.search.bench import Bench
 from benchmarks.cases import streaming_size
+from benchmarks.cusparselt import Cusparselt
+from benchmarks.peers import PeerError
 from benchmarks.tuning import tune_afresh
 
 CELLS = {"f16": 4, "tf32": 2}
-_MOST_ALGORITHMS = 8
 
 
 def half_full(size: int, cell: int) -> np.ndarray:
@@ -36,41 +36,16 @@ def half_full(size: int, cell: int) -> np.ndarray:
     return random.standard_normal((size, size)) * kept.reshape(size, size)
 
 
-def _graph_micros(torch: Any, product: Callable[[], Any]) -> float:
-    graph, launches, times = torch.cuda.CUDAGraph(), 8, []
-    with torch.cuda.graph(graph):
-        for _ in range(launches):
-            product()
-    for _ in range(7):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(1e3 * start.elapsed_time(end) / launches)
-    return median(times)
-
-
-def cusparselt_micros(problem: Problem, n: int) -> float | str:
-    """The time of its fastest right algorithm, or why there is none."""
+def cusparselt_micros(device: Device, problem: Problem, n: int) -> float | str:
+    """Its time, or why there is none."""
+    bench = Bench(device, problem)
     try:
-        import torch
-    except ImportError:
-        return "PyTorch is not installed"
-    dtype = torch.float16 if problem.dtype.name == "f16" else torch.float32
-    a = torch.tensor(problem.rounded, dtype=dtype, device="cuda")
-    b = torch.randn(problem.k, n, dtype=dtype, device="cuda")
-    expected = a.double() @ b.double()
-    times, reason = [], "no algorithm gave the right answer"
-    for algorithm in range(_MOST_ALGORITHMS):
-        try:
-            product = partial(torch._cslt_sparse_mm, torch._cslt_compress(a), b, alg_id=algorithm)
-            if (product() - expected).abs().max() <= 2**-8 * expected.abs().max():
-                times.append(_graph_micros(torch, product))
-        except RuntimeError as error:
-            reason = str(error).splitlines()[0]
-            break
-    return min(times) if times else reason
+        peer = Cusparselt(device, problem)
+        arithmetic: Arithmetic = "tf32" if problem.dtype.name == "tf32" else "mma-16bit"
+        verdict = bench.verify(peer, n, arithmetic=arithmetic)
+        return 1e6 * bench.time([peer], n, apart=True)[0] if verdict.ok else verdict.detail
+    except PeerError as error:
+        return str(error)
 
 
 @click.command(help=__doc__)
@@ -91,13 +66,14 @@ def main(size: int) -> None:
                 if not (verdict := bench.verify(launcher, n, arithmetic=cublas.arithmetic)).ok:
                     raise AutoptxError(f"a wrong answer: {verdict.detail}")
             seconds = bench.time([*kernels, cublas], n, apart=True)
-        device.reset_l2()
         record = {"gpu": device.card.gpu.name, "dtype": problem.dtype.name, "n": n}
         record |= {"winner": winners[0].kernel.candidate, "dense": winners[1].kernel.candidate}
         record |= {
             f"{k}_us": 1e6 * s for k, s in zip(("winner", "dense", "cublas"), seconds, strict=True)
         }
-        print(json.dumps(record | {"cusparselt_us": cusparselt_micros(problem, n)}), flush=True)
+        record["cusparselt_us"] = cusparselt_micros(device, problem, n)
+        record["cusparselt_col_us"] = cusparselt_micros(device, replace(problem, layout="col"), n)
+        print(json.dumps(record), flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def no_attached_gpu(request, monkeypatch):
 @pytest.fixture(scope="session")
 def gcc():
     if not (shutil.which("gcc") and shutil.which("g++")):
-        pytest.skip("needs gcc and g++")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs gcc and g++")
 
     def compile_with(*arguments, compiler="gcc"):
         done = subprocess.run([compiler, *map(str, arguments)], capture_output=True, text=True)

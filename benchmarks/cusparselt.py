@@ -1,0 +1,92 @@
+"""Launches cuSPARSELt on a device's stream, for a 2:4 matrix in f16 or a 1:2 matrix in tf32."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+from autoptx.gpu.buffers import Operands
+from autoptx.gpu.device import Allocation, Device
+from autoptx.problem import Problem
+from benchmarks.peers import ORDERS, PeerError
+
+# cudaDataType_t, cusparseComputeType (which is tf32 for f32 data), and the zeros of other enums
+_DATA_TYPES = {"f32": 0, "f16": 2}
+_COMPUTE_32F = 2
+_HALF_FULL = _NOT_TRANSPOSED = _DEFAULT_ALGORITHM = 0
+_ALIGNMENT = 16
+# Its handles and descriptors are structs that the caller allocates; no release has larger ones.
+_STRUCT_BYTES = 16384
+
+
+class Cusparselt:
+    """Plans on its first call, with the library's own search, and keeps to that n and pitch."""
+
+    def __init__(self, device: Device, problem: Problem) -> None:
+        self._device, self._problem = device, problem
+        self._structs: list[ctypes.Array[ctypes.c_char]] = []
+        self._stream = ctypes.c_void_p(int(device.stream))
+        self._handle = self._struct()
+        _call("Init", self._handle)
+        self._plan: ctypes.c_void_p | None = None
+
+    def __call__(self, operands: Operands) -> None:
+        if self._plan is None:
+            self._prepare(operands)
+            self._multiply("MatmulSearch", operands)
+        self._multiply("Matmul", operands)
+
+    def _struct(self) -> ctypes.c_void_p:
+        self._structs.append(ctypes.create_string_buffer(_STRUCT_BYTES + _ALIGNMENT))
+        return ctypes.c_void_p(-(-ctypes.addressof(self._structs[-1]) // _ALIGNMENT) * _ALIGNMENT)
+
+    def _initialised(self, kind: str, *args: Any) -> ctypes.c_void_p:
+        struct = self._struct()
+        _call(f"{kind}Init", self._handle, struct, *args)
+        return struct
+
+    def _prepare(self, operands: Operands) -> None:
+        problem, element = self._problem, self._problem.dtype.b
+
+        def matrix(kind: str, shape: tuple[int, int, int], layout: str, *extra: int) -> Any:
+            form = _ALIGNMENT, _DATA_TYPES[element.name], ORDERS[layout], *extra
+            return self._initialised(f"{kind}Descriptor", *map(ctypes.c_int64, shape), *form)
+
+        a = matrix("Structured", (problem.m, problem.k, problem.k), "row", _HALF_FULL)
+        b = matrix("Dense", (problem.k, operands.n, operands.b[0].ld), problem.layout)
+        c = matrix("Dense", (problem.m, operands.n, operands.c[0].ld), problem.layout)
+        product = self._initialised(
+            "MatmulDescriptor", *[_NOT_TRANSPOSED] * 2, a, b, c, c, _COMPUTE_32F
+        )
+        selection = self._initialised("MatmulAlgSelection", product, _DEFAULT_ALGORITHM)
+        self._plan = self._initialised("MatmulPlan", product, selection)
+
+        sizes = [ctypes.c_size_t() for _ in range(3)]
+        _call("SpMMACompressedSize", self._handle, self._plan, *map(ctypes.byref, sizes[:2]))
+        _call("MatmulGetWorkspace", self._handle, self._plan, ctypes.byref(sizes[2]))
+        self._a, scratch, self._workspace = (Allocation(max(size.value, 1)) for size in sizes)
+        dense = self._device.upload(element.encode(problem.rounded))
+        addresses = (ctypes.c_void_p(each.address) for each in (dense, self._a, scratch))
+        _call("SpMMACompress", self._handle, self._plan, *addresses, self._stream)
+        self._device.synchronize()
+
+    def _multiply(self, name: str, operands: Operands) -> None:
+        alpha, beta = (ctypes.byref(ctypes.c_float(x)) for x in (operands.alpha, operands.beta))
+        buffers = self._a, operands.b[0], operands.c[0], self._workspace
+        a, b, c, workspace = (ctypes.c_void_p(each.address) for each in buffers)
+        streams = ctypes.byref(self._stream), 1
+        _call(name, self._handle, self._plan, alpha, a, b, beta, c, c, workspace, *streams)
+
+
+def _call(name: str, *args: Any) -> None:
+    if status := getattr(_library(), f"cusparseLt{name}")(*args):
+        raise PeerError(f"cusparseLt{name} failed with status {status}")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(load_nvidia_dynamic_lib("cusparseLt").abs_path)
+    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
+        raise PeerError("cuSPARSELt was not found; nvidia-cusparselt-cu13 has it") from error
