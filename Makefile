@@ -21,7 +21,7 @@ demo: .venv/has-autoptx
 	@echo "The kernel is in build/demo.ptx."
 
 test: .venv/has-test .venv/has-ptxas
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

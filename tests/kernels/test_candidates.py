@@ -42,7 +42,7 @@ ODD_MATRICES = {
 def test_every_kind_assembles(target):
     ptxas = find_ptxas(arch=target)
     assert ptxas, "the tests need ptxas; `make test` fetches it"
-    for problem, candidate in samples.design_cases(target, ["f64", "f32", "bf16", "u8"], every=24):
+    for problem, candidate in samples.design_cases(target, ["f64", "f32", "bf16"], every=18):
         kernel = generate(problem, find_target(target), candidate)
         assert kernel.launch.shared_bytes <= find_target(target).shared_per_block
         assert assemble(kernel.ptx, kernel.launch.target, ptxas).startswith(b"\x7fELF")

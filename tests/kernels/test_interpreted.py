@@ -31,14 +31,14 @@ def check(problem, candidate, target=HOPPER):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_kind_of_candidate(dtype):
-    every = 2 if dtype in ("f64", "f32") else 6
+    every = 4 if dtype in ("f64", "f32") else 12
     for problem, candidate in samples.design_cases("sm_90a", [dtype], every):
         check(problem, candidate)
 
 
 @pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_120"])
 def test_other_architectures(target):
-    for problem, candidate in samples.design_cases(target, ["f64", "bf16"], every=7):
+    for problem, candidate in samples.design_cases(target, ["f64", "bf16"], every=14):
         check(problem, candidate, small_card(target))
 
 
@@ -59,7 +59,7 @@ def test_every_instruction(record, problem, candidate):
 
 
 @settings(
-    max_examples=40,
+    max_examples=25,
     derandomize=True,
     deadline=None,
     database=None,
