@@ -27,6 +27,10 @@ class Kernel:
     arithmetic: Arithmetic
     k_parts: int
 
+    def arch_for(self, card_arch: str) -> str:
+        """What to assemble for: the card, unless the PTX is tied to one architecture."""
+        return self.launch.target if self.launch.target.endswith("a") else card_arch
+
 
 class Status(StrEnum):
     """How a trial ended."""

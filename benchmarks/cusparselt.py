@@ -4,10 +4,9 @@ import ctypes
 from functools import cache
 from typing import Any
 
-from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device
+from autoptx.gpu.libraries import load_library
 from autoptx.problem import Problem
 from benchmarks.peers import ORDERS, PeerError
 
@@ -86,7 +85,6 @@ def _call(name: str, *args: Any) -> None:
 
 @cache
 def _library() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cusparseLt").abs_path)
-    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
-        raise PeerError("cuSPARSELt was not found; nvidia-cusparselt-cu13 has it") from error
+    return load_library(
+        "cusparseLt", PeerError("cuSPARSELt was not found; nvidia-cusparselt-cu13 has it")
+    )

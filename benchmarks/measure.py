@@ -12,6 +12,7 @@ from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Case, Operands
 from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.libraries import peer_arithmetic
 from autoptx.gpu.timing import copy_rate
 from autoptx.search.bench import QUICK, Bench, Launcher
 from benchmarks.cases import BenchCase
@@ -157,8 +158,7 @@ class Measurement:
         return peers
 
     def _is_right(self, bench: Bench, name: str, launch: Launcher) -> bool:
-        arithmetic = {"tf32": "tf32", "f16": "mma-16bit", "bf16": "mma-16bit"}
-        allowed: Any = arithmetic.get(bench.problem.dtype.name, "ieee")
+        allowed = peer_arithmetic(bench.problem.dtype)
         verdict = bench.verify(launch, self._placed, arithmetic=allowed)
         if not verdict.ok:
             self._left_out[name] = f"wrong answer: {verdict.detail}"

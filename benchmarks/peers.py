@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from numpy.typing import NDArray
 
 from autoptx.dtypes import Element
@@ -13,6 +12,7 @@ from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Buffer, Operands
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.gpu.driver import check, cuda
+from autoptx.gpu.libraries import load_library
 from autoptx.problem import Problem
 from benchmarks.gimmik_build import ENTRY, Recipe
 
@@ -149,7 +149,4 @@ def _call(name: str, *args: Any) -> None:
 
 @cache
 def _cusparse_library() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cusparse").abs_path)
-    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
-        raise PeerError("cuSPARSE was not found") from error
+    return load_library("cusparse", PeerError("cuSPARSE was not found"))

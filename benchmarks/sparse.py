@@ -17,7 +17,7 @@ import numpy as np
 from autoptx.errors import AutoptxError
 from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device
-from autoptx.kernel import Arithmetic
+from autoptx.gpu.libraries import peer_arithmetic
 from autoptx.options import make_problem
 from autoptx.problem import Problem
 from autoptx.search import Job
@@ -41,8 +41,7 @@ def cusparselt_micros(device: Device, problem: Problem, n: int) -> float | str:
     bench = Bench(device, problem)
     try:
         peer = Cusparselt(device, problem)
-        arithmetic: Arithmetic = "tf32" if problem.dtype.name == "tf32" else "mma-16bit"
-        verdict = bench.verify(peer, n, arithmetic=arithmetic)
+        verdict = bench.verify(peer, n, arithmetic=peer_arithmetic(problem.dtype))
         return 1e6 * bench.time([peer], n, apart=True)[0] if verdict.ok else verdict.detail
     except PeerError as error:
         return str(error)

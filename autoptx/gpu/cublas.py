@@ -5,19 +5,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Buffer, Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.kernel import Arithmetic
+from autoptx.gpu.libraries import load_library, peer_arithmetic
 from autoptx.problem import Problem
 
 # cudaDataType_t and cublasComputeType_t
 _DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "s8": 3, "s32": 10, "bf16": 14}
 _COMPUTE_TYPES = {"f64": 70, "f32": 68, "tf32": 77, "f16": 68, "bf16": 68, "s8": 72}
 _FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
-_ARITHMETIC: dict[str, Arithmetic] = {"tf32": "tf32", "f16": "mma-16bit", "bf16": "mma-16bit"}
 
 _DEFAULT_ALGORITHM = -1
 _NO_NARROW_REDUCTION = 16  # keeps the partial sums of 16-bit products in f32
@@ -36,7 +34,7 @@ class Cublas:
         dtype = problem.dtype
         if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a.max() > 127):
             raise CublasError("cuBLAS has no product of unsigned integers")
-        self.arithmetic: Arithmetic = _ARITHMETIC.get(dtype.name, "ieee")
+        self.arithmetic = peer_arithmetic(dtype)
         self._problem = problem
         self._handle, _ = _open(device)
         # A is row-major, with a pitch that lets cuBLAS use its fastest kernels.
@@ -109,7 +107,6 @@ def _call(name: str, *args: Any) -> None:
 
 @cache
 def _library() -> ctypes.CDLL:
-    try:
-        return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
-        raise CublasError("cuBLAS was not found; `pip install nvidia-cublas` gets it") from error
+    return load_library(
+        "cublas", CublasError("cuBLAS was not found; `pip install nvidia-cublas` gets it")
+    )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.dtypes import Matrix
+from autoptx.dtypes import Element, Matrix
 from autoptx.matrix.sparse24 import compress, split_conforming
 from autoptx.plan.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.ops import ReadA, RegisterFile, Rows
@@ -17,10 +17,11 @@ from autoptx.plan.units import Fragment
 NO_ROW = 0xFFFF
 
 
-def literal(bits: int, word_size: int, is_integer: bool) -> str:
-    if is_integer:
+def literal(value: float, element: Element) -> str:
+    bits = int(element.encode(value).view(f"u{element.size}"))
+    if element.is_integer:
         return f"0x{bits:08X}"
-    return f"0d{bits:016X}" if word_size == 8 else f"0f{bits:08X}"
+    return f"0d{bits:016X}" if element.size == 8 else f"0f{bits:08X}"
 
 
 class IndexTable:

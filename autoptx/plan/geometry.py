@@ -90,7 +90,7 @@ class Geometry:
             return 0
         values = ceil_div(tiles * self.unit.fragment_words * self.unit.word_size, 16)
         mma = self.unit.instruction
-        return values + mma.sparse * ceil_div(tiles, 4 * max(1, mma.selectors))
+        return values + mma.sparse * ceil_div(tiles, 4 * mma.selectors)
 
     @property
     def c_window(self) -> int:

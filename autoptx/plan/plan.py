@@ -233,9 +233,7 @@ class Plan:
         return f"%{name}" if value == RUNTIME else self.number(float(value))
 
     def number(self, value: float) -> str:
-        element = self.problem.dtype.accumulator
-        bits = int(element.encode(value).view(f"u{element.size}"))
-        return literal(bits, element.size, element.is_integer)
+        return literal(value, self.problem.dtype.accumulator)
 
     @property
     def ptx_version(self) -> tuple[int, int]:

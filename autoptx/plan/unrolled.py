@@ -131,10 +131,7 @@ class UnrolledWarp:
     def _fragments(self, group: int, step: Step) -> list[Fragment]:
         a, rows = self.geometry.problem.rounded, self.geometry.structure.groups[group]
         if self.stream is None:
-            bits = int(self.unit.words(a[rows[0], step.columns[0]]))
-            return [
-                Fragment([literal(bits, self.unit.word_size, self.unit.arithmetic == "integer")])
-            ]
+            return [Fragment([literal(a[rows[0], step.columns[0]], self.unit.dtype.accumulator)])]
         columns = np.array(step.columns)
         tile = np.zeros((self.unit.height, self.unit.depth))
         tile[: len(rows)] = np.where(columns == PADDING, 0.0, a[np.array(rows)[:, None], columns])

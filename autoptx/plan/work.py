@@ -124,6 +124,10 @@ def _without_conflicts(
     return best
 
 
+def _users_of(columns: Sequence[int], users: dict[int, int]) -> int:
+    return reduce(or_, (users.get(column, 0) for column in columns))
+
+
 def _steps(geometry: Geometry, groups: Pass, allowed: int, position: dict[int, int]) -> list[Step]:
     users: dict[int, int] = defaultdict(int)
     for index, group in enumerate(groups):
@@ -138,9 +142,7 @@ def _steps(geometry: Geometry, groups: Pass, allowed: int, position: dict[int, i
     steps = []
     for chunk, columns in by_chunk.items():
         for placed in _arrange(geometry, groups, columns, users, position):
-            concerned = 0
-            for column in placed:
-                concerned |= users.get(column, 0)
+            concerned = _users_of(placed, users)
             steps.append(Step(chunk, placed, [groups[index] for index in columns_of(concerned)]))
     return sorted(steps)
 
@@ -159,8 +161,7 @@ def _arrange(
         width = unit.instruction.cell
         pattern = structure.pattern[[row for group in groups for row in structure.groups[group]]]
         cell_users = {
-            cell: reduce(or_, (users.get(column, 0) for column in cell))
-            for cell in gather_cells(pattern, columns, width)
+            cell: _users_of(cell, users) for cell in gather_cells(pattern, columns, width)
         }
         flat = [sum(sorted(cells), ()) for cells in pack_steps(cell_users, unit.depth // width)]
         return [(*step, *[PADDING] * (unit.depth - len(step))) for step in flat]

@@ -66,7 +66,7 @@ class Builder:
 
     def build(self, problem: Problem, candidate: plan.Candidate) -> Built:
         kernel = templates.generate(problem, self.target, candidate)
-        arch = kernel.launch.target if kernel.launch.target.endswith("a") else self.arch
+        arch = kernel.arch_for(self.arch)
         return Built(kernel, assemble(kernel.ptx, arch, self.ptxas) if self.ptxas else b"")
 
 

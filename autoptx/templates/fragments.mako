@@ -1,5 +1,8 @@
 ## Brings the fragments of A to their homes, and reads them from there.
-<%! from autoptx.templates.syntax import words %>\
+<%!
+    from autoptx.plan.geometry import PACKET_BYTES
+    from autoptx.templates.syntax import words
+%>\
 \
 <%def name="set_up()">\
 <% table = plan.fragments %>\
@@ -17,10 +20,10 @@ ${copy_to_shared(table)}\
     mad.wide.u32 %a_global, %lane, 16, %a_global;
 % endif
 % if table.register_packets:
-    mad.wide.u32 %at, %role, ${table.register_packets * 512}, %a_global;
+    mad.wide.u32 %at, %role, ${table.register_packets * PACKET_BYTES}, %a_global;
 % for packet, registers in enumerate(plan.resident_registers):
 <% suffix, destination = words(registers, word) %>\
-    ld.global.nc.${suffix} ${destination}, [%at+${packet * 512}];
+    ld.global.nc.${suffix} ${destination}, [%at+${packet * PACKET_BYTES}];
 % endfor
 % endif
 % if plan.compact:
@@ -32,7 +35,7 @@ ${find_start()}\
 <%def name="copy_to_shared(table)">\
 <% again = label("COPY_A") %>\
     mad.lo.u32 %a_shared, %lane, 16, %arena;
-    mad.wide.u32 %d1, %part, ${table.shared_packets * 512}, %a_global;
+    mad.wide.u32 %d1, %part, ${table.shared_packets * PACKET_BYTES}, %a_global;
     mov.u32 %slot, %thread;
 ${again}:
     .pragma "nounroll";

@@ -28,8 +28,7 @@ def main():
 
     def build(case):
         kernel = case[1]
-        arch = kernel.launch.target if "wgmma" in kernel.candidate else device.card.arch
-        return assemble(kernel.ptx, arch, find_ptxas())
+        return assemble(kernel.ptx, kernel.arch_for(device.card.arch), find_ptxas())
 
     with ThreadPoolExecutor() as pool:
         for (problem, kernel), cubin in zip(cases, pool.map(build, cases), strict=True):

@@ -25,8 +25,7 @@ pytestmark = pytest.mark.gpu
 
 def build(problem, candidate, target, arch):
     kernel = generate(problem, target, candidate)
-    arch = kernel.launch.target if candidate.unit == "wgmma" else arch
-    return kernel, assemble(kernel.ptx, arch, find_ptxas())
+    return kernel, assemble(kernel.ptx, kernel.arch_for(arch), find_ptxas())
 
 
 @pytest.fixture(scope="module")
