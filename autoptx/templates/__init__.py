@@ -42,7 +42,7 @@ def _facts(plan: Plan) -> dict[str, str]:
         **{
             name: value
             for name, value in problem.options.items()
-            if value not in ((), False) or name == "beta"
+            if value is not False and value != ()
         },
         **plan.launch._asdict(),
     }

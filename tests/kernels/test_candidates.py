@@ -162,3 +162,9 @@ def test_division_by_a_constant(divisor):
     assert reciprocal < 2**32
     for value in (0, divisor - 1, divisor, top - 1, top, 2**31 - 1):
         assert value * reciprocal >> 32 >> shift == value // divisor
+
+
+def test_the_opening_comment_gives_factors_of_zero():
+    problem = make_problem([[1.0]], alpha=0, beta=0)
+    ptx = generate(problem, HOPPER, samples.MEMBERS["scalar"]).ptx
+    assert "// alpha: 0.0\n// beta: 0.0\n" in ptx and "// batch" not in ptx
