@@ -12,6 +12,10 @@ GENERATOR = 1
 
 FAMILIES = ("scalar", "mma", "mma-sp", "split-k", "pipelined")
 
+VECTOR_BYTES = 16  # the widest access; operands that are less aligned go element by element
+
+Ranges = tuple[tuple[int, int], ...]  # of n: sorted, disjoint and inclusive
+
 # How products are formed and summed, which decides the error bound. "ieee" covers FMA and f64 mma.
 Arithmetic = Literal["ieee", "mma-16bit", "tf32", "3xtf32", "integer"]
 

@@ -10,17 +10,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoptx.cache.reader import RUNTIME, RequestError, dtype_name
+from autoptx.cache.reader import RUNTIME, RequestError, dtype_name, layout_name
 from autoptx.dtypes import DTYPES, DType, Element, Matrix
 from autoptx.errors import MatrixError, UsageError
-from autoptx.kernel import FAMILIES
+from autoptx.kernel import FAMILIES, Ranges
 from autoptx.matrix.checks import as_matrix, describe_entry
 from autoptx.problem import Factor, Problem
 
 # No card holds this many columns, even of single bytes.
 MAX_N = 10**12
 
-Ranges = tuple[tuple[int, int], ...]
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")
@@ -197,12 +196,10 @@ def _why_not_held(number: float, element: Element) -> str:
 
 
 def _parse_layout(value: object) -> Literal["row", "col"]:
-    word = str(value).strip().lower().removesuffix("major").rstrip("-_")
-    if word == "row":
-        return "row"
-    if word in ("col", "column"):
-        return "col"
-    raise UsageError(f"unknown layout {value!r}; choose row or col")
+    try:
+        return layout_name(value)
+    except RequestError as error:
+        raise UsageError(str(error)) from None
 
 
 def _parse_buffers(name: str, rows: Iterable[int], total: int, side: str) -> tuple[int, ...]:

@@ -13,5 +13,10 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds:.1f} s"
 
 
+def format_cuda_version(number: int) -> str:
+    """`13.0` for the driver's 13000."""
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
 def format_span(low: int, high: int) -> str:
     return f"{low:,}" if low == high else f"{low:,}..{high:,}"

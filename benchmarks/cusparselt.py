@@ -7,6 +7,7 @@ from typing import Any
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device
 from autoptx.gpu.libraries import load_library
+from autoptx.integers import round_up
 from autoptx.problem import Problem
 from benchmarks.peers import ORDERS, PeerError
 
@@ -38,7 +39,7 @@ class Cusparselt:
 
     def _struct(self) -> ctypes.c_void_p:
         self._structs.append(ctypes.create_string_buffer(_STRUCT_BYTES + _ALIGNMENT))
-        return ctypes.c_void_p(-(-ctypes.addressof(self._structs[-1]) // _ALIGNMENT) * _ALIGNMENT)
+        return ctypes.c_void_p(round_up(ctypes.addressof(self._structs[-1]), _ALIGNMENT))
 
     def _initialised(self, kind: str, *args: Any) -> ctypes.c_void_p:
         struct = self._struct()

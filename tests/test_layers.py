@@ -29,6 +29,7 @@ LAYERS = [
     "target",
     "dtypes",
     "config",
+    "integers",
     "text",
     "errors",
     "version",

@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -16,10 +17,8 @@ from sqlalchemy.exc import DBAPIError
 from autoptx.cache import reader, schema
 from autoptx.cache.reader import CacheError, FilePath, Gpu, Launch
 from autoptx.dtypes import Matrix
-from autoptx.kernel import GENERATOR, Arithmetic, Breadth, Kernel, Status, Trial
+from autoptx.kernel import GENERATOR, Arithmetic, Breadth, Kernel, Ranges, Status, Trial
 from autoptx.problem import Problem
-
-Ranges = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -199,6 +198,14 @@ def same_key(matrix: str, key: str, gpu: Gpu, align: int) -> list[ColumnElement[
     tunings = schema.tunings.c
     on_gpu = [schema.gpus.c[name] == value for name, value in gpu_fields(gpu).items()]
     return [tunings.matrix == matrix, tunings.options == key, tunings.align == align, *on_gpu]
+
+
+def group_rivals(entries: Iterable[Entry]) -> defaultdict[tuple[Any, ...], list[Entry]]:
+    """The entries that compete for an n, under the arguments of `same_key`."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.matrix, entry.key, entry.gpu, entry.align].append(entry)
+    return groups
 
 
 def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Entry]:

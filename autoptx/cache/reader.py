@@ -25,7 +25,7 @@ from functools import cache, cached_property
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NamedTuple
+    from typing import Any, Literal, NamedTuple
 else:
 
     class _NamedTupleType(type):
@@ -178,6 +178,14 @@ def dtype_name(value: object) -> str:
     raise RequestError(f"unknown dtype {spelled!r}; choose from {', '.join(_DTYPE_ALIASES)}")
 
 
+def layout_name(value: object) -> Literal["row", "col"]:
+    """`col` for `column`, `col-major` and so on."""
+    word = str(value).strip().lower().removesuffix("major").rstrip("-_")
+    if word not in ("row", "col", "column"):
+        raise RequestError(f"unknown layout {value!r}; choose row or col")
+    return "row" if word == "row" else "col"
+
+
 def _factor(name: str, value: Any) -> float | str:
     if isinstance(value, str) and value.strip().lower() == RUNTIME:
         return RUNTIME
@@ -203,10 +211,7 @@ def _canonical_options(given: dict[str, Any]) -> dict[str, Any]:
         raise RequestError(f"unknown option {name!r}; the key has {', '.join(KEY_DEFAULTS)}")
     options: dict[str, Any] = KEY_DEFAULTS | given
     options["dtype"] = dtype_name(options["dtype"])
-    layout = str(options["layout"]).strip().lower().removesuffix("major").rstrip("-_")
-    if layout not in ("row", "col", "column"):
-        raise RequestError(f"unknown layout {options['layout']!r}; choose row or col")
-    options["layout"] = layout[:3]
+    options["layout"] = layout_name(options["layout"])
     for name in ("alpha", "beta"):
         options[name] = _factor(name, options[name])
     for name in ("batch", "atomics", "single_kernel"):

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoptx.cache.catalog import Ranges
 from autoptx.cache.reader import REACH, FilePath, Gpu, Miss, match_gpus, open_cache
 from autoptx.errors import UsageError
+from autoptx.kernel import Ranges
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_align, parse_sizes
 from autoptx.problem import Problem

@@ -5,7 +5,6 @@ import math
 import os
 import stat
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -18,6 +17,7 @@ from autoptx.cache.catalog import (
     Catalog,
     Entry,
     explained,
+    group_rivals,
     read_blob,
     read_matrix,
     select_entries,
@@ -107,7 +107,7 @@ def verify(path: FilePath) -> list[str]:
                     read(key)
                 except CacheError as error:
                     faults.append(str(error).removeprefix("the cache is damaged: "))
-    for rivals in _by_key(entries).values():
+    for rivals in group_rivals(entries).values():
         for first, second in itertools.pairwise(sorted(rivals, key=lambda entry: entry.n_low)):
             if first.n_high >= second.n_low:
                 faults.append(f"entries {first.id} and {second.id} both claim n = {second.n_low}")
@@ -163,19 +163,12 @@ def _published(path: str, mode: int) -> Iterator[Store]:
             os.remove(draft)
 
 
-def _by_key(entries: Sequence[Entry]) -> defaultdict[tuple[Any, ...], list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.matrix, entry.key, entry.gpu, entry.align].append(entry)
-    return groups
-
-
 def _copy_entries(
     source: Connection, db: Connection, offers: Sequence[Entry], with_trials: bool
 ) -> int:
     """Copy each of `offers` for the n at which it outranks what `db` has."""
-    held, taken = _by_key(select_entries(db)), 0
-    for key, group in _by_key(offers).items():
+    held, taken = group_rivals(select_entries(db)), 0
+    for key, group in group_rivals(offers).items():
         won = {
             offer: reader.subtract_ranges(
                 [offer.n_range], [one.n_range for one in held[key] if rank(one) >= rank(offer)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -156,7 +157,7 @@ def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> N
     from autoptx.cache.catalog import Catalog
     from autoptx.cache.selection import pick_entries
 
-    count = upkeep.export(Catalog(cache).path, output, lambda all: pick_entries(all, **selection))
+    count = upkeep.export(Catalog(cache).path, output, partial(pick_entries, **selection))
     if as_json:
         print_json({"cache": os.path.abspath(output), "exported": count})
     else:
@@ -215,7 +216,11 @@ def verify(run: bool, cache: str | None, as_json: bool) -> None:
     catalog = Catalog(cache)
     faults = upkeep.verify(catalog.path)
     entries = [] if faults else catalog.entries()
-    results = list(_run_winners(catalog, entries)) if run and not faults else []
+    results: list[str] = []
+    if run and not faults:
+        from autoptx.search.recheck import recheck_winners
+
+        results += recheck_winners(catalog, entries)
     faults += filter(None, results)
     if as_json:
         counts = {"entries": len(entries), "ran": len(results)}
@@ -233,36 +238,3 @@ def verify(run: bool, cache: str | None, as_json: bool) -> None:
             "tune into a new one."
         )
         click.get_current_context().exit(1)
-
-
-def _run_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
-    """For each entry of the attached GPU, what is wrong with it, or an empty string."""
-    from autoptx.cache.reader import Miss
-    from autoptx.gpu.device import Device
-    from autoptx.gpu.driver import CudaError
-    from autoptx.options import make_problem
-    from autoptx.search.bench import Bench
-
-    device = Device()
-    ours = [entry for entry in entries if entry.gpu == device.card.gpu]
-    if entries and not ours:
-        raise Miss(f"{catalog.path} has nothing to run on {device.card.gpu}")
-    for entry in ours:
-        subject = f"entry {entry.id} ({entry.candidate})"
-        kernel, cubin = catalog.code(entry)
-        try:
-            bench = Bench(device, make_problem(catalog.matrix(entry.matrix), **entry.options))
-            try:
-                loaded = device.load(kernel, cubin)
-            except CudaError:
-                loaded = device.load(kernel)  # as a solver would
-            with loaded:
-                verdict = bench.check_awkward(loaded)
-                if verdict.ok:
-                    verdict = bench.verify(loaded, max(1, bench.largest_n(entry.timed_n)))
-        except CudaError as error:
-            yield f"{subject}: {error}{'; later entries were not run' * error.sticky}"
-            if error.sticky:
-                return
-        else:
-            yield "" if verdict.ok else f"{subject}: {verdict.detail}"

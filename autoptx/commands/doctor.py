@@ -9,6 +9,7 @@ import click
 from autoptx.commands.flags import cache_option, json_option
 from autoptx.commands.output import print_json
 from autoptx.errors import AutoptxError, NoGpuError
+from autoptx.text import format_cuda_version
 from autoptx.version import __version__
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _check_gpus(cards: "list[Card]") -> Iterator[_Check]:
         advice = "Only tuning and launching need one; `emit --target sm_90` works here."
         yield _Check("gpu", "problem", "none", advice)
         return
-    yield _Check("driver", "ok", f"supports CUDA {version // 1000}.{version % 1000 // 10}")
+    yield _Check("driver", "ok", f"supports CUDA {format_cuda_version(version)}")
     for ordinal, gpu in enumerate(gpus):
         try:
             cards.append(describe_gpu(ordinal))
@@ -84,7 +85,8 @@ def _check_assembler(cards: "list[Card]") -> _Check:
         "assembler",
         "warning",
         "no suitable ptxas, so tuning uses the driver's JIT",
-        f"`emit --target --format cubin` needs one: pip install {package}",
+        f"One makes tuning much quicker, and `emit --target --format cubin` needs it: "
+        f"pip install {package}",
     )
 
 

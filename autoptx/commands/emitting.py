@@ -8,7 +8,7 @@ from autoptx.cache.reader import Miss, TunedKernel, open_cache
 from autoptx.commands.output import json_text, say
 from autoptx.commands.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import AutoptxError, UsageError
-from autoptx.kernel import GENERATOR, Kernel
+from autoptx.kernel import GENERATOR, VECTOR_BYTES, Kernel
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.problem import Problem
 from autoptx.target import Target, find_target
@@ -49,16 +49,14 @@ def _one_size(text: str) -> int:
 
 
 def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> Kernel:
-    from autoptx.plan import find_candidate, list_candidates, shortlist
+    from autoptx.plan import find_candidate, require_candidates, shortlist
     from autoptx.templates import generate
 
-    families, aligned = parse_families(settings["family"]), parse_align(settings["align"]) >= 16
+    families = parse_families(settings["family"])
+    aligned = parse_align(settings["align"]) >= VECTOR_BYTES
     if settings["candidate"] is None:
-        menu = list_candidates(problem, target, families)
-        if not menu.candidates:
-            reasons = "; ".join(f"{one.family}: {one.reason}" for one in menu.skipped)
-            raise UsageError(f"no candidate on {target.name} fits --family ({reasons})")
-        candidate = shortlist(problem, target, menu.candidates, n, 1, aligned)[0]
+        menu = require_candidates(problem, target, families)
+        candidate = shortlist(problem, target, menu, n, 1, aligned)[0]
     else:
         candidate = find_candidate(problem, target, settings["candidate"])
         if families and not set(families) & set(candidate.families):

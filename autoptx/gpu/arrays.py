@@ -4,16 +4,14 @@ import ctypes
 import itertools
 import math
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from autoptx.cache.reader import RUNTIME, TunedKernel
 from autoptx.dtypes import DTYPES, Element
 from autoptx.errors import UsageError
-from autoptx.gpu.driver import CudaError, check, cuda, driver_version
+from autoptx.gpu.contexts import context_of, function_of
+from autoptx.gpu.driver import check, cuda
 
 # Each element's name in PyTorch, and in the CUDA array interface, which has no bf16 but its bits.
 _SPELLINGS = {
@@ -25,11 +23,6 @@ _SPELLINGS = {
     "s8": ("torch.int8", "|i1"),
     "u8": ("torch.uint8", "|u1"),
 }
-
-# By context and code. A module is never unloaded, since a CUDA graph may still launch it.
-_functions: dict[tuple[int, str], Any] = {}
-_primary_contexts: dict[int, Any] = {}
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -85,9 +78,9 @@ class Launcher:
             if other.name.startswith("c") and one.overlaps(other):
                 raise UsageError(f"{one.name} and {other.name} share memory")
         arguments = tuple(values[name] for name in kernel.args), self._types
-        with _context_of(buffers) as context:
+        with context_of(buffer.address for buffer in buffers) as context:
             shape = *grid, *kernel.block, kernel.shared_bytes
-            check(cuda.cuLaunchKernel(_function(kernel, context), *shape, handle, arguments, 0))
+            check(cuda.cuLaunchKernel(function_of(kernel, context), *shape, handle, arguments, 0))
 
     def _buffers(self, operand: str, arrays: Any, total: int, element: Element) -> list[_Buffer]:
         heights = self._options[f"{operand}_rows"] or (total,)
@@ -191,61 +184,3 @@ def _stream_handle(stream: Any) -> int:
     if not isinstance(stream, int | cuda.CUstream):
         raise UsageError(f"stream must be a CUDA stream or its handle, not {stream!r}")
     return int(stream)
-
-
-@contextmanager
-def _context_of(buffers: list[_Buffer]) -> Iterator[Any]:
-    """The caller's context; or, if the arrays are on another device, its primary context."""
-    if not _functions:
-        driver_version()  # starts the driver, or says why there is none
-    ordinal = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    devices = {int(check(cuda.cuPointerGetAttribute(ordinal, one.address))) for one in buffers}
-    if len(devices) > 1:
-        raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
-    (device,) = devices
-    context = check(cuda.cuCtxGetCurrent())
-    if int(context) and int(check(cuda.cuCtxGetDevice())) == device:
-        yield context
-        return
-    with _lock:
-        if device not in _primary_contexts:
-            handle = check(cuda.cuDeviceGet(device))
-            _primary_contexts[device] = check(cuda.cuDevicePrimaryCtxRetain(handle))
-    check(cuda.cuCtxPushCurrent(_primary_contexts[device]))
-    try:
-        yield _primary_contexts[device]
-    finally:
-        cuda.cuCtxPopCurrent()
-
-
-def _function(kernel: TunedKernel, context: Any) -> Any:
-    # A context's handle may be used again for a later one, but its id never is.
-    key = int(check(cuda.cuCtxGetId(context))), kernel.ptx
-    with _lock:
-        if key not in _functions:
-            # The first launch may come during a capture, which would otherwise forbid loading.
-            relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
-            try:
-                _functions[key] = _load(kernel)
-            finally:
-                cuda.cuThreadExchangeStreamCaptureMode(mode)
-        return _functions[key]
-
-
-def _load(kernel: TunedKernel) -> Any:
-    # A driver older than the assembler refuses the cubin, but can still compile the PTX.
-    status, module = cuda.cuModuleLoadData(kernel.cubin) if kernel.cubin else (True, None)
-    if status:
-        try:
-            module = check(cuda.cuModuleLoadData(kernel.ptx.encode() + b"\0"))
-        except CudaError as error:
-            raise CudaError(
-                f"the driver refused both the cubin and the PTX of {kernel.candidate}, which "
-                f"was tuned for {kernel.gpu} ({error}); tune again here with --force",
-                error.code,
-            ) from None
-    function = check(cuda.cuModuleGetFunction(module, kernel.entry.encode()))
-    limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    check(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
-    return function

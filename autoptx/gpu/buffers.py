@@ -7,12 +7,13 @@ from itertools import accumulate
 from typing import Literal
 
 from autoptx.dtypes import Element
+from autoptx.integers import round_up
+from autoptx.kernel import VECTOR_BYTES
 from autoptx.problem import Problem
 
 GUARD_BYTES = 4096
 BATCH = 3  # products in one launch of a batched problem
 
-_VECTOR_BYTES = 16
 _START_BYTES = 256  # what cuMemAlloc aligns to
 
 
@@ -25,7 +26,7 @@ class Case:
     """
 
     n: int
-    align: int = 16
+    align: int = VECTOR_BYTES
     odd: str = ""  # these have an odd pitch
     offset: str = ""  # the last buffer of each of these starts one element late
     padded: bool = False  # no two buffers have the same pitch
@@ -36,7 +37,7 @@ class Case:
         traits = [f"n = {self.n}"]
         traits += [f"odd pitch of {operand.upper()}" for operand in self.odd]
         traits += [f"offset {operand.upper()}" for operand in self.offset]
-        traits += [f"align {self.align}"] * (self.align != _VECTOR_BYTES)
+        traits += [f"align {self.align}"] * (self.align != VECTOR_BYTES)
         traits += ["odd stride"] * self.odd_stride
         traits += [f"beta = {self.runtime_beta}"] * (self.runtime_beta is not None)
         return ", ".join(traits)
@@ -144,7 +145,7 @@ class Placement:
             lines, length = (rows, case.n) if self.problem.layout == "row" else (case.n, rows)
             shapes.append((lines, length, self._pitch(operand, element, length, index)))
         spans = [
-            _round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
+            round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
             for lines, _, ld in shapes
         ]
         if self.batch > 1:  # the buffers of an operand share one stride
@@ -153,17 +154,13 @@ class Placement:
             lead = guard + (operand in case.offset and index == len(heights) - 1)
             rows, span = heights[index], spans[index]
             yield Region(operand, element, first_row, rows, self.size, span, lead, *shapes[index])
-            self.size += _round_up(self.copies * span * element.size, _START_BYTES)
+            self.size += round_up(self.copies * span * element.size, _START_BYTES)
 
     def _pitch(self, operand: str, element: Element, length: int, index: int) -> int:
         case = self.case
         step = max(1, case.align // element.size)
-        pitch = _round_up(length, step)
+        pitch = round_up(length, step)
         if case.padded:
-            pitch += (1 + 2 * index + (operand == "c")) * (_VECTOR_BYTES // element.size)
+            pitch += (1 + 2 * index + (operand == "c")) * (VECTOR_BYTES // element.size)
         odd = operand in case.odd or (step == 1 and self.problem.layout == "row")
         return pitch | odd
-
-
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.driver import check, cuda, describe_gpu
+from autoptx.integers import round_up
 from autoptx.kernel import Kernel
 
 Dimensions = tuple[int, int, int]
@@ -125,7 +126,7 @@ class Device:
         if self._arena is None or self._arena.size < size:
             self.synchronize()
             self._arena = None
-            self._arena = Allocation(-(-size // _ARENA_STEP) * _ARENA_STEP)
+            self._arena = Allocation(round_up(size, _ARENA_STEP))
         return self._arena.address
 
     def arena_limit(self) -> int:

@@ -8,6 +8,7 @@ from cuda.bindings import driver as cuda
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.target import Target, target_for_gpu
+from autoptx.text import format_cuda_version
 
 __all__ = ["Card", "CudaError", "check", "cuda", "describe_gpu", "driver_version", "list_gpus"]
 
@@ -65,7 +66,7 @@ class Card:
 
     @property
     def driver(self) -> str:
-        return f"{self.driver_version // 1000}.{self.driver_version % 1000 // 10}"
+        return format_cuda_version(self.driver_version)
 
 
 def driver_version() -> int:

@@ -10,6 +10,7 @@ from mako.template import Template
 from autoptx.dtypes import Element, Matrix
 from autoptx.gpu.buffers import Placement, Region
 from autoptx.gpu.device import Allocation, Device, Function
+from autoptx.integers import ceil_div
 
 # A prime, so that a kernel which is off by whole tiles or warps meets different data.
 PERIOD = 251
@@ -126,7 +127,7 @@ def _walk(
     if table:
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
-    blocks = min(-(-region.span // _THREADS), 32 * device.card.gpu.sm_count)
+    blocks = min(ceil_div(region.span, _THREADS), 32 * device.card.gpu.sm_count)
     _function(device, action, region.element, placement.problem.layout).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),

@@ -53,11 +53,9 @@ def render_header(kernels: Sequence[TunedKernel], name: str, label: str = "") ->
     return _render(choices, kernels[0].shape, kernels[0].options, name, label)
 
 
-def render_untuned_header(
-    problem: Problem, kernel: Kernel, name: str, label: str = "", cubin: bytes = b""
-) -> str:
+def render_untuned_header(problem: Problem, kernel: Kernel, name: str, label: str = "") -> str:
     """The header for one kernel, which serves every n on every GPU that can load it."""
-    code = _Code(kernel.candidate, kernel.launch, kernel.ptx, cubin)
+    code = _Code(kernel.candidate, kernel.launch, kernel.ptx, cubin=b"")
     choice = _Choice(None, (1, min(kernel.launch.max_n, _LARGEST_N)), code)
     return _render([choice], (problem.m, problem.k), problem.options, name, label)
 

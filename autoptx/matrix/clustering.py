@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from autoptx.integers import ceil_div
+
 Pattern = NDArray[np.bool_]
 Group = tuple[int, ...]
 T = TypeVar("T")
@@ -40,7 +42,7 @@ def cluster_rows(pattern: Pattern, size: int, depth: int) -> list[Group]:
 
     def cost(groups: list[Group]) -> float:
         widths = (column_mask(pattern, group).bit_count() for group in groups)
-        return sum(-(-width // depth) + _COST_OF_A_GROUP for width in widths)
+        return sum(ceil_div(width, depth) + _COST_OF_A_GROUP for width in widths)
 
     grown = min((_grow_groups(pattern, size, least) for least in (size, size // 2 + 1)), key=cost)
     # Consecutive rows have cheaper addresses, so a small gain is not worth having.

@@ -1,7 +1,7 @@
 """The Matrix Market format: lenient on layout, strict on content."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -69,8 +69,7 @@ def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
     else:
         raise MatrixError("the file is empty but for comments: it has no Matrix Market banner")
     words = banner[1].lower().replace("_", "-").split()
-    choices: tuple[Collection[str], ...]
-    choices = (("matrix",), ("coordinate", "array"), _VALUE_FIELDS, _MIRROR_SIGNS)
+    choices = [["matrix"], ["coordinate", "array"], list(_VALUE_FIELDS), list(_MIRROR_SIGNS)]
     if len(words) > len(choices):
         fail(lines.line, f"the banner ends with the unknown qualifier {quote(words[len(choices)])}")
     if len(words) < len(choices):

@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from autoptx.integers import ceil_div
 from autoptx.matrix.clustering import Pattern
 
 
@@ -16,7 +17,7 @@ def order_for_chunks(
 
     `uses[g]` marks the columns that group g needs, and `owners[g]` is the warp that has it.
     """
-    chunks = -(-len(columns) // chunk_size)
+    chunks = ceil_div(len(columns), chunk_size)
     if chunks <= 1 or not len(uses):
         return columns
     users = {column: uses[:, column].tobytes() for column in columns}
@@ -33,7 +34,7 @@ def order_for_chunks(
             uses[:, order].astype(int), range(0, len(order), chunk_size), axis=1
         )
         tiles = np.zeros((max(owners) + 1, chunks))
-        np.add.at(tiles, list(owners), -(-counts // depth))
+        np.add.at(tiles, list(owners), np.ceil(counts / depth))
         # The ring lets a warp run ahead, which hides about half of an imbalance.
         return float(tiles.max(axis=0).sum() + tiles.mean(axis=0).sum())
 

@@ -2,7 +2,7 @@
 
 from autoptx.plan.candidate import Candidate
 from autoptx.plan.ranking import assembly_bytes, neighbours, shortlist
-from autoptx.plan.space import Menu, Skipped, find_candidate, list_candidates
+from autoptx.plan.space import Menu, Skipped, find_candidate, list_candidates, require_candidates
 
 __all__ = [
     "Candidate",
@@ -12,5 +12,6 @@ __all__ = [
     "find_candidate",
     "list_candidates",
     "neighbours",
+    "require_candidates",
     "shortlist",
 ]

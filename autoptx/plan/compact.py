@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.dtypes import Matrix
+from autoptx.integers import ceil_div, round_up
 from autoptx.matrix.sparse24 import compress, conforms, split_conforming
 from autoptx.matrix.tiling import PADDING
 from autoptx.plan import ops
 from autoptx.plan.constants import NO_ROW, FragmentTable, IndexTable
-from autoptx.plan.geometry import PACKET_BYTES, Geometry, ceil_div, round_up
+from autoptx.plan.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.ops import Op, RegisterFile, Rows
 from autoptx.plan.program import Strips
 from autoptx.plan.work import BlockWork, PassWork, Step
@@ -32,8 +33,7 @@ class _Pass:
             row for group in groups for row in (*group, *[NO_ROW] * (unit.height - len(group)))
         ]
         self.destinations = [
-            block.c_slots[row] if geometry.has_partials and row != NO_ROW else row
-            for row in self.rows
+            row if row == NO_ROW else block.destination(geometry, row) for row in self.rows
         ]
         self.rounds: list[int] = []
         self.sources: list[int] = []
@@ -44,9 +44,8 @@ class _Pass:
             missing = (self.rounds[-1] * unroll - len(steps)) * unit.depth
             sources = [source for step in steps for source in block.sources(geometry, step)]
             self.sources += sources + (sources[-1:] or [0]) * missing
-            self.columns += [column for step in steps for column in step.columns] + [
-                PADDING
-            ] * missing
+            self.columns += [column for step in steps for column in step.columns]
+            self.columns += [PADDING] * missing
 
     def gathered(self) -> Matrix:
         rows, columns = np.array(self.rows), np.array(self.columns)
@@ -138,16 +137,12 @@ class CompactWarp:
         sums = [strips.new_sums() for _ in range(self.held)]
         before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
         after = [op for group in sums for op in strips.finish(group)]
-        reads_c = self.geometry.c_window > 0
         for group in range(self.held):
             for output in unit.outputs:
                 rows = Rows(table=f"%c_table+{2 * (chunks + group * unit.height + output.rows[0])}")
-                vectors = strips.results(sums[group], output, with_old=reads_c)
-                before += [ops.ReadC(rows, vectors)] * reads_c
-                if self.geometry.has_partials:
-                    after.append(ops.WritePartial(rows, vectors, 0))
-                else:
-                    after.append(ops.WriteC(rows, vectors))
+                read, write = strips.write(sums[group], output, rows)
+                before += read
+                after.append(write)
         lanes = 32 if unit.instruction else 1
         loops = ops.TableLoops(
             before,

@@ -1,5 +1,6 @@
 """The sizes that follow from a candidate: its tile, its shared memory and its registers."""
 
+from autoptx.integers import ceil_div, round_up
 from autoptx.plan.candidate import Candidate, Unfit
 from autoptx.plan.outline import structure_of
 from autoptx.plan.tensor_units import TensorUnit
@@ -13,14 +14,6 @@ _BARRIER_BYTES = 8
 _SLACK = 1.15  # ptxas spills if it is held to the registers that are strictly needed
 _MAX_GRID = 2**31 - 1
 _MAX_N = 2**40
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
 
 
 def _padded(row_bytes: int, padding: int) -> int:
@@ -64,7 +57,11 @@ class Geometry:
         barriers = 2 * candidate.stages * bool(candidate.producers)
         self.fragments_at = round_up(self.barriers_at + barriers * _BARRIER_BYTES, 128)
 
-        self._share_out_the_sm()
+        if self.threads > 1024:
+            raise Unfit("a block has at most 1024 threads")
+        self.registers = self._working_registers()
+        self._house_a()
+        self.resident_blocks = self._count_resident_blocks()
 
     @property
     def max_tiles(self) -> int:
@@ -143,12 +140,9 @@ class Geometry:
         warps = ceil_div(blocks * self.threads // 32, 4)
         return min(255, 16384 // (32 * warps) // 8 * 8)
 
-    def _share_out_the_sm(self) -> None:
-        """Give A the home it prefers as far as there is room, then fit in as many blocks as go."""
+    def _house_a(self) -> None:
+        """Give A the home it prefers as far as there is room. The rest stays in global memory."""
         candidate, target = self.candidate, self.target
-        if self.threads > 1024:
-            raise Unfit("a block has at most 1024 threads")
-        self.registers = self._working_registers()
         spare_registers = self.register_limit(1) - self.registers
         if spare_registers < 0:
             raise Unfit("its sums and operands do not fit the registers")
@@ -156,39 +150,51 @@ class Geometry:
         if spare_shared < 0:
             raise Unfit(f"its tile does not fit the shared memory of {target.name}")
 
-        warp_packets = self.packets_for(ceil_div(self.outline.most_tiles, candidate.k_warps))
         self.register_packets = self.shared_packets = 0
         if candidate.a_home == "registers":
-            self.register_packets = min(warp_packets, spare_registers // _PACKET_REGISTERS)
+            self.register_packets = min(self._warp_packets, spare_registers // _PACKET_REGISTERS)
             self.registers += self.register_packets * _PACKET_REGISTERS
-        roles = candidate.row_warps * candidate.k_warps
-        block_packets = self.packets_for(self.outline.most_block_tiles) + roles // 2
-        homeless = min(block_packets, roles * warp_packets) - roles * self.register_packets
-        homeless = max(homeless, warp_packets - self.register_packets)
-        if self.unit.uses_wgmma:
-            homeless = self.packets_for(self._most_wide_tiles())
-        if candidate.is_compact and candidate.a_home != "global":
-            rounds = ceil_div(self.outline.most_steps, candidate.unroll)
-            round_tiles = candidate.unroll * self.outline.most_held * self.structure.parts_per_tile
-            homeless = roles * rounds * self.packets_for(round_tiles)
         if candidate.a_home != "global":
-            self.shared_packets = min(homeless, spare_shared // PACKET_BYTES)
-        self.global_packets = homeless - self.shared_packets
-        needs_all = self.unit.uses_wgmma or (candidate.is_compact and candidate.a_home != "global")
-        if needs_all and self.global_packets:
-            raise Unfit(f"A does not fit the shared memory of {target.name}")
+            wanted = self._packets_beyond_registers()
+            self.shared_packets = min(wanted, spare_shared // PACKET_BYTES)
+            # Only unrolled mma code can read some packets from one home and some from another.
+            if self.shared_packets < wanted and (self.unit.uses_wgmma or candidate.is_compact):
+                raise Unfit(f"A does not fit the shared memory of {target.name}")
 
-        blocks = min(target.blocks_per_sm, target.threads_per_sm // self.threads)
+    @property
+    def _warp_packets(self) -> int:
+        return self.packets_for(ceil_div(self.outline.most_tiles, self.candidate.k_warps))
+
+    def _packets_beyond_registers(self) -> int:
+        """Of the busiest block."""
+        candidate, outline = self.candidate, self.outline
+        roles = candidate.row_warps * candidate.k_warps
+        if candidate.is_compact:
+            rounds = ceil_div(outline.most_steps, candidate.unroll)
+            round_tiles = candidate.unroll * outline.most_held * self.structure.parts_per_tile
+            return roles * rounds * self.packets_for(round_tiles)
+        if self.unit.uses_wgmma:
+            return self.packets_for(self._most_wide_tiles())
+        # About half of the warps end on a packet that is only part filled.
+        block = self.packets_for(outline.most_block_tiles) + roles // 2
+        block = min(block, roles * self._warp_packets) - roles * self.register_packets
+        return max(block, self._warp_packets - self.register_packets)
+
+    def _count_resident_blocks(self) -> int:
+        blocks = min(self.target.blocks_per_sm, self.target.threads_per_sm // self.threads)
         shared_bytes = self.fragments_at + self.shared_packets * PACKET_BYTES
         while blocks > 1 and (
             self.register_limit(blocks) < _SLACK * self.registers
             or self._shared_limit(blocks) < shared_bytes
         ):
             blocks -= 1
-        self.resident_blocks = blocks
-        # The counts above are estimates, so A may have whatever else the blocks leave free.
-        free = (self._shared_limit(blocks) - self.fragments_at) // PACKET_BYTES
-        self.shared_capacity = 0 if candidate.a_home == "global" else max(0, free)
+        return blocks
+
+    @property
+    def shared_capacity(self) -> int:
+        """In packets. The counts above are estimates, so A may have all that the blocks leave."""
+        free = (self._shared_limit(self.resident_blocks) - self.fragments_at) // PACKET_BYTES
+        return 0 if self.candidate.a_home == "global" else max(0, free)
 
     def _most_wide_tiles(self) -> int:
         """A bound: a group that skips columns may have a part-filled step in each chunk."""

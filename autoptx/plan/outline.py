@@ -10,6 +10,7 @@ from operator import or_
 
 import numpy as np
 
+from autoptx.integers import ceil_div
 from autoptx.matrix.clustering import Group, cluster_rows, column_mask, cut_evenly
 from autoptx.matrix.sparse24 import conforms
 from autoptx.plan.candidate import Candidate
@@ -71,7 +72,7 @@ class Structure:
         return reduce(or_, (self.masks[group] for group in groups), 0)
 
     def _steps(self, columns: int) -> int:
-        return -(-columns.bit_count() // self.depth)
+        return ceil_div(columns.bit_count(), self.depth)
 
     def outline(self, candidate: Candidate) -> Outline:
         key = (candidate.row_blocks, candidate.k_blocks, candidate.row_warps, candidate.held)
@@ -84,7 +85,7 @@ class Structure:
         weights = [self._steps(mask) + 2 for mask in self.masks]
         shares = cut_evenly(range(len(weights)), weights, row_blocks * warps)
         passes = [_cut_into_passes(share, held) for share in shares]
-        steps = -(-self.pattern.shape[1] // self.depth)
+        steps = ceil_div(self.pattern.shape[1], self.depth)
         edges = [1 << self.depth * (steps * part // k_blocks) for part in range(k_blocks + 1)]
         blocks = []
         for first in range(0, len(shares), warps):
@@ -124,7 +125,7 @@ class Structure:
 
 
 def _cut_into_passes(groups: Sequence[int], held: int) -> list[Pass]:
-    count = -(-len(groups) // held) if held else min(1, len(groups))
+    count = ceil_div(len(groups), held) if held else min(1, len(groups))
     return [groups[len(groups) * i // count : len(groups) * (i + 1) // count] for i in range(count)]
 
 

@@ -1,7 +1,6 @@
 """Everything that the templates print, worked out from a candidate."""
 
 from dataclasses import dataclass
-from math import gcd
 from typing import NamedTuple
 
 from autoptx.cache.reader import RUNTIME, Launch
@@ -9,7 +8,7 @@ from autoptx.dtypes import Element
 from autoptx.plan.candidate import Candidate
 from autoptx.plan.compact import CompactWarp
 from autoptx.plan.constants import NO_ROW, IndexTable, house_packets, literal
-from autoptx.plan.geometry import PACKET_BYTES, Geometry, ceil_div
+from autoptx.plan.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.ops import Op, RegisterFile
 from autoptx.plan.unrolled import UnrolledWarp
 from autoptx.plan.work import BlockWork, plan_block
@@ -18,8 +17,6 @@ from autoptx.target import Target
 
 _STREAMING_BYTES = 256 << 20
 ENTRY = "autoptx_mm"
-_MOST_UNROLLED_COPIES = 8
-_ELEMENTS_PER_ITEM = 4
 
 
 class Buffer(NamedTuple):
@@ -45,52 +42,6 @@ class Operand:
             return self.buffers
         first = max(i for i, buffer in enumerate(self.buffers) if buffer.first_row <= min(rows))
         return [buffer for buffer in self.buffers[first:] if buffer.first_row <= max(rows)]
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """How `threads` threads cover `rows` rows of `pieces` pieces: so many across, so many down."""
-
-    threads: int
-    rows: int
-    pieces: int
-
-    @property
-    def across(self) -> int:
-        return gcd(self.threads, self.pieces)
-
-    @property
-    def down(self) -> int:
-        return self.threads // self.across
-
-    @property
-    def offsets(self) -> range:
-        """The pieces of a row that one thread has, from its first."""
-        return range(0, self.pieces, self.across)
-
-    @property
-    def unroll(self) -> int:
-        trips = ceil_div(self.rows, self.down)
-        return ceil_div(trips, ceil_div(trips * len(self.offsets), _MOST_UNROLLED_COPIES))
-
-
-@dataclass(frozen=True)
-class Turn:
-    """How `threads` threads cover a column-major tile, an item being a few elements of one row."""
-
-    threads: int
-    rows: int
-    vectors: int
-    columns: int
-
-    @property
-    def offsets(self) -> range:
-        """The vectors that an item has an element of, from its first."""
-        return range(0, self.vectors, self.vectors // _ELEMENTS_PER_ITEM)
-
-    @property
-    def items(self) -> int:
-        return self.rows * self.vectors * self.columns // _ELEMENTS_PER_ITEM
 
 
 class RowList(NamedTuple):

@@ -4,7 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoptx.plan.geometry import Geometry
-from autoptx.plan.ops import Op, ReadB, RegisterFile, Registers, Rows, Vector
+from autoptx.plan.ops import (
+    Op,
+    ReadB,
+    ReadC,
+    RegisterFile,
+    Registers,
+    Rows,
+    Vector,
+    WriteC,
+    WritePartial,
+)
 from autoptx.plan.units import Fragment, Output
 
 
@@ -12,6 +22,7 @@ class Strips:
     """Applies a unit to each of a warp's strips."""
 
     def __init__(self, geometry: Geometry) -> None:
+        self._geometry = geometry
         self.unit = geometry.unit
         self.count = geometry.candidate.strips
         self.file = RegisterFile("%v")
@@ -40,13 +51,20 @@ class Strips:
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         return [op for strip in sums for op in self.unit.finish(strip)]
 
-    def results(self, sums: Sequence[Registers], output: Output, *, with_old: bool) -> list[Vector]:
-        return [
+    def write(
+        self, sums: Sequence[Registers], output: Output, rows: Rows, part: int = 0
+    ) -> tuple[list[Op], Op]:
+        """The read of the old C, if there is one, and the write to C or to `part` of the sums."""
+        reads_old = self._geometry.c_window > 0
+        vectors = [
             Vector(
                 s * self.unit.across + offset,
                 [strip[index] for index in indices],
-                self.file.take(self.unit.c_words * with_old),
+                self.file.take(self.unit.c_words * reads_old),
             )
             for s, strip in enumerate(sums)
             for offset, indices in output.vectors.items()
         ]
+        if self._geometry.has_partials:
+            return [], WritePartial(rows, vectors, part)
+        return [ReadC(rows, vectors)] if reads_old else [], WriteC(rows, vectors)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from autoptx.config import read_config
 from autoptx.errors import UsageError
+from autoptx.integers import ceil_div, round_up
 from autoptx.kernel import FAMILIES
 from autoptx.plan.candidate import Candidate, Unfit
-from autoptx.plan.geometry import Geometry, ceil_div, round_up
+from autoptx.plan.geometry import Geometry
 from autoptx.plan.outline import structure_of
 from autoptx.plan.ranking import shortlist
 from autoptx.plan.unit_choice import unit_for
@@ -71,6 +72,17 @@ def list_candidates(problem: Problem, target: Target, families: Sequence[str] = 
         if family in wanted - offered
     )
     return Menu(tuple(found), tuple(skipped))
+
+
+def require_candidates(
+    problem: Problem, target: Target, families: Sequence[str] = ()
+) -> tuple[Candidate, ...]:
+    """At least one candidate, or a UsageError that says why there is none."""
+    menu = list_candidates(problem, target, families)
+    if not menu.candidates:
+        reasons = "; ".join(f"{one.family}: {one.reason}" for one in menu.skipped)
+        raise UsageError(f"there is no candidate on {target.name} ({reasons})")
+    return menu.candidates
 
 
 def find_candidate(problem: Problem, target: Target, name: str) -> Candidate:

@@ -9,7 +9,7 @@ from autoptx.matrix.tiling import PADDING
 from autoptx.plan import ops
 from autoptx.plan.constants import FragmentStream, IndexTable, Packet, literal
 from autoptx.plan.geometry import Geometry
-from autoptx.plan.ops import Op, Registers, Rows
+from autoptx.plan.ops import Op, Registers
 from autoptx.plan.program import Strips
 from autoptx.plan.tensor_units import TensorUnit
 from autoptx.plan.units import Fragment
@@ -145,18 +145,10 @@ class UnrolledWarp:
             present = [members[index] for index in output.rows if index < len(members)]
             if not present:
                 continue
-            vectors = self.strips.results(sums, output, with_old=geometry.c_window > 0)
-            if geometry.has_partials:
-                slots = self._c_rows(
-                    [self._block.c_slots[row] for row in present], len(output.rows)
-                )
-                code.append(ops.WritePartial(slots, vectors, self.part))
-                continue
-            rows = self._c_rows(present, len(output.rows))
-            if geometry.c_window:
-                self._c.queue.append([ops.ReadC(rows, vectors)])
-            code.append(ops.WriteC(rows, vectors))
+            places = [self._block.destination(geometry, row) for row in present]
+            rows = self.indices.rows(places, "c", len(output.rows))
+            read, write = self.strips.write(sums, output, rows, self.part)
+            if read:
+                self._c.queue.append(read)
+            code.append(write)
         self._beat(code)
-
-    def _c_rows(self, values: list[int], choices: int) -> Rows:
-        return self.indices.rows(values, "c", choices)

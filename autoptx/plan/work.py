@@ -39,12 +39,16 @@ class BlockWork:
     warps: list[list[PassWork]]
 
     @cached_property
-    def c_slots(self) -> dict[int, int]:
+    def _c_slots(self) -> dict[int, int]:
         return {row: slot for slot, row in enumerate(self.c_rows)}
 
     @cached_property
     def _positions(self) -> dict[int, int]:
         return {row: position for position, row in enumerate(self.b_rows)}
+
+    def destination(self, geometry: Geometry, row: int) -> int:
+        """Where the sums of a row are written: that row of C, or a slot of the partial sums."""
+        return self._c_slots[row] if geometry.has_partials else row
 
     def sources(self, geometry: Geometry, step: Step) -> list[int]:
         """Where each of a step's columns is read: a row of B, or a slot of its stage."""

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from autoptx.plan.geometry import PACKET_BYTES, Geometry, ceil_div, round_up
+from autoptx.integers import ceil_div, round_up
+from autoptx.plan.geometry import PACKET_BYTES, Geometry
 
 _LINE = 128  # bytes that shared memory and L1 serve in a clock
 _KEPT_LITERALS = 24
@@ -15,7 +16,6 @@ class Workload(NamedTuple):
     columns: float
     blocks: float
     resident: float
-    warps: float
     column_ns: float  # at the memory floor
     row_bytes: float
     store_bytes: float  # that a warp writes side by side
@@ -180,7 +180,6 @@ def measure(geometry: Geometry) -> Workload:
         columns=geometry.tile_columns,
         blocks=geometry.blocks_per_tile,
         resident=geometry.resident_blocks,
-        warps=candidate.warps,
         column_ns=problem.bytes_per_column / target.bandwidth_gb_s,
         row_bytes=geometry.row_bytes,
         store_bytes=unit.across * candidate.strips * unit.columns * problem.dtype.c.size,

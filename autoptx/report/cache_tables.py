@@ -4,10 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import Any
 
-from autoptx.cache.catalog import Entry
+from autoptx.cache.catalog import Entry, group_rivals
 from autoptx.kernel import Breadth, Trial
 from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (
@@ -24,9 +23,7 @@ _TRIAL_HEADINGS = (">n", "candidate", "status", ">time", ">error/bound", "detail
 
 def print_entries(entries: Sequence[Entry]) -> None:
     """A table for each problem and GPU."""
-    groups = groupby(entries, lambda entry: (entry.matrix, entry.key, entry.gpu, entry.align))
-    for index, (_, members) in enumerate(groups):
-        group = list(members)
+    for index, group in enumerate(group_rivals(entries).values()):
         newest = max(group, key=lambda entry: entry.created)
         problem = describe_problem(newest.shape, newest.key, newest.align)
         if index:

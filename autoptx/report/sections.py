@@ -1,11 +1,11 @@
 """The figures of the report: one section for each problem, GPU and alignment."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autoptx.cache.catalog import Catalog, Entry
+from autoptx.cache.catalog import Catalog, Entry, group_rivals
 from autoptx.kernel import FAMILIES, Status
 from autoptx.report.winners import winner_json
 
@@ -28,10 +28,7 @@ class Section:
 
 
 def gather_sections(catalog: Catalog, entries: Iterable[Entry]) -> list[Section]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[entry.matrix, entry.key, entry.gpu, entry.align].append(entry)
-    sections = [_section(catalog, winners) for winners in groups.values()]
+    sections = [_section(catalog, winners) for winners in group_rivals(entries).values()]
     return sorted(sections, key=lambda section: section.label)
 
 

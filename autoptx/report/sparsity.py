@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from autoptx.dtypes import Matrix
+from autoptx.integers import ceil_div
 
 _TEXT_SIDE = 128  # dots
 _IMAGE_SIDE = 512  # pixels
@@ -24,7 +25,7 @@ def _densities(a: Matrix, height: int, width: int) -> Matrix:
 
 
 def _cell_side(a: Matrix, cells: int) -> int:
-    return -(-int(max(a.shape)) // cells)
+    return ceil_div(max(a.shape), cells)
 
 
 def braille_picture(a: Matrix) -> tuple[list[str], str]:

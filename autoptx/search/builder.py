@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from autoptx import plan, templates
-from autoptx.errors import UsageError
 from autoptx.kernel import Kernel
 from autoptx.problem import Problem
 from autoptx.search.assemble import Ptxas, assemble
@@ -74,8 +73,4 @@ class Builder:
 def _menu(problem: Problem, builder: Builder) -> tuple[plan.Candidate, ...]:
     if builder.names:
         return tuple(plan.find_candidate(problem, builder.target, name) for name in builder.names)
-    menu = plan.list_candidates(problem, builder.target, builder.families)
-    if not menu.candidates:
-        reasons = "; ".join(f"{skipped.family}: {skipped.reason}" for skipped in menu.skipped)
-        raise UsageError(f"there is no candidate on {builder.target.name} ({reasons})")
-    return tuple(menu.candidates)
+    return plan.require_candidates(problem, builder.target, builder.families)

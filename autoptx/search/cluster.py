@@ -17,7 +17,7 @@ from autoptx.version import __version__
 try:
     import distributed
 except ImportError as error:
-    raise UsageError("--scheduler needs Dask: pip install 'autoptx[cluster]'") from error
+    raise UsageError("--scheduler needs Dask; `pip install distributed` gets it") from error
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 300  # a batch system may start the workers after the client

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
-from autoptx.kernel import Status, Trial, Tuning
+from autoptx.kernel import Ranges, Status, Trial, Tuning
 from autoptx.problem import Problem
-
-Ranges = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
 class Job:
-    """One problem, to be tuned for sorted, disjoint, inclusive `ranges` of n.
+    """One problem, to be tuned for `ranges` of n.
 
     `candidates` names the only candidates to try, in place of the search's own choice.
     `compare` times cuBLAS beside each winner.

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from autoptx.config import read_config
-from autoptx.search.job import Ranges
+from autoptx.kernel import Ranges
 
 
 class Rung(NamedTuple):

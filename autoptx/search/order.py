@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
 from autoptx.gpu.cublas import CublasError
-from autoptx.kernel import Breadth, Trial, Tuning, Winner
-from autoptx.search.job import Comparison, Job, Notice, OnEvent, Outcome, Progress, Ranges, Started
+from autoptx.kernel import VECTOR_BYTES, Breadth, Ranges, Trial, Tuning, Winner
+from autoptx.search.job import Comparison, Job, Notice, OnEvent, Outcome, Progress, Started
 from autoptx.search.lab import GPU_FAILURES, GpuLab
 from autoptx.search.ladder import Rung, make_ladder
 from autoptx.search.pool import Task
@@ -18,7 +18,6 @@ from autoptx.search.process import Stopped
 from autoptx.search.rig import GpuWorker, Rig
 from autoptx.search.strategy import Strategy, search
 
-_VECTOR_BYTES = 16
 _QUERY_SECONDS = 120
 
 
@@ -57,7 +56,7 @@ class _Run:
 
     def tune(self) -> Outcome:
         job, card, pool = self.job, self.worker.card, self.rig.start()
-        aligned = job.align >= _VECTOR_BYTES
+        aligned = job.align >= VECTOR_BYTES
         builder = self.rig.parts.builder(
             card.target, card.arch, self.worker.ptxas, job.families, job.candidates, aligned
         )

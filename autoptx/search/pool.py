@@ -1,14 +1,12 @@
 """Shares the cores and memory of a machine among the searches in flight."""
 
 import math
-import os
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
@@ -17,7 +15,6 @@ from autoptx.search.process import Process, Stopped
 
 T = TypeVar("T")
 
-_MOST_PROCESSES = 32
 _NICE = 5  # so that the process which drives the GPU never waits for a core
 
 
@@ -158,28 +155,3 @@ class Pool:
                 helpers = sum(other.problem is task.problem for other in running)
                 ranked.append(((1 + task.planning, -queued[task.problem] / (1 + helpers)), task))
         return min(ranked, key=lambda pair: pair[0])[1] if ranked else None
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    quota, period = [*_read_numbers("/sys/fs/cgroup/cpu.max"), 0, 0][:2]
-    allowed = math.ceil(quota / period) if period else _MOST_PROCESSES
-    return min(len(os.sched_getaffinity(0)), allowed, _MOST_PROCESSES)
-
-
-def usable_memory() -> int:
-    """Most of the memory that is free, within the limit of a container or a batch job."""
-    lines = Path("/proc/meminfo").read_text().splitlines()
-    limits = [1024 * int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")]
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
-        for folder in (group, *group.parents):
-            limits += _read_numbers(f"/sys/fs/cgroup{folder}/memory.max")
-    return int(0.7 * min(limits))
-
-
-def _read_numbers(path: str) -> list[int]:
-    try:
-        return [int(word) for word in Path(path).read_text().split()]
-    except (OSError, ValueError):  # no limit reads as "max"
-        return []

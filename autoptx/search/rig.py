@@ -10,7 +10,8 @@ from autoptx.errors import NoGpuError
 from autoptx.gpu import CudaError
 from autoptx.search.assemble import Ptxas, find_ptxas
 from autoptx.search.builder import Builder
-from autoptx.search.pool import Pool, usable_cores, usable_memory
+from autoptx.search.host import usable_cores, usable_memory
+from autoptx.search.pool import Pool
 from autoptx.search.process import Process, ProcessDied, ProcessHung
 from autoptx.search.station import Station
 

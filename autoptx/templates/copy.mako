@@ -1,6 +1,6 @@
 ## Copies `count` rows of a tile of B, from slot `first` on, into a stage.
 <%!
-    from autoptx.plan.plan import Sweep, Turn
+    from autoptx.plan.sweeps import Sweep, Turn
     from autoptx.templates.syntax import braces, divide, numbered
 %>\
 <%namespace name="access" file="access.mako"/>\

@@ -49,7 +49,7 @@ ${scale(vector, narrow)}\
 % if narrow:
 ${narrow_sums(vector.registers)}\
 % endif
-<% registers = numbered("%packed", -(-len(vector.registers) // 2)) if narrow else vector.registers %>\
+<% registers = numbered("%packed", (len(vector.registers) + 1) // 2) if narrow else vector.registers %>\
 % if candidate.atomic:
 ${add_atomically(vector, mode, live)}\
 % else:

@@ -1,7 +1,7 @@
 ## Sums that pass through shared memory, as [part of k][row][column], on their way to C.
 <%!
     from autoptx.plan.ops import Vector
-    from autoptx.plan.plan import Sweep, Turn
+    from autoptx.plan.sweeps import Sweep, Turn
     from autoptx.templates.syntax import divide, guard, numbered, words
 %>\
 <%namespace name="access" file="access.mako"/>\

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from autoptx.integers import ceil_div
+
 
 def braces(registers: Sequence[str]) -> str:
     return "{" + ", ".join(registers) + "}"
@@ -39,7 +41,7 @@ def divide(quotient: str, remainder: str, value: str, divisor: int) -> str:
             f"    shr.u32 {quotient}, {value}, {shift};\n"
             f"    and.b32 {remainder}, {value}, {divisor - 1};\n"
         )
-    reciprocal = -(-(1 << 31 + shift) // divisor)
+    reciprocal = ceil_div(1 << 31 + shift, divisor)
     return (
         f"    mul.hi.u32 {quotient}, {value}, {reciprocal};\n"
         f"    shr.u32 {quotient}, {quotient}, {shift - 1};\n"

@@ -1,0 +1,9 @@
+"""Whole-number arithmetic that rounds up."""
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
