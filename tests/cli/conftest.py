@@ -1,12 +1,14 @@
 """A working directory with matrices, and a search that stores made-up winners without a GPU."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import click
 import numpy as np
 import pytest
 import scipy.io
@@ -88,6 +90,18 @@ def search(monkeypatch):
     monkeypatch.setattr("autoptx.commands.tuning.list_gpus", lambda: [GPU] * 3)
     monkeypatch.setattr("autoptx.commands.tuning.describe_gpu", lambda _: SimpleNamespace(gpu=GPU))
     return fake
+
+
+def all_commands(command=main, words=()):
+    yield " ".join(words)
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from all_commands(command.get_command(context, name), (*words, name))
+
+
+def examples(text):
+    return re.findall(r"^ *autoptx (.*)$", text, re.MULTILINE)
 
 
 def run(command, *words, status=0):

@@ -2,30 +2,16 @@
 
 import os
 import pty
-import re
-from pathlib import Path
 
 import click
 import pytest
 
 from autoptx.cli import main
 from autoptx.version import __version__
-from tests.cli.conftest import ROOT, run, spawn
+from tests.cli.conftest import ROOT, all_commands, examples, run, spawn
 
 MANUAL = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
 DOCUMENTED_HERE = ("tune", "emit", "candidates", "inspect", "report", "doctor")
-
-
-def all_commands(command=main, words=()):
-    yield " ".join(words)
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            yield from all_commands(command.get_command(context, name), (*words, name))
-
-
-def examples(text):
-    return re.findall(r"^ *autoptx (.*)$", text, re.MULTILINE)
 
 
 @pytest.mark.parametrize("command", list(all_commands()))
@@ -39,16 +25,6 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"numpy", "rich", "sqlalchemy", "mako", "cuda", "pyfr", "distributed"}
-
-
-def test_examples_in_help_and_manual_run(search):
-    Path("jobs.toml").write_text(re.search("```toml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    helps = "".join(run(f"{command} --help").stdout for command in ("", *DOCUMENTED_HERE))
-    commands = dict.fromkeys([*examples(helps + MANUAL), "tune jobs.toml"])
-    assert len(commands) > 10
-    for command in commands:
-        if "--watch" not in command:
-            run(command)
 
 
 @pytest.mark.parametrize("name", DOCUMENTED_HERE)

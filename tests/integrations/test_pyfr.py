@@ -17,6 +17,7 @@ from autoptx.integrations.pyfr import import_pyfr
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "pyfr"
 FAKE_GPU = "-m", "tests.integrations.fake_gpu"
+STOCK = "pyfr", "run", "-b", "cuda", "box.pyfrm", "case.ini"
 
 needs_pyfr = pytest.mark.skipif(not find_spec("pyfr"), reason="PyFR is not installed")
 
@@ -32,13 +33,29 @@ def python(folder, *args, status=0, **environment):
     return done
 
 
-def write_case(folder, shape):
-    """One Euler step at first order."""
+DUAL_TIME = """formulation = dual
+scheme = backward-euler
+pseudo-scheme = euler
+pseudo-controller = none
+pseudo-dt = 0.0001
+pseudo-niters-min = 2
+pseudo-niters-max = 2
+pseudo-resid-tol = 1e-9"""
+MULTIGRID = """
+[solver-dual-time-integrator-multip]
+pseudo-dt-fact = 1.75
+cycle = [(1, 1), (0, 1), (1, 1)]
+"""
+
+
+def write_case(folder, shape, multigrid=False):
+    """One step at first order."""
     python(folder, EXAMPLE / "box.py", shape, 2, "box.msh")
     python(folder, "-m", "pyfr", "import", "box.msh", "box.pyfrm")
     text = (EXAMPLE / "vortex.ini").read_text().replace("order = 3", "order = 1")
-    text = text.replace("rk4", "euler").replace("tend = 0.0244140625", "tend = 0.000244140625")
-    (folder / "case.ini").write_text(text)
+    text = text.replace("scheme = rk4", DUAL_TIME if multigrid else "scheme = euler")
+    text = text.replace("0.0244140625", "0.000244140625")
+    (folder / "case.ini").write_text(text + MULTIGRID * multigrid)
 
 
 def autoptx_pyfr(folder, command, *options, **settings):
@@ -49,8 +66,7 @@ def autoptx_pyfr(folder, command, *options, **settings):
 @needs_pyfr
 def test_run_gives_what_stock_pyfr_does(tmp_path):
     write_case(tmp_path, "tet")
-    stock = "pyfr", "run", "-b", "cuda", "box.pyfrm", "case.ini"
-    python(tmp_path, *FAKE_GPU, *stock, SNAPSHOT="stock")
+    python(tmp_path, *FAKE_GPU, *STOCK, SNAPSHOT="stock")
     for options, tally in [
         # M0, the two sums, and then the four terms of these.
         (["--record-misses", "misses"], "hits: 0, misses: 7 (0 tuned), fallbacks to PyFR: 5"),
@@ -61,6 +77,35 @@ def test_run_gives_what_stock_pyfr_does(tmp_path):
         ours, expected = (np.load(tmp_path / f"{name}.npy") for name in ("ours", "stock"))
         np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-12)
     assert len(list((tmp_path / "misses").glob("*"))) >= 7
+
+
+@needs_pyfr
+def test_multigrid_asks_for_products_in_mid_run(tmp_path):
+    write_case(tmp_path, "tet", multigrid=True)
+    python(tmp_path, *FAKE_GPU, *STOCK, SNAPSHOT="stock")
+    assert autoptx_pyfr(tmp_path, "run", SNAPSHOT="ours").endswith("fallbacks to PyFR: 0")
+    ours, expected = (np.load(tmp_path / f"{name}.npy") for name in ("ours", "stock"))
+    np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-14 * np.abs(expected).max())
+
+
+@needs_pyfr
+@pytest.mark.gpu
+@pytest.mark.parametrize("multigrid", [False, True])
+def test_run_tunes_its_misses_on_hardware(tmp_path, multigrid):
+    import h5py
+
+    def solution(number):
+        with h5py.File(tmp_path / f"vortex-{number}.pyfrs") as file:
+            return file["soln/p1-tet"][...]
+
+    write_case(tmp_path, "tet", multigrid)
+    python(tmp_path, "-m", *STOCK)
+    start, expected = solution(0), solution(1)
+    (tmp_path / "vortex-1.pyfrs").unlink()
+    ours = "autoptx", "pyfr", "run", "box.pyfrm", "case.ini", "--budget", "1s"
+    assert python(tmp_path, "-m", *ours).stderr.endswith("fallbacks to PyFR: 0\n")
+    assert np.abs(expected - start).max() > 1e-6
+    np.testing.assert_allclose(solution(1), expected, rtol=0, atol=1e-12)
 
 
 @needs_pyfr
