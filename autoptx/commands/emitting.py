@@ -15,6 +15,7 @@ from autoptx.target import Target, find_target
 from autoptx.text import format_span
 
 _LABEL = "MATRIX"
+_JSON_FORMAT = 1
 
 
 def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
@@ -114,6 +115,7 @@ def _as_text(kernel: Kernel | TunedKernel, form: str, n: int) -> bytes:
     if form == "ptx":
         return kernel.ptx.encode()
     document = {
+        "format": _JSON_FORMAT,
         "candidate": kernel.candidate,
         "families": kernel.families,
         "tuned": isinstance(kernel, TunedKernel),

@@ -25,6 +25,7 @@ table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-nu
 th, td { text-align: left; padding: .25em .6em; }
 th { border-bottom: 1px solid #c9d1db; white-space: nowrap; }
 tbody tr:nth-child(even) { background: #f4f6f9; }
+.whole { white-space: nowrap; }
 .right { text-align: right; white-space: nowrap; }
 .figures { display: flex; flex-wrap: wrap; gap: 1em 2em; margin-top: 1em; }
 figure { margin: 0; }
@@ -51,14 +52,14 @@ figcaption span { margin-right: 1em; white-space: nowrap; }
 <h1>autoptx report</h1>
 <p class="quiet">The floor is the time that B and C need to pass through memory at the card's copy
 rate. Efficiency is the floor over the kernel's time. It is low at small n, where the launch takes
-most of the time, and can pass 100% while the operands fit in L2. Made by autoptx ${__version__}.</p>
+most of the time, and can pass 100% for a product that mostly reads. Made by autoptx ${__version__}.</p>
 <div class="scroll"><table>
 <thead><tr><th>matrix</th><th>problem</th><th>GPU</th><th class="right">n</th><th class="right">of floor, largest n</th></tr></thead>
 <tbody>
 % for number, section in enumerate(sections):
 <% last = section.largest %>\
 <tr><td><a href="#s${number}">${section.label}</a></td>
-<td>${describe_problem(last.shape, last.key, last.align)}</td><td>${last.gpu.name}</td>
+<td>${describe_problem(last.shape, last.key, last.align)}</td><td class="whole">${last.gpu.name}</td>
 <td class="right">${format_span(section.winners[0].n_low, last.n_high)}</td>
 <td class="right">${format(last.efficiency, ".0%")}</td></tr>
 % endfor
@@ -104,7 +105,7 @@ most of the time, and can pass 100% while the operands fit in L2. Made by autopt
 <circle class="winner" cx="${axes.x(winner.timed_n)}" cy="${axes.y(winner.efficiency)}" r="6"><title>${winner.candidate}: ${format(winner.efficiency, ".1%")} at n = ${format(winner.timed_n, ",")}</title></circle>
 % endfor
 </svg>
-<figcaption>The best trial of each family:
+<figcaption>Each family's best time, unless cut short:
 % for family in section.curves:
 <span class="${family}">&#9679; ${family}</span>
 % endfor

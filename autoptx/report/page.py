@@ -34,7 +34,7 @@ class Axes:
         sizes, efficiencies = zip(*points, strict=True)
         first = math.floor(math.log10(min(sizes)))
         last = max(math.ceil(math.log10(max(sizes))), first + 1)
-        # Operands that stay in L2 can beat the floor of main memory.
+        # A product that mostly reads can beat the floor, which is that of a copy.
         return cls(range(first, last + 1), max(1, math.ceil(4 * max(efficiencies)) / 4))
 
     def x(self, n: float) -> float:

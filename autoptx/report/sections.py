@@ -39,7 +39,8 @@ def _section(catalog: Catalog, winners: list[Entry]) -> Section:
     for entry in {winner.tuning: winner for winner in winners}.values():
         for trial in catalog.trials([entry]):
             statuses[trial.status] += 1
-            if not trial.seconds or trial.status not in (Status.OK, Status.CUT_SHORT):
+            # A trial that was cut short is one launch, whose time includes the host's delay.
+            if not trial.seconds or trial.status is not Status.OK:
                 continue
             floor = entry.bytes_per_column * trial.n / entry.copy_bytes_per_second
             for family in best.keys() & trial.families:

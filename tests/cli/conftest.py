@@ -64,7 +64,7 @@ class FakeSearch:
             trials += [
                 Trial("made-up", ("scalar",), high, Status.OK, 2 * floor),
                 Trial("rival", ("mma",), high, Status.OK, 4 * floor),
-                Trial("slower", ("mma",), high, Status.CUT_SHORT, 8 * floor),
+                Trial("slower", ("mma", "split-k"), high, Status.CUT_SHORT, 8 * floor),
                 Trial("broken", ("mma",), high, Status.FAULT),
             ]
         facts = tuple(winners), tuple(trials), COPY_RATE, "13.0", "ptxas 13.0"

@@ -20,7 +20,7 @@ def test_formats_of_a_winner(tuned):
     assert run("emit m0.mtx --n 600 -o k.json").output == ""
     kernel = json.loads(Path("k.json").read_text())
     assert (kernel["grid"], kernel["block"], kernel["tuned"]) == ([6, 1, 1], [128, 1, 1], True)
-    assert kernel["args"] == ["b", "c", "n", "ldb", "ldc"]
+    assert (kernel["format"], kernel["args"]) == (1, ["b", "c", "n", "ldb", "ldc"])
     assert "m0_launch" in run("emit m0.mtx --format c --name m0").stdout
 
 
