@@ -29,7 +29,6 @@ def test_commands(search):
     assert len(commands) > 25
     for command in commands:
         if not any(word in command for word in NOT_RUN):
-            run("tune m0.mtx")  # an earlier example may have pruned it
             run(command.partition(" #")[0].replace("job-*", "job-1"))
 
 
