@@ -7,8 +7,8 @@ from typing import Literal
 from autoptx.cache.reader import Gpu, Launch
 from autoptx.problem import Problem
 
-# Raised whenever the generator can make faster kernels, so that older entries can be marked.
-GENERATOR = 1
+# Raised whenever the generator can make better kernels, so that older entries can be marked.
+GENERATOR = 2
 
 FAMILIES = ("scalar", "mma", "mma-sp", "split-k", "pipelined")
 

@@ -72,6 +72,11 @@ class Entry:
         return self.generator < GENERATOR
 
     @property
+    def inaccurate(self) -> bool:
+        """Whether this is an old f32 kernel with more error than FP32's, which `tune` replaces."""
+        return reader.is_inaccurate(self.arithmetic, self.generator)
+
+    @property
     def bytes_per_second(self) -> float:
         return self.bytes_per_column * self.timed_n / self.seconds
 
@@ -119,9 +124,9 @@ class Catalog:
     def uncovered(
         self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
     ) -> Ranges:
-        """The parts of `ranges` for which no search at least this wide is stored."""
+        """The parts of `ranges` for which no accurate winner of so wide a search is stored."""
         found = self.winners(problem, gpu, align, ranges)
-        done = [entry.n_range for entry in found if entry.breadth.covers(breadth)]
+        done = [one.n_range for one in found if one.breadth.covers(breadth) and not one.inaccurate]
         left = reader.subtract_ranges(ranges, done)
         # Filling the gaps apart would put several kernels where one was promised.
         if problem.single_kernel and (left or len({entry.candidate for entry in found}) > 1):

@@ -364,6 +364,11 @@ def read_facts(text: str) -> dict[str, Any]:
     return facts | {"launch": Launch(*(facts[name] for name in Launch._fields))}
 
 
+def is_inaccurate(arithmetic: str, generator: int) -> bool:
+    """Whether a kernel is one of generator 1's 3xTF32 kernels, which fall short of FP32."""
+    return arithmetic == "3xtf32" and generator == 1
+
+
 def has_format(db: sqlite3.Connection, name: str, size: int) -> bool:
     """Whether a file of `size` bytes holds a cache, not nothing. Anything else is an error."""
     application, version = (
@@ -555,6 +560,7 @@ class TunedKernel:
 
     `near_match` says that it was made for a matrix that differs by rounding, by `difference` of
     the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
+    `inaccurate` marks an old f32 kernel with more error than FP32's, which `tune` replaces.
     """
 
     def __init__(
@@ -575,6 +581,7 @@ class TunedKernel:
         self.candidate: str = facts["candidate"]
         self.families: tuple[str, ...] = facts["families"]
         self.generator: int = row[2]
+        self.inaccurate = is_inaccurate(facts["arithmetic"], self.generator)
         self.shape, self.options = request.a.shape, request.options
         self.gpu, self.align, self.n_range = found.gpu, found.align, (found.low, found.high)
         self.in_range = found.low <= request.n <= found.high
