@@ -43,6 +43,7 @@ class Status(StrEnum):
     CUT_SHORT = "cut-short"  # right, but too slow to be timed in full
     DUPLICATE = "duplicate"
     WRONG = "wrong"
+    INACCURATE = "inaccurate"  # every entry is within its bound, but f32's RMS error is too large
     ASSEMBLER_FAILED = "assembler-failed"
     LAUNCH_FAILED = "launch-failed"
     FAULT = "fault"

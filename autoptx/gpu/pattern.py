@@ -51,8 +51,10 @@ def upload_table(device: Device, values: Matrix, element: Element, layout: str) 
     return Table(device.upload(stored.T), element, 1, len(values))
 
 
-def fill(device: Device, arena: int, placement: Placement, b: Table, c: Table | None) -> None:
-    """Write B, C and the poison round them. With no table, all of C is poison."""
+def fill(
+    device: Device, arena: int, placement: Placement, b: Table | None, c: Table | None
+) -> None:
+    """Write B, C and the poison round them. An operand with no table is all poison."""
     for region in placement.b:
         _walk("fill", device, arena, placement, region, b)
     for region in placement.c:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,10 +14,12 @@ from autoptx.config import read_config
 from autoptx.dtypes import F64, Element, Matrix
 from autoptx.gpu.buffers import Case, Operands, Placement
 from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.late_copy import copy_late
 from autoptx.gpu.pattern import PERIOD, Checker, Table, fill, upload_table
 from autoptx.gpu.timing import graph_of, time_apart, time_each, time_in_turn
 from autoptx.kernel import Arithmetic
 from autoptx.problem import Problem
+from autoptx.search.accuracy import AccuracyProbe, make_accuracy_probe
 from autoptx.search.reference import Reference, make_reference
 
 # Puts one product on `device.stream`: a LoadedKernel, a Cublas, or any function of your own.
@@ -77,7 +79,7 @@ class Bench:
         return self._compare(launcher, cases, lambda data: data.tables(arithmetic, k_parts))
 
     def check_awkward(self, kernel: LoadedKernel) -> Verdict:
-        """Verify at the sizes and alignments that take a kernel off its main path."""
+        """Verify at the sizes, alignments and launches that take a kernel off its main path."""
         limit = min(_SPARE_BYTES, self.device.arena_limit())
         cases = awkward_cases(self.problem, kernel.kernel.launch, limit)
         verdict = self.verify(kernel, *cases)
@@ -85,7 +87,20 @@ class Bench:
             same = self._check_same_bits(kernel, [c for c in cases if c.runtime_beta is None])
             if not same.ok:
                 return Verdict(math.inf, f"the bits depend on n or position: {same.detail}")
+        if verdict.ok and kernel.kernel.launch.dependent_launch:
+            early = self._check_dependent_launch(kernel)
+            if not early.ok:
+                return Verdict(early.error, f"in a dependent launch, {early.detail}")
         return verdict
+
+    def check_accuracy(self, launcher: Launcher) -> Verdict:
+        """Hold an f32 product to the limit on its RMS error. Other types have no such limit."""
+        if self.problem.dtype.name != "f32":
+            return Verdict(0.0)
+        probe, data = self._probe
+        result = self._run_one_period(launcher, data)
+        share = probe.share(result)
+        return Verdict(share, probe.describe(result) if share > 1 else "")
 
     def time(
         self,
@@ -158,20 +173,50 @@ class Bench:
 
     def _check_same_bits(self, kernel: LoadedKernel, cases: Sequence[Case]) -> Verdict:
         """Take the kernel's own result for one period as the only right answer."""
+        data = self._data_for(Case(PERIOD))
+        result = self._run_one_period(kernel, data)
+        tables = data.upload(result, F64), data.upload(np.zeros_like(result), F64)
+        return self._compare(kernel, cases, lambda _: tables)
+
+    def _check_dependent_launch(self, kernel: LoadedKernel) -> Verdict:
+        """Start the kernel while B and C are still poison, behind one that writes them late."""
+        launch = kernel.kernel.launch
+        n = min(2 * launch.tile_columns + 1, launch.max_n)
+        placements = [Placement(self.problem, case) for case in (Case(n), Case(n, offset="bc"))]
+        size = max(placement.size for placement in placements)
+        arena, data = self.device.arena(2 * size), self._data_for(Case(n))
+        tables = data.tables(kernel.kernel.arithmetic, kernel.kernel.k_parts)
+        self._checker.reset()
+        for placement in placements:
+            (operands,) = placement.operands(arena, data.reference.alpha, data.reference.beta)
+            fill(self.device, arena, placement, None, None)
+            fill(self.device, arena + size, placement, data.b, data.c)
+            copy_late(self.device, arena, arena + size, placement.size)
+            kernel(operands, dependent=True)
+            self._checker.queue(arena, placement, *tables)
+        return Verdict(*self._checker.collect())
+
+    def _run_one_period(self, launcher: Launcher, data: "_Data") -> Matrix:
+        """C as the launcher computes it from the columns of `data`."""
         placement, element = Placement(self.problem, Case(PERIOD)), self.problem.dtype.c
-        operands = self._fill(self.device.arena(placement.size), placement)[0]
-        kernel(operands)
+        operands = self._fill(self.device.arena(placement.size), placement, data)[0]
+        launcher(operands)
         parts = []
         for region, buffer in zip(placement.c, operands.c, strict=True):
             stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
             lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
             parts.append(lines if self.problem.layout == "row" else lines.T)
-        result, data = np.vstack(parts), self._data_for(placement.case)
-        tables = data.upload(result, F64), data.upload(np.zeros_like(result), F64)
-        return self._compare(kernel, cases, lambda _: tables)
+        return np.vstack(parts)
 
-    def _fill(self, arena: int, placement: Placement) -> list[Operands]:
-        data = self._data_for(placement.case)
+    @cached_property
+    def _probe(self) -> tuple[AccuracyProbe, "_Data"]:
+        probe = make_accuracy_probe(self.problem, PERIOD)
+        return probe, _Data(self.device, probe.reference)
+
+    def _fill(
+        self, arena: int, placement: Placement, data: "_Data | None" = None
+    ) -> list[Operands]:
+        data = data or self._data_for(placement.case)
         fill(self.device, arena, placement, data.b, data.c)
         return placement.operands(arena, data.reference.alpha, data.reference.beta)
 

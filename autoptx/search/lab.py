@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 GPU_FAILURES = (CudaError, ProcessDied, ProcessHung, MemoryError)
 
+_REPORTED = {Status.WRONG: "gave a wrong answer", Status.FAULT: "faulted", Status.HANG: "hung"}
+
 _POLL_SECONDS = 0.05
 _SCREENING_SHARE = 0.85  # of a budget; the rest is for the finalists
 # What a trial's time limit allows for: a card with little FP64 that multiplies every zero too.
@@ -234,8 +236,8 @@ class GpuLab:
         self._report(trial)
         if trial.status in UNSAFE:
             self._unsafe.add(name)
-            what = {Status.WRONG: "gave a wrong answer", Status.FAULT: "faulted"}
-            message = f"{name} {what.get(trial.status, 'hung')} and was dropped: {trial.detail}"
+        if what := _REPORTED.get(trial.status):
+            message = f"{name} {what} and was dropped: {trial.detail}"
             self._report(Notice(message, alarm=trial.status is Status.WRONG))
 
 

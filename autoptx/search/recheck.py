@@ -29,6 +29,8 @@ def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
                 verdict = bench.check_awkward(loaded)
                 if verdict.ok:
                     verdict = bench.verify(loaded, max(1, bench.largest_n(entry.timed_n)))
+                if verdict.ok:
+                    verdict = bench.check_accuracy(loaded)
         except CudaError as error:
             yield f"{subject}: {error}{'; later entries were not run' * error.sticky}"
             if error.sticky:

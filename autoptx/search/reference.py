@@ -132,14 +132,7 @@ def make_reference(
     has a narrow one. Small integers must come out exactly, if A's entries are such too.
     """
     dtype = problem.dtype
-    alpha, beta = (-3.0, 2.0) if dtype.c.is_integer else (-1.25, 0.75)
-    if problem.alpha != RUNTIME:
-        alpha = float(problem.alpha)
-    if problem.beta != RUNTIME:
-        beta = float(problem.beta)
-    elif runtime_beta is not None:
-        beta = runtime_beta
-
+    alpha, beta = trial_factors(problem, runtime_beta)
     random = np.random.default_rng(seed)
     b = _draw(random, dtype.b, problem.k, columns)
     c = _draw(random, dtype.c, problem.m, columns)
@@ -149,9 +142,21 @@ def make_reference(
         kept = np.resize(random.permutation(used), singles.size)
         b[:, singles] *= np.arange(problem.k)[:, None] == kept
     if not dtype.c.is_integer:
-        b *= _headroom(dtype.c, _log2_row_sum(problem.a) + math.log2(max(1.0, abs(alpha))))
+        b *= _headroom(dtype.c, log2_row_sum(problem.a) + math.log2(max(1.0, abs(alpha))))
         c *= _headroom(dtype.c, math.log2(max(1.0, abs(beta))))
     return Reference(problem, dtype.b.round(b + 0.0), dtype.c.round(c), alpha, beta)
+
+
+def trial_factors(problem: Problem, runtime_beta: float | None = None) -> tuple[float, float]:
+    """The problem's alpha and beta, with values to test with for those given at run time."""
+    alpha, beta = (-3.0, 2.0) if problem.dtype.c.is_integer else (-1.25, 0.75)
+    if problem.alpha != RUNTIME:
+        alpha = float(problem.alpha)
+    if problem.beta != RUNTIME:
+        beta = float(problem.beta)
+    elif runtime_beta is not None:
+        beta = runtime_beta
+    return alpha, beta
 
 
 def _draw(random: np.random.Generator, element: Element, rows: int, columns: int) -> Matrix:
@@ -164,7 +169,8 @@ def _draw(random: np.random.Generator, element: Element, rows: int, columns: int
     return values
 
 
-def _log2_row_sum(a: Matrix) -> float:
+def log2_row_sum(a: Matrix) -> float:
+    """The base-2 logarithm of the largest sum of magnitudes in a row, or 0 if A is zero."""
     largest = float(np.abs(a).max())
     if not largest:
         return 0.0

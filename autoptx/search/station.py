@@ -63,13 +63,15 @@ class Station:
         with bench.device.load(*code) as kernel:
             verdicts = [bench.check_awkward(kernel)] if first_time else []
             verdicts.append(bench.verify(kernel, case))
-            verdict = next((each for each in verdicts if not each.ok), None)
-            if verdict:
-                return _trial(code[0], case, verdict)
+            if failed := next((each for each in verdicts if not each.ok), None):
+                return _trial(code[0], case, failed)
+            verdict = max(verdicts, key=lambda each: each.error)
+            if first_time and not (accuracy := bench.check_accuracy(kernel)).ok:
+                verdict = Verdict(verdict.error, accuracy.detail)
+                return _trial(code[0], case, verdict, Status.INACCURATE)
             limit = give_up_seconds * _products(problem)
             (seconds,) = bench.time([kernel], case.n, case.align, QUICK, limit)
         status = Status.CUT_SHORT if seconds > limit else Status.OK
-        verdict = max(verdicts, key=lambda each: each.error)
         return _trial(code[0], case, verdict, status, seconds / _products(problem))
 
     def final(

@@ -10,7 +10,7 @@ from autoptx.config import read_config
 from autoptx.kernel import Status, Trial
 
 # A kernel that did one of these at any n is trusted at none.
-UNSAFE = frozenset({Status.WRONG, Status.FAULT, Status.HANG})
+UNSAFE = frozenset({Status.WRONG, Status.INACCURATE, Status.FAULT, Status.HANG})
 
 Request = tuple[str, int]  # a candidate's name, and an n
 

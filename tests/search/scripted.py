@@ -117,6 +117,8 @@ class ScriptedStation(Station):
             raise CudaError("refused", 701 if name == "too-big" else 2)
         if name == "wrong" or (name == "wrong-when-large" and case.n > 10**5):
             return Trial(name, ("scalar",), case.n, Status.WRONG, None, 9.0, "C[0, 0] is wrong")
+        if name == "inaccurate" and first_time:
+            return Trial(name, ("scalar",), case.n, Status.INACCURATE, None, 0.1, "it drifts")
         seconds = 1e-6 * self.microseconds(name, case.n)
         status = Status.CUT_SHORT if seconds > give_up_seconds else Status.OK
         return Trial(name, ("scalar",), case.n, status, seconds, 0.5, f"device {self.ordinal}")

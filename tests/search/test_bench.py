@@ -105,6 +105,25 @@ def test_every_kind_of_problem_is_filled_and_checked(options):
     assert verdict.detail == f"C[2, 6]{' of item 2' * problem.batch} is wrong at n = 7"
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"layout": "col", "batch": True, "beta": "runtime"}, {"b_rows": (2, 3), "c_rows": (1, 2)}],
+    ids=str,
+)
+def test_a_drift_within_the_bound_of_each_entry_is_inaccurate_for_f32(options):
+    problem, device = make_problem(A, dtype="f32", **options), InterpretedDevice()
+    bench, launcher = Bench(device, problem), partial(multiply_on_host, device, problem)
+
+    def drifting(operands):
+        launcher(replace(operands, alpha=operands.alpha * (1 - 12 * 2.0**-24)))
+
+    assert bench.check_accuracy(launcher).ok
+    assert bench.verify(drifting, 40, arithmetic="3xtf32").ok
+    verdict = bench.check_accuracy(drifting)
+    assert verdict.error == pytest.approx(12 / 8, rel=0.05)
+    assert verdict.detail.endswith("x 2^-24 of the result, and f32 allows 8.0")
+
+
 def test_the_largest_n_is_the_last_that_fits():
     device = InterpretedDevice()
     bench = Bench(device, make_problem(A))

@@ -73,6 +73,7 @@ def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
         "faults": Status.FAULT,
         "crashes": Status.FAULT,
         "wrong": Status.WRONG,
+        "inaccurate": Status.INACCURATE,
         "faults-late": Status.FAULT,
         "too-big": Status.LAUNCH_FAILED,
         "limited": Status.LAUNCH_FAILED,
@@ -92,6 +93,14 @@ def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
     assert [notice.message for notice in tune.notices if notice.alarm] == [
         "job 1: wrong gave a wrong answer and was dropped: C[0, 0] is wrong"
     ]
+
+
+def test_an_inaccurate_kernel_is_tried_once_and_wins_nowhere(tune):
+    job = make_job(n="1..1e6", families=("inaccurate", "large"))
+    (outcome,) = tune(job)
+    assert stored(tune.cache, job) == [(1, 10**6, "large")]
+    assert [trial.candidate for trial in outcome.tuning.trials].count("inaccurate") == 1
+    assert not tune.notices
 
 
 def test_a_slow_assembly_is_given_up_once_another_kernel_works(tune, monkeypatch):
