@@ -1,8 +1,7 @@
-"""Finds a ptxas that suits the driver, and runs it."""
+"""Finds a ptxas that suits the driver and the kernel, and runs it."""
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,23 @@ from functools import cache
 from pathlib import Path
 
 from autoptx.errors import AutoptxError
+
+Release = tuple[int, int]  # of CUDA, such as (12, 5)
+
+# mma.sp::ordered_metadata, from sm_80 on, is the newest instruction that autoptx uses.
+SPARSE_MMA_RELEASE = (12, 5)
+_SPARSE_MMA_SM = 80
+_OLDEST_SM_OF_CUDA_13 = 75
+
+# CUDA x.y brought PTX (x-4).y, but for these. See the release history in the PTX ISA.
+_RELEASE_OF_PTX = {
+    (6, 0): (9, 0),
+    (6, 3): (10, 0),
+    (6, 5): (10, 2),
+    (8, 6): (12, 7),
+    (8, 7): (12, 8),
+    (8, 8): (12, 9),
+}
 
 
 class AssemblerError(AutoptxError):
@@ -23,25 +39,65 @@ class Ptxas:
     """An assembler on disk, and the CUDA release that it came with."""
 
     path: Path
-    version: tuple[int, int]
+    version: Release
 
     def __str__(self) -> str:
-        return f"ptxas {self.version[0]}.{self.version[1]}"
+        return f"ptxas {_dotted(self.version)}"
+
+    def reads(self, ptx: str) -> bool:
+        """Whether it is new enough for the PTX's `.version`."""
+        return self.version >= _release_needed(ptx)
 
 
 def find_ptxas(driver_version: int | None = None, arch: str | None = None) -> Ptxas | None:
-    """The first ptxas on PATH, in a CUDA toolkit or in a wheel that can serve `arch`.
+    """The first ptxas for `arch` that is new enough for every kernel, or else the newest."""
+    found = _suitable(driver_version, arch)
+    return max(found, key=lambda ptxas: min(ptxas.version, SPARSE_MMA_RELEASE), default=None)
 
-    A driver loads cubins from any release up to its own major version, which is
-    `driver_version // 1000`.
-    """
-    for path in _places():
-        version = re.search(r"release (\d+)\.(\d+)", _ask(path, "--version"))
-        if not version or (driver_version and int(version[1]) > driver_version // 1000):
-            continue
-        if arch is None or f"'{arch}'" in _ask(path, "--help"):
-            return Ptxas(path, (int(version[1]), int(version[2])))
-    return None
+
+def assemble_with_any(ptx: str, arch: str, driver_version: int | None = None) -> bytes:
+    """The cubin from the first ptxas that can assemble `ptx`, and whose cubins the driver loads."""
+    found, refusals = _suitable(driver_version, arch), []
+    for ptxas in found:
+        if ptxas.reads(ptx):
+            try:
+                return assemble(ptx, arch, ptxas)
+            except AssemblerError as error:
+                refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    too_old = ", ".join(f"{ptxas} at {ptxas.path}" for ptxas in found)
+    raise AssemblerError(
+        f"this cubin needs a ptxas that knows {arch}, from CUDA {_dotted(_release_needed(ptx))} "
+        f"or later, and {f'there is only {too_old}' if found else 'none was found'}. "
+        + _how_to_install(driver_version, arch)
+    )
+
+
+def lost_families(driver_version: int | None, arch: str | None) -> tuple[str, ...]:
+    """The families that neither a ptxas nor the driver's own compiler is new enough for."""
+    ptxas = find_ptxas(driver_version, arch)
+    driver = divmod((driver_version or 0) // 10, 100)
+    newest = max(driver, ptxas.version) if ptxas else driver
+    return ("mma-sp",) if _has_sparse_mma(arch) and newest < SPARSE_MMA_RELEASE else ()
+
+
+def ptxas_advice(driver_version: int | None, arch: str | None) -> str:
+    """What is lost for want of a better ptxas, and what to install. Empty if nothing is."""
+    ptxas, losses = find_ptxas(driver_version, arch), []
+    needs = f"the mma-sp family needs CUDA {_dotted(SPARSE_MMA_RELEASE)} or later"
+    if not ptxas:
+        losses.append(
+            f"No suitable ptxas was found{f' for {arch}' if arch else ''}, so tuning uses the "
+            "driver's much slower compiler, and `emit --target` cannot write a cubin."
+        )
+        if driver_version and lost_families(driver_version, arch):
+            losses.append(f"The driver is too old as well: {needs}, and is left out.")
+    elif lost_families(driver_version, arch):
+        losses.append(f"{ptxas} is too old: {needs}, and is left out.")
+    elif _has_sparse_mma(arch) and ptxas.version < SPARSE_MMA_RELEASE:
+        losses.append(f"{ptxas} is too old: {needs}, so the driver's slower compiler builds it.")
+    return " ".join([*losses, _how_to_install(driver_version, arch)]) if losses else ""
 
 
 def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
@@ -70,9 +126,55 @@ def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
     raise AssemblerError(f"{ptxas} ended with status {run.returncode}: {log}")
 
 
+def _suitable(driver_version: int | None, arch: str | None) -> list[Ptxas]:
+    """Each ptxas on PATH, in a CUDA toolkit or in a wheel that can serve `arch`.
+
+    A driver loads cubins from any release up to its own major version, which is
+    `driver_version // 1000`.
+    """
+    found = []
+    for path in dict.fromkeys(_places()):
+        version = re.search(r"release (\d+)\.(\d+)", _ask(path, "--version"))
+        if not version or (driver_version and int(version[1]) > driver_version // 1000):
+            continue
+        if arch is None or f"'{arch}'" in _ask(path, "--help"):
+            found.append(Ptxas(path, (int(version[1]), int(version[2]))))
+    return found
+
+
+def _release_needed(ptx: str) -> Release:
+    version = re.search(r"^\s*\.version\s+(\d+)\.(\d+)", ptx, re.MULTILINE)
+    if not version:
+        return 0, 0  # ptxas will say what is wrong
+    major, minor = int(version[1]), int(version[2])
+    return _RELEASE_OF_PTX.get((major, minor), (major + 4, minor))
+
+
+def _how_to_install(driver_version: int | None, arch: str | None) -> str:
+    cuda_12 = "pip install --upgrade nvidia-cuda-nvcc-cu12"
+    if arch and _sm(arch) < _OLDEST_SM_OF_CUDA_13:
+        return f"CUDA 13 has dropped {arch}, so get the ptxas of CUDA 12: {cuda_12}"
+    if driver_version and driver_version < 12000:
+        return f"Update the NVIDIA driver to one for CUDA 12, then: {cuda_12}"
+    if driver_version and driver_version < 13000:
+        return f"This driver needs a ptxas of CUDA 12: {cuda_12}"
+    return "To get a current ptxas: pip install 'nvidia-cuda-nvcc==13.0.*'"
+
+
+def _has_sparse_mma(arch: str | None) -> bool:
+    return arch is None or _sm(arch) >= _SPARSE_MMA_SM
+
+
+def _sm(arch: str) -> int:
+    return int(re.sub(r"\D", "", arch))
+
+
+def _dotted(release: Release) -> str:
+    return "{}.{}".format(*release)
+
+
 def _places() -> Iterator[Path]:
-    if on_path := shutil.which("ptxas"):
-        yield Path(on_path)
+    yield from (Path(folder, "ptxas").absolute() for folder in os.get_exec_path())
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     yield from (Path(toolkit, "bin", "ptxas") for toolkit in toolkits if toolkit)
     for folder in sys.path:

@@ -36,7 +36,10 @@ class Built(NamedTuple):
 
 @dataclass(frozen=True)
 class Builder:
-    """Makes kernels for one job and GPU. With no `ptxas` it leaves assembly to the driver."""
+    """Makes kernels for one job and GPU. What `ptxas` cannot read is left to the driver.
+
+    `lost` names the families that neither can assemble.
+    """
 
     target: Target
     arch: str
@@ -44,10 +47,15 @@ class Builder:
     families: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     aligned: bool = True
+    lost: tuple[str, ...] = ()
 
     def count(self, problem: Problem) -> int:
-        """How many candidates there are. If there is none, UsageError says why."""
+        """How many candidates there are. If the GPU has none, UsageError says why."""
         return len(_menu(problem, self))
+
+    def count_lost(self, problem: Problem) -> int:
+        """How many more candidates there would be with a newer assembler."""
+        return len(_full_menu(problem, self)) - len(_menu(problem, self))
 
     def propose(self, problem: Problem, asks: Sequence[Ask]) -> list[list[Pick]]:
         menu, proposals = _menu(problem, self), []
@@ -65,12 +73,19 @@ class Builder:
 
     def build(self, problem: Problem, candidate: plan.Candidate) -> Built:
         kernel = templates.generate(problem, self.target, candidate)
-        arch = kernel.arch_for(self.arch)
-        return Built(kernel, assemble(kernel.ptx, arch, self.ptxas) if self.ptxas else b"")
+        if not (self.ptxas and self.ptxas.reads(kernel.ptx)):
+            return Built(kernel, b"")
+        return Built(kernel, assemble(kernel.ptx, kernel.arch_for(self.arch), self.ptxas))
 
 
 @lru_cache(KEPT_PROBLEMS)
 def _menu(problem: Problem, builder: Builder) -> tuple[plan.Candidate, ...]:
+    lost = set(builder.lost)
+    return tuple(each for each in _full_menu(problem, builder) if lost.isdisjoint(each.families))
+
+
+@lru_cache(KEPT_PROBLEMS)
+def _full_menu(problem: Problem, builder: Builder) -> tuple[plan.Candidate, ...]:
     if builder.names:
         return tuple(plan.find_candidate(problem, builder.target, name) for name in builder.names)
     return plan.require_candidates(problem, builder.target, builder.families)

@@ -10,6 +10,7 @@ from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
 from autoptx.gpu.cublas import CublasError
 from autoptx.kernel import VECTOR_BYTES, Breadth, Ranges, Trial, Tuning, Winner
+from autoptx.search.assemble import lost_families, ptxas_advice
 from autoptx.search.job import Comparison, Job, Notice, OnEvent, Outcome, Progress, Started
 from autoptx.search.lab import GPU_FAILURES, GpuLab
 from autoptx.search.ladder import Rung, make_ladder
@@ -57,8 +58,9 @@ class _Run:
     def tune(self) -> Outcome:
         job, card, pool = self.job, self.worker.card, self.rig.start()
         aligned = job.align >= VECTOR_BYTES
+        lost = lost_families(card.driver_version, card.arch)
         builder = self.rig.parts.builder(
-            card.target, card.arch, self.worker.ptxas, job.families, job.candidates, aligned
+            card.target, card.arch, self.worker.ptxas, job.families, job.candidates, aligned, lost
         )
         # The candidates are listed while the GPU's worker starts.
         counting = pool.submit(Task(builder.count, job.problem, planning=True))
@@ -73,6 +75,12 @@ class _Run:
         if job.candidates:  # they are there to be compared, so they are timed alike
             strategy = replace(strategy, final_margin=math.inf)
         screened = counting.result()
+        if (
+            lost
+            and rungs
+            and pool.submit(Task(builder.count_lost, job.problem, planning=True)).result()
+        ):
+            self.report_old_assembler(fatal=not screened)
         if not exhaustive:
             screened = min(screened, strategy.shortlist + sum(strategy.refinements))
         self.total = len(sizes) * (screened + strategy.finalists)
@@ -101,6 +109,13 @@ class _Run:
                 Notice(f"n above {largest} does not fit the GPU, and is timed at that size")
             )
         return largest
+
+    def report_old_assembler(self, fatal: bool) -> None:
+        advice = ptxas_advice(self.worker.card.driver_version, self.worker.card.arch)
+        if fatal:
+            raise AutoptxError(f"no candidate can be assembled. {advice}")
+        if self.rig.is_news(advice):
+            self.emit(Notice(f"{advice} (then tune again with --force)"))
 
     def conclude(self, lab: GpuLab, rungs: list[Rung], chosen: dict[int, Trial]) -> Outcome:
         job, worker = self.job, self.worker

@@ -92,6 +92,15 @@ class Rig:
         self.workers = [GpuWorker(parts.station(ordinal)) for ordinal in ordinals]
         self.cores = usable_cores()
         self._pool: Pool | None = None
+        self._said: set[str] = set()
+        self._saying = threading.Lock()
+
+    def is_news(self, message: str) -> bool:
+        """True only the first time, so that many jobs give one message."""
+        with self._saying:
+            news = message not in self._said
+            self._said.add(message)
+        return news
 
     def start(self) -> Pool:
         if self._pool is None:

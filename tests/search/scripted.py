@@ -62,6 +62,9 @@ class ScriptedBuilder(Builder):
     def count(self, problem):
         return len(self.menu())
 
+    def count_lost(self, problem):
+        return len(self.lost)
+
     def propose(self, problem, asks):
         return [[Pick(Candidate(name), 0) for name in self.menu()[: ask.limit]] for ask in asks]
 
@@ -89,7 +92,8 @@ class ScriptedStation(Station):
 
     def describe(self):
         model = MODELS[int(os.environ.get("SCRIPTED_MODEL", self.ordinal == 1))]
-        return Card(self.ordinal, model, find_target("sm_90"), 80 << 30, 50 << 20, 13000)
+        driver = int(os.environ.get("SCRIPTED_DRIVER", 13000))
+        return Card(self.ordinal, model, find_target("sm_90"), 80 << 30, 50 << 20, driver)
 
     def count_others(self):
         return int(self.ordinal == 1)

@@ -1,8 +1,21 @@
+import numpy as np
 import pytest
 
 from autoptx.options import make_problem
+from autoptx.plan.instructions import INSTRUCTIONS
 from autoptx.search import assemble as module
-from autoptx.search.assemble import AssemblerError, Ptxas, assemble, find_ptxas
+from autoptx.search.assemble import (
+    AssemblerError,
+    Ptxas,
+    assemble,
+    assemble_with_any,
+    find_ptxas,
+    lost_families,
+    ptxas_advice,
+)
+from autoptx.search.builder import Builder
+from autoptx.search.strategy import Ask
+from autoptx.target import find_target
 from tests.search.handmade import make_kernel
 
 
@@ -34,3 +47,71 @@ def test_the_assembler_must_suit_the_driver_and_the_card(tmp_path, monkeypatch):
 def test_a_crash_is_told_from_running_out_of_memory(tmp_path, name, error):
     with pytest.raises(error):
         assemble("", "sm_80", Ptxas(fake_ptxas(tmp_path, f"kill -{name} $$"), (13, 0)))
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Put assemblers of these releases on PATH, in order. Each writes its release as the cubin."""
+
+    def install(*releases):
+        for release in releases:
+            archs = "'sm_90'" if release.startswith("13") else "'sm_70' 'sm_90'"
+            script = f'[ $# = 1 ] && echo "release {release}, {archs}" || printf {release} > $4'
+            fake_ptxas(tmp_path / release, script)
+        monkeypatch.setenv("PATH", ":".join(str(tmp_path / release) for release in releases))
+
+    places = module._places
+    monkeypatch.setattr(module, "_places", lambda: [p for p in places() if tmp_path in p.parents])
+    return install
+
+
+def test_an_old_assembler_that_comes_first_is_passed_over(install):
+    install("11.8", "12.4", "12.6", "13.0")
+    assert find_ptxas().version == (12, 6)
+    chosen = {v: assemble_with_any(f".version {v}", "sm_90") for v in ("7.8", "8.0", "8.5", "8.6")}
+    assert chosen == {"7.8": b"11.8", "8.0": b"12.4", "8.5": b"12.6", "8.6": b"13.0"}
+    with pytest.raises(AssemblerError, match=r"CUDA 12.7 or later.* only ptxas 11.8.*nvcc-cu12"):
+        assemble_with_any(".version 8.6", "sm_90", 12040)
+    install("11.8", "12.4")
+    assert find_ptxas().version == (12, 4)
+
+
+@pytest.mark.parametrize(
+    ("release", "driver", "arch", "lost", "words"),
+    [
+        ("12.9", 12020, "sm_90", False, []),
+        ("12.2", 12020, "sm_70", False, []),
+        ("13.0", None, None, False, []),
+        ("12.2", 12040, "sm_90", True, ["ptxas 12.2 is too old", "left out", "nvcc-cu12"]),
+        ("12.2", 13000, "sm_90", False, ["slower", "nvcc==13"]),
+        ("13.0", 12020, "sm_90", True, ["No suitable ptxas", "left out", "nvcc-cu12"]),
+        ("13.0", 13000, "sm_70", False, ["dropped sm_70", "nvcc-cu12"]),
+    ],
+)
+def test_advice_names_the_loss_and_the_remedy(install, release, driver, arch, lost, words):
+    install(release)
+    advice = ptxas_advice(driver, arch)
+    assert bool(advice) == bool(words) and all(word in advice for word in words)
+    assert lost_families(driver, arch) == ("mma-sp",) * lost
+
+
+def test_only_sparse_instructions_are_too_new_for_the_oldest_driver():
+    for instruction in INSTRUCTIONS:
+        needed = module._release_needed(".version {}.{}".format(*instruction.ptx_version))
+        assert needed == module.SPARSE_MMA_RELEASE if instruction.sparse else needed <= (12, 2)
+
+
+def test_the_driver_gets_what_ptxas_cannot_read_and_a_lost_family_is_not_offered(install):
+    install("12.2")
+    problem = make_problem(np.tile([1, 0, 2, 0], (16, 8)), dtype="f16")
+    options = find_target("sm_80"), "sm_80", find_ptxas()
+    full, reduced = Builder(*options), Builder(*options, lost=("mma-sp",))
+    menus = [
+        [pick.candidate for pick in builder.propose(problem, [Ask(1000, None)])[0]]
+        for builder in (full, reduced)
+    ]
+    sparse = [candidate for candidate in menus[0] if candidate not in menus[1]]
+    assert sparse == [candidate for candidate in menus[0] if "mma-sp" in candidate.families]
+    assert reduced.count_lost(problem) == len(sparse)
+    assert full.build(problem, sparse[0]).cubin == b""
+    assert full.build(problem, menus[1][0]).cubin == b"12.2"

@@ -13,7 +13,7 @@ import pytest
 from autoptx.cache.store import Store
 from autoptx.config import read_config
 from autoptx.kernel import Breadth, Status
-from autoptx.search import Finished, Notice, Progress, Started, rig, tune_jobs
+from autoptx.search import Finished, Notice, Progress, Started, assemble, rig, tune_jobs
 from tests.search.scripted import BROKEN_DEVICE, LARGEST_N, MODELS, PARTS, make_job
 
 ROOT = Path(__file__).parents[2]
@@ -101,6 +101,14 @@ def test_an_inaccurate_kernel_is_tried_once_and_wins_nowhere(tune):
     assert stored(tune.cache, job) == [(1, 10**6, "large")]
     assert [trial.candidate for trial in outcome.tuning.trials].count("inaccurate") == 1
     assert not tune.notices
+
+
+def test_a_family_lost_to_an_old_assembler_is_reported_once(tune, monkeypatch):
+    monkeypatch.setattr(assemble, "_places", list)
+    monkeypatch.setenv("SCRIPTED_DRIVER", "12020")
+    assert not any(outcome.error for outcome in tune(make_job(1), make_job(2)))
+    (notice,) = tune.notices
+    assert "mma-sp family needs CUDA 12.5" in notice.message and "nvcc-cu12" in notice.message
 
 
 def test_a_slow_assembly_is_given_up_once_another_kernel_works(tune, monkeypatch):
