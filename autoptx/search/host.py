@@ -2,32 +2,52 @@
 
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 _MOST_PROCESSES = 32
+_PROC = Path("/proc")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    quota, period = [*_read_numbers("/sys/fs/cgroup/cpu.max"), 0, 0][:2]
-    allowed = math.ceil(quota / period) if period else _MOST_PROCESSES
-    return min(len(os.sched_getaffinity(0)), allowed, _MOST_PROCESSES)
+    """The cores that this process may run on, within the quota of a container or a batch job."""
+    limits = [len(os.sched_getaffinity(0)), _MOST_PROCESSES]
+    for folder in _control_groups("cpu"):
+        match _read_numbers(folder, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period] if quota > 0:  # version 1 writes no quota as -1
+                limits.append(math.ceil(quota / period))
+    return min(limits)
 
 
 def usable_memory() -> int:
     """Most of the memory that is free, within the limit of a container or a batch job."""
-    lines = Path("/proc/meminfo").read_text().splitlines()
+    lines = (_PROC / "meminfo").read_text().splitlines()
     limits = [1024 * int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")]
-    with suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().rpartition("::")[2].strip())
-        for folder in (group, *group.parents):
-            limits += _read_numbers(f"/sys/fs/cgroup{folder}/memory.max")
+    for folder in _control_groups("memory"):
+        limits += _read_numbers(folder, "memory.max", "memory.limit_in_bytes")
     return int(0.7 * min(limits))
 
 
-def _read_numbers(path: str) -> list[int]:
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's control groups, and of those above, whose limits also hold.
+
+    Version 1 has a tree for each controller. Version 2 has one tree, and names no controller.
+    """
+    for line in _read(_PROC / "self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            tree, group = _CGROUPS / (controllers and controller), Path(path.lstrip("/"))
+            yield from (tree / folder for folder in (group, *group.parents))
+
+
+def _read_numbers(folder: Path, *names: str) -> list[int]:
+    words = [word for name in names for word in _read(folder / name).split()]
+    return [] if "max" in words else list(map(int, words))  # version 2 writes no limit as "max"
+
+
+def _read(path: Path) -> str:
     try:
-        return [int(word) for word in Path(path).read_text().split()]
-    except (OSError, ValueError):  # no limit reads as "max"
-        return []
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""

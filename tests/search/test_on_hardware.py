@@ -1,14 +1,18 @@
 """Whole searches on a GPU, among kernels that are written to fail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
+from autoptx.cache.store import Store
 from autoptx.config import read_config
 from autoptx.kernel import Status
 from autoptx.options import make_problem
+from autoptx.plan import find_candidate
 from autoptx.search import Job, Notice, tune_jobs
+from autoptx.search.builder import Builder
+from autoptx.search.recheck import recheck_winners
 from autoptx.search.rig import Parts
 from tests.search.handmade import HandmadeBuilder
 
@@ -53,3 +57,33 @@ def test_the_driver_assembles_when_there_is_no_ptxas_and_cublas_is_compared(tmp_
     (winner,) = outcome.tuning.winners
     assert winner.cubin.startswith(b"\x7fELF")
     assert [comparison.n for comparison in outcome.comparisons] == [1000, 4000]
+
+
+@dataclass(frozen=True)
+class DriftingBuilder(Builder):
+    """Its results are too large by 14 x 2^-24, which the bound on an entry of 3xTF32 allows."""
+
+    def build(self, problem, candidate):
+        built = super().build(replace(problem, alpha=1 + 14 * 2.0**-24), candidate)
+        return built._replace(kernel=replace(built.kernel, arithmetic="3xtf32"))
+
+
+def test_an_inaccurate_f32_kernel_is_not_stored_and_fails_a_recheck(device, tmp_path):
+    problem = make_problem(PROBLEM.a, dtype="f32")
+    job, cache = Job(problem, ((1000, 1000),), families=("scalar",)), tmp_path / "cache.sqlite"
+    (outcome,) = tune_jobs([job], cache=cache, parts=Parts(builder=DriftingBuilder))
+    assert "inaccurate" in str(outcome.error) and not outcome.wrong
+    assert not outcome.tuning.winners
+
+    (outcome,) = tune_jobs([job], cache=cache)
+    with Store(cache) as store:
+        assert list(recheck_winners(store, store.entries())) == [""]
+        (winner,) = outcome.tuning.winners
+        card = device.card
+        candidate = find_candidate(problem, card.target, winner.kernel.candidate)
+        kernel, _ = DriftingBuilder(card.target, card.arch, None).build(problem, candidate)
+        drifting = replace(winner, kernel=kernel, cubin=device.assemble(kernel.ptx))
+    with Store(tmp_path / "drifting.sqlite") as store:
+        store.save(replace(outcome.tuning, winners=(drifting,)), "drifting")
+        (fault,) = recheck_winners(store, store.entries())
+    assert "RMS error" in fault
