@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from autoptx.cache.reader import RUNTIME, RequestError, dtype_name, layout_name
 from autoptx.dtypes import DTYPES, DType, Element, Matrix
 from autoptx.errors import MatrixError, UsageError
+from autoptx.integers import ceil_div
 from autoptx.kernel import FAMILIES, Ranges
 from autoptx.matrix.checks import as_matrix, describe_entry
 from autoptx.problem import Factor, Problem
@@ -20,9 +21,12 @@ from autoptx.problem import Factor, Problem
 # No card holds this many columns, even of single bytes.
 MAX_N = 10**12
 
+# Before PTX 8.1, a kernel's arguments must fit 4352 bytes. Each of ours takes 8.
+_MAX_ARGS = 4352 // 8
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")
+_GROUPED_DIGITS = re.compile(r"(?:^|[\s,]|\.\.)([0-9]{1,3}(?:,[0-9]{3})+)(?=$|[\s,]|\.\.)")
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|sec|m|min|h|)")
 _SECONDS_PER_UNIT = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -67,6 +71,12 @@ def make_problem(
             raise UsageError("a fused operator cannot be batched")
         if problem.layout == "col":
             raise UsageError("a fused operator needs row-major B and C, not layout col")
+        if (excess := len(problem.args) - _MAX_ARGS) > 0:
+            buffers = (len(problem.b_rows) or 1) + (len(problem.c_rows) or 1)
+            raise UsageError(
+                f"this fused operator has {buffers} buffers of B and C, but a kernel's arguments "
+                f"have room for {buffers - ceil_div(excess, 2)}: fuse fewer matrices"
+            )
     _check_values_fit(problem)
     return problem
 
@@ -108,6 +118,18 @@ def parse_sizes(sizes: str | float | Iterable[Any]) -> Ranges:
     if not merged:
         raise UsageError("no n was given")
     return tuple(merged)
+
+
+def thousands_warning(sizes: str) -> str:
+    """A warning if a list of sizes such as `65,536` could be meant as one number, or else ""."""
+    match = _GROUPED_DIGITS.search(sizes)
+    if not match:
+        return ""
+    parts = match[1].split(",")
+    return (
+        f"Warning: a comma separates sizes, so n = {match[1]} is read as {' and '.join(parts)}. "
+        f"For one number, write {'_'.join(parts)}."
+    )
 
 
 def parse_align(value: object) -> int:

@@ -12,6 +12,7 @@ from autoptx.options import (
     parse_budget,
     parse_families,
     parse_sizes,
+    thousands_warning,
 )
 
 A = [[1, 0, 2], [0, -3, 0]]
@@ -198,3 +199,17 @@ def test_small_options():
 def test_bad_small_options(parse, value):
     with pytest.raises(UsageError, match=value):
         parse(value)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "meant"),
+    [
+        ("65,536", "65_536"),
+        ("1..1,250,500", "1_250_500"),
+        ("4096,16,384..1e6", "16_384"),
+        *((sizes, None) for sizes in ("65, 536", "4096,128", "64,1024", "1e6,512", "8,100e3")),
+    ],
+)
+def test_only_commas_that_could_group_digits_get_a_warning(sizes, meant):
+    warning = thousands_warning(sizes)
+    assert warning.endswith(f"write {meant}.") if meant else not warning

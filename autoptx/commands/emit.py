@@ -6,16 +6,27 @@ from typing import Any
 
 import click
 
-from autoptx.commands.flags import cache_option, matrices_argument, problem_options, target_option
-from autoptx.commands.output import write_output
+from autoptx.commands.flags import (
+    cache_option,
+    matrices_argument,
+    problem_options,
+    target_option,
+    warn_of_thousands,
+)
+from autoptx.commands.output import say, write_output
 from autoptx.errors import UsageError
 
-_FORMAT_OF_SUFFIX = {".cubin": "cubin", ".json": "json", ".h": "c", ".hpp": "c"}
+_FORMAT_OF_SUFFIX = {".ptx": "ptx", ".cubin": "cubin", ".json": "json", ".h": "c", ".hpp": "c"}
 
 
 @click.command()
 @matrices_argument()
-@click.option("--n", metavar="N", help="The columns of B and C. A tuned header needs none.")
+@click.option(
+    "--n",
+    metavar="N",
+    callback=warn_of_thousands,
+    help="The columns of B and C. A tuned header needs none.",
+)
 @click.option(
     "-o", "--output", default="-", type=click.Path(readable=False), help="Default: stdout."
 )
@@ -45,12 +56,22 @@ def emit(paths: tuple[str, ...], output: str, form: str | None, **settings: Any)
     from autoptx.cache.reader import default_cache_path
     from autoptx.commands.emitting import render
 
-    form = form or _FORMAT_OF_SUFFIX.get(Path(output).suffix.lower(), "ptx")
+    form = form or _format_for(output)
     _check_combination(form, settings)
     if form == "cubin" and output == "-" and sys.stdout.isatty():
         raise UsageError("a cubin is binary: give -o FILE, or redirect stdout")
     inputs = [*paths, settings["cache"] or default_cache_path()]
     write_output(output, render(paths, form, settings), inputs)
+
+
+def _format_for(output: str) -> str:
+    suffix = Path(output).suffix.lower()
+    if suffix and suffix not in _FORMAT_OF_SUFFIX:
+        say(
+            f"Warning: the suffix {suffix} names no format, so the output is PTX. "
+            "--format chooses ptx, cubin, json or c (a header)."
+        )
+    return _FORMAT_OF_SUFFIX.get(suffix, "ptx")
 
 
 def _check_combination(form: str, settings: dict[str, Any]) -> None:

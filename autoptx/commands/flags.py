@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from autoptx.commands.output import say
+
 Decorator = Callable[[Any], Any]
 
 
@@ -24,6 +26,16 @@ def _complete_from(module: str, attribute: str) -> Callable[[Any, Any, str], lis
         return [name for name in (names() if callable(names) else names) if name.startswith(start)]
 
     return complete
+
+
+def warn_of_thousands(context: click.Context, _parameter: Any, sizes: str | None) -> str | None:
+    """The callback of every `--n`. Tables print sizes with commas, which `--n` reads as a list."""
+    if sizes and "," in sizes and not context.resilient_parsing:
+        from autoptx.options import thousands_warning
+
+        if warning := thousands_warning(sizes):
+            say(warning)
+    return sizes
 
 
 def matrices_argument(*, required: bool = True) -> Decorator:

@@ -1,27 +1,38 @@
 """From the arguments of `tune` (files, directories and TOML job files) to jobs."""
 
+import math
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from autoptx.commands.output import say
 from autoptx.commands.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import MatrixError, UsageError
-from autoptx.options import parse_align, parse_budget, parse_families, parse_sizes
+from autoptx.options import (
+    parse_align,
+    parse_budget,
+    parse_families,
+    parse_sizes,
+    thousands_warning,
+)
 from autoptx.search import Job
 
-_MATRIX_NAME = re.compile(r"[^.].*\.(mtx|npy|npz)(\.(gz|bz2|xz))?", re.IGNORECASE | re.DOTALL)
+_MATRIX_NAME = re.compile(r"[^.].*\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*", re.IGNORECASE | re.DOTALL)
 _JOB_FILE_VERSION = 1
 _MAX_JOB_FILE_BYTES = 1 << 20
 
 Refusal = tuple[str, MatrixError]  # a label, and why it has no job
+# What to put before an error in the options, the paths, and the options.
+_Request = tuple[str, Sequence[str], Settings]
 
 
 def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], list[Refusal]]:
     """A matrix that cannot be used is set aside; a mistyped option stops everything."""
-    jobs, refusals = [], []
-    for origin, group, options in _requests(paths, settings):
+    jobs: list[Job] = []
+    refusals: list[Refusal] = []
+    for origin, group, options in _expand(_requests(paths, settings), refusals):
         label = label_of(group)
         try:
             search = search_settings(options)
@@ -49,10 +60,7 @@ def search_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _requests(
-    paths: Sequence[str], settings: Settings
-) -> Iterator[tuple[str, Sequence[str], Settings]]:
-    """For each job: what to put before an error in its options, its files, and the options."""
+def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_Request]:
     if settings["fuse"]:
         yield "", paths, settings
         return
@@ -60,23 +68,41 @@ def _requests(
         if path.lower().endswith(".toml"):
             yield from _read_job_file(path, settings)
         else:
-            yield from (("", [file], settings) for file in _matrix_files(path))
+            yield "", [path], settings
+
+
+def _expand(requests: Iterable[_Request], refusals: list[Refusal]) -> Iterator[_Request]:
+    """One request for each job. A directory that gives no matrix is added to `refusals`."""
+    for origin, paths, options in requests:
+        if options["fuse"]:
+            yield origin, paths, options
+            continue
+        for path in paths:
+            try:
+                yield from ((origin, [file], options) for file in _matrix_files(path))
+            except MatrixError as error:
+                refusals.append((label_of([path]) or path, error))
 
 
 def _matrix_files(path: str) -> list[str]:
-    if not path or not Path(path).is_dir():
-        return [path]
-    files = sorted(str(file) for file in Path(path).iterdir() if _MATRIX_NAME.fullmatch(file.name))
+    try:
+        if not path or not Path(path).is_dir():
+            return [path]
+        files = [file for file in Path(path).iterdir() if _MATRIX_NAME.fullmatch(file.name)]
+    except OSError as error:
+        raise MatrixError(f"{path}: {error.strerror}") from None
     if not files:
-        raise UsageError(f"the directory {path} has no .mtx, .npy or .npz file")
-    return files
+        raise MatrixError(f"the directory {path} has no .mtx, .npy or .npz file")
+    return sorted(map(str, files))
 
 
-def _read_job_file(path: str, settings: Settings) -> Iterator[tuple[str, list[str], Settings]]:
+def _read_job_file(path: str, settings: Settings) -> Iterator[_Request]:
     document = _read_toml(path)
-    if document.pop("version", _JOB_FILE_VERSION) != _JOB_FILE_VERSION:
+    version = document.pop("version", _JOB_FILE_VERSION)
+    if version not in (_JOB_FILE_VERSION, str(_JOB_FILE_VERSION)):
         raise UsageError(
-            f"{path}: this autoptx reads job files of version {_JOB_FILE_VERSION} only"
+            f"{path}: this autoptx reads job files of version {_JOB_FILE_VERSION} only, "
+            f"not {version!r}"
         )
     tables = document.pop("job", None)
     if not tables or not isinstance(tables, list) or not all(type(t) is dict for t in tables):
@@ -89,11 +115,7 @@ def _read_job_file(path: str, settings: Settings) -> Iterator[tuple[str, list[st
         if not names or not all(isinstance(name, str) and "\0" not in name for name in names):
             raise UsageError(f"{origin}'matrix' must be a file, a directory or a list of them")
         options = _override(defaults, table, origin)
-        paths = [str(Path(path).parent / name) for name in names]
-        if options["fuse"]:
-            yield origin, paths, options
-        else:
-            yield from ((origin, [file], options) for one in paths for file in _matrix_files(one))
+        yield origin, [str(Path(path).parent / name) for name in names], options
 
 
 def _read_toml(path: str) -> dict[str, Any]:
@@ -102,11 +124,17 @@ def _read_toml(path: str) -> dict[str, Any]:
             data = file.read(_MAX_JOB_FILE_BYTES + 1)
         if len(data) > _MAX_JOB_FILE_BYTES:
             raise ValueError(f"a job file is limited to {_MAX_JOB_FILE_BYTES >> 20} MiB")
-        return tomllib.loads(data.decode("utf-8-sig"))
+        return tomllib.loads(data.decode("utf-8-sig"), parse_float=_parse_float)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not a usable TOML file: {error}") from None
+
+
+def _parse_float(text: str) -> float | str:
+    """A number that a double may have lost stays text, so that its option can refuse it."""
+    number = float(text)
+    return number if number and math.isfinite(number) else text
 
 
 def _override(settings: Settings, table: dict[str, Any], origin: str) -> Settings:
@@ -121,5 +149,7 @@ def _override(settings: Settings, table: dict[str, Any], origin: str) -> Setting
             raise UsageError(f"{origin}{key} must {'' if is_flag else 'not '}be true or false")
         # Every other value is read as it would be on the command line.
         items = value if isinstance(value, list) else [value]
-        merged[name] = value if is_flag else ",".join(map(str, items))
+        merged[name] = value if is_flag else ", ".join(map(str, items))
+        if name == "n" and (warning := thousands_warning(merged[name])):
+            say(f"{origin}{warning}")
     return merged

@@ -5,7 +5,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from autoptx.commands.flags import cache_option, json_option, matrices_argument, problem_options
+from autoptx.commands.flags import (
+    cache_option,
+    json_option,
+    matrices_argument,
+    problem_options,
+    warn_of_thousands,
+)
 from autoptx.errors import UsageError
 
 _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
@@ -17,6 +23,7 @@ _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
     "--n",
     default="1..1e6",
     metavar="SIZES",
+    callback=warn_of_thousands,
     help="Such as 4096, 1e6 or 1..1e6 (the default), or a comma list of these.",
 )
 @problem_options

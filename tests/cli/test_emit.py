@@ -24,6 +24,27 @@ def test_formats_of_a_winner(tuned):
     assert "m0_launch" in run("emit m0.mtx --format c --name m0").stdout
 
 
+def test_a_suffix_that_names_no_format_gets_ptx_and_a_warning(tuned):
+    for name in ("k.f90", "k.cu", "k.c"):
+        assert "so the output is PTX" in run(f"emit m0.mtx --n 600 -o {name}").stderr
+        assert Path(name).read_text() == "// ptx\n"
+    for words in ("-o k.PTX", "-o k", "-o k.cu --format c"):
+        assert run(f"emit m0.mtx --n 600 {words}").stderr == ""
+
+
+def test_the_most_fused_buffers_assemble_and_one_more_is_refused(ptxas):
+    def emit(count, status):
+        np.save("wide.npy", np.eye(1, count))
+        rows = ",".join("1" * count)
+        return run(f"emit wide.npy --b-rows {rows} --n 9 --target sm_80 -o k.cubin", status=status)
+
+    assert (
+        "272 buffers of B and C, but a kernel's arguments have room for 271" in emit(271, 2).stderr
+    )
+    emit(270, 0)
+    assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
+
+
 def test_n_beyond_the_range_is_flagged_then_missed(tuned):
     assert "nearest range, 1..1,000" in run("emit m0.mtx --n 2000").stderr
     assert "covers n up to 1000" in run("emit m0.mtx --n 2001", status=3).stderr

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -82,6 +83,35 @@ def test_bad_file_does_not_stop_a_directory(search):
     assert "web page" in result.stderr and "1 of 4 failed: a.mtx" in result.stderr
 
 
+def test_a_directory_gives_its_archives_and_an_empty_one_stops_nothing(search):
+    os.mkdir("empty")
+    os.mkdir("packed")
+    with zipfile.ZipFile("packed/m6.mtx.zip", "w") as archive:
+        archive.write("m6.mtx")
+    Path("jobs.toml").write_text('[[job]]\nmatrix = ["empty", "m0.mtx"]')
+    result = run("tune empty packed jobs.toml", status=2)
+    assert [job.label for job in search.jobs] == ["m6.mtx.zip", "m0.mtx"]
+    assert "directory empty has no .mtx" in result.stderr and "2 of 4 failed" in result.stderr
+
+
+def test_a_size_with_a_comma_stays_a_list_and_gets_a_warning(search):
+    assert "read as 65 and 536" in run("tune m0.mtx --n 65,536").stderr
+    assert "write 65_536" in run("emit m0.mtx --n 65,536", status=2).stderr
+    for n, warned in (('"65,536"', True), ("[65, 536]", False)):
+        Path("jobs.toml").write_text(f'[[job]]\nmatrix = "m0.mtx"\nn = {n}')
+        assert ("job 1: Warning" in run("tune jobs.toml").stderr) == warned
+    assert [job.ranges for job in search.jobs] == [((65, 65), (536, 536))] * 3
+
+
+def test_a_job_file_may_quote_its_version_and_write_any_float(search):
+    Path("jobs.toml").write_text(
+        'version = "1"\n[[job]]\nmatrix = "m0.mtx"\nbeta = 0.0\nalpha = 1e-300\nbudget = 1e2'
+    )
+    run("tune jobs.toml --beta 1")
+    (job,) = search.jobs
+    assert (job.problem.alpha, job.problem.beta, job.budget_seconds) == (1e-300, 0, 100)
+
+
 def test_failed_job_does_not_stop_the_rest(search):
     def fail_one(job, on_event):
         on_event(Notice("[red]mma gave a wrong answer", alarm=True))
@@ -124,7 +154,9 @@ def test_job_overrides_file_overrides_command_line(search):
     [
         ("[[job]", "not a usable TOML"),
         ("n = 5", "[[job]]"),
-        ("version = 2", "version 1"),
+        ("version = 2", "version 1 only, not 2"),
+        ('[[job]]\nmatrix = "m0.mtx"\nalpha = 1e-400', "alpha = 1e-400 underflows to zero"),
+        ('beta = -1e-400\n[[job]]\nmatrix = "m0.mtx"', "beta = -1e-400 underflows to zero"),
         ("[[job]]\nn = 5", "job 1: 'matrix'"),
         ('[[job]]\nmatrix = "m0.mtx"\ndtyep = "f32"', "unknown key 'dtyep'"),
         ('[[job]]\nmatrix = "m0.mtx"\nbatch = "no"', "true or false"),
