@@ -179,5 +179,5 @@ class CompactWarp:
                     fragment = fragment._replace(
                         metadata=(words[self._tiles * size + word], selector)
                     )
-                work += code + strips.multiply(group, operands, fragment)
+                work += code + strips.multiply(group, [(operands, fragment)])
         return reads + work

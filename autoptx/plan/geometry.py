@@ -12,6 +12,7 @@ PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
 _PACKET_REGISTERS = 4
 _BARRIER_BYTES = 8
 _SLACK = 1.15  # ptxas spills if it is held to the registers that are strictly needed
+_PRODUCER_REGISTERS = 56  # ptxas fits the copy loops in these without spilling
 _MAX_GRID = 2**31 - 1
 _MAX_N = 2**40
 
@@ -140,15 +141,32 @@ class Geometry:
         warps = ceil_div(blocks * self.threads // 32, 4)
         return min(255, 16384 // (32 * warps) // 8 * 8)
 
+    @property
+    def register_split(self) -> tuple[int, int] | None:
+        """The registers of a consumer and of a producer, if producers give theirs up."""
+        groups, spare = divmod(self.candidate.warps, 4)
+        if not self.unit.uses_wgmma or self.candidate.producers != 4 or groups < 2 or spare:
+            return None
+        if self.resident_blocks > 1:
+            return None
+        pool = (groups + 1) * self.register_limit(1)
+        return (pool - _PRODUCER_REGISTERS) // groups // 8 * 8, _PRODUCER_REGISTERS
+
     def _house_a(self) -> None:
         """Give A the home it prefers as far as there is room. The rest stays in global memory."""
         candidate, target = self.candidate, self.target
         spare_registers = self.register_limit(1) - self.registers
         if spare_registers < 0:
             raise Unfit("its sums and operands do not fit the registers")
+        # Where a window's registers do not fit too, ptxas spills and the cost model knows it.
+        self.registers += self.unit.window_words
+        spare_registers = max(0, spare_registers - self.unit.window_words)
         spare_shared = target.shared_per_block - self.fragments_at
         if spare_shared < 0:
             raise Unfit(f"its tile does not fit the shared memory of {target.name}")
+
+        if self.unit.uses_wgmma and candidate.a_home != "shared":
+            raise Unfit("wgmma reads A from shared memory")
 
         self.register_packets = self.shared_packets = 0
         if candidate.a_home == "registers":

@@ -188,6 +188,15 @@ class Fma(Op):
 
 
 @dataclass
+class Add(Op):
+    """Adds `terms` to `sums` in f32, rounding to nearest."""
+
+    printer = ("multiply", "add")
+    sums: Registers
+    terms: Registers
+
+
+@dataclass
 class MultiplyTile(Op):
     printer = ("multiply", "multiply_tile")
     opcode: str
@@ -199,16 +208,11 @@ class MultiplyTile(Op):
 
 @dataclass
 class MultiplyWide(Op):
-    """Starts products with a tile in shared memory: (sums, B, whether by the tile's low part)."""
+    """Sets `sums` to a sum of wgmma products, each (B, a tile of A, whether its low part)."""
 
     printer = ("multiply", "multiply_wide")
-    products: list[tuple[Registers, Registers, bool]]
-    tile: ReadA
-
-
-@dataclass
-class AwaitProducts(Op):
-    printer = ("multiply", "await_products")
+    sums: Registers
+    products: list[tuple[Registers, ReadA, bool]]
 
 
 @dataclass

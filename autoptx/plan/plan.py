@@ -15,7 +15,6 @@ from autoptx.plan.work import BlockWork, plan_block
 from autoptx.problem import Factor, Problem
 from autoptx.target import Target
 
-_STREAMING_BYTES = 256 << 20
 ENTRY = "autoptx_mm"
 
 
@@ -167,16 +166,10 @@ class Plan:
         return ("either",) if only_stores else ("vector", "element")
 
     @property
-    def cache_hint(self) -> str:
-        """The qualifier of an access that takes an L2 policy, where policies were seen to pay."""
-        return ".L2::cache_hint" if self.target.sm == 90 and self.problem.layout == "row" else ""
-
-    def policy(self, operand: str) -> str:
-        return f", %{operand}_policy" if self.cache_hint else ""
-
-    @property
-    def streaming_n(self) -> int:
-        return _STREAMING_BYTES // self.problem.bytes_per_column
+    def b_load(self) -> str:
+        """`.nc` needs data that nothing writes while the kernel runs. Under dependent launch the
+        kernel before it may still be writing B."""
+        return "ld.global" if self.launch.dependent_launch else "ld.global.nc"
 
     def factor(self, name: str) -> str:
         """alpha or beta as an operand."""

@@ -15,7 +15,7 @@ from autoptx.plan.ops import (
     WriteC,
     WritePartial,
 )
-from autoptx.plan.units import Fragment, Output
+from autoptx.plan.units import Fragment, Output, Product
 
 
 class Strips:
@@ -43,10 +43,18 @@ class Strips:
         return [self.file.take(self.unit.sums) for _ in range(self.count)]
 
     def multiply(
-        self, sums: Sequence[Registers], operands: Sequence[Any], fragment: Fragment
+        self,
+        sums: Sequence[Registers],
+        window: Sequence[tuple[Sequence[Any], Fragment]],
+        *,
+        empty: bool = False,
     ) -> list[Op]:
-        pairs = zip(sums, operands, strict=True)
-        return [op for strip, ready in pairs for op in self.unit.multiply(strip, ready, fragment)]
+        """`window` has some tiles of A, each with the operands of every strip."""
+        code: list[Op] = []
+        for index, strip in enumerate(sums):
+            products = [Product(operands[index], fragment) for operands, fragment in window]
+            code += self.unit.multiply(strip, products, self.file, empty=empty)
+        return code
 
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         return [op for strip in sums for op in self.unit.finish(strip)]

@@ -13,12 +13,15 @@ from autoptx.plan import ops
 from autoptx.plan.candidate import Candidate
 from autoptx.plan.instructions import FragmentMap, Mma
 from autoptx.plan.ops import Op, RegisterFile, Registers
-from autoptx.plan.units import Fragment, LaneBits, Output, Unit
+from autoptx.plan.units import Fragment, LaneBits, Output, Product, Unit
 
 _IN_QUAD: LaneBits = ((0, 2, 0),)
 _QUAD: LaneBits = ((2, 3, 0),)
 _IN_EIGHTH: LaneBits = ((0, 3, 0),)
 _EIGHTH: LaneBits = ((3, 2, 0),)
+
+# An mma has four sums, and about three must be in flight to hide its latency.
+_MMA_WINDOW_WORDS = 12
 
 
 class TensorUnit(Unit):
@@ -42,6 +45,7 @@ class TensorUnit(Unit):
         # The compact form reads A for every tile of columns, so half the bytes beat the work saved.
         self.splits_a = self.arithmetic == "3xtf32" and candidate.is_compact
         self.stores_low = self.arithmetic == "3xtf32" and not self.splits_a
+        self.window_words = _MMA_WINDOW_WORDS * (self.arithmetic == "3xtf32")
         integer = dtype.b.is_integer
         self.a_type = a_element.name if integer else instruction.operand
         self.b_type = dtype.b.name if integer else instruction.operand
@@ -107,20 +111,34 @@ class TensorUnit(Unit):
         high, low = file.take(len(words)), file.take(len(words))
         return [ops.SplitTf32(high, low, words, rounded=True)], Fragment(high + low)
 
-    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
-        b_high, b_low = operands
-        count = len(self.a_map[0])
-        a_high, a_low = fragment.words[:count], fragment.words[count:]
-        terms = [(b_high, a_high)]
-        if self.arithmetic == "3xtf32":
-            # The small terms go first, so that the accumulator's truncation spares them.
-            terms = [(b_low, a_high), *[(b_high, a_low)] * fragment.has_low, *terms]
-        each = len(sums) // len(b_high)
-        return [
-            self._product(sums[each * index : each * (index + 1)], operand, a, fragment)
-            for b, a in terms
-            for index, operand in enumerate(b)
-        ]
+    def multiply(
+        self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
+    ) -> list[Op]:
+        if self.arithmetic != "3xtf32" or empty:
+            return self._accumulate(sums, products)
+        # Tensor cores truncate their sum, so a long one drifts towards zero. For FP32 accuracy
+        # each window is summed from zero, and joins the total by an add that rounds.
+        window = file.take(len(sums))
+        return [ops.Clear(window), *self._accumulate(window, products), ops.Add(sums, window)]
+
+    def _terms(self, products: Sequence[Product]) -> list[tuple[list[Registers], Fragment, bool]]:
+        """B's operands, A's tile, and whether it is the tile's low part that they meet."""
+        small = []
+        for (high, low), fragment in products if self.arithmetic == "3xtf32" else ():
+            small += [(low, fragment, False), *[(high, fragment, True)] * fragment.has_low]
+        # The small terms go first, so that the accumulator's truncation spares them.
+        return small + [(high, fragment, False) for (high, _), fragment in products]
+
+    def _accumulate(self, sums: Registers, products: Sequence[Product]) -> list[Op]:
+        code, count = [], len(self.a_map[0])
+        for operands, fragment, low in self._terms(products):
+            a = fragment.words[count:] if low else fragment.words[:count]
+            each = len(sums) // len(operands)
+            code += [
+                self._product(sums[each * index : each * (index + 1)], operand, a, fragment)
+                for index, operand in enumerate(operands)
+            ]
+        return code
 
 
 class TransposedUnit(TensorUnit):
@@ -173,12 +191,16 @@ class WarpgroupUnit(TransposedUnit):
     """The transposed product by `wgmma`: four warps multiply by a tall tile in shared memory."""
 
     uses_wgmma = True
+    window = 2  # one step is too little work to cover the wait for its sums
 
     def __init__(
         self, dtype: DType, instruction: Mma, a_element: Element, candidate: Candidate
     ) -> None:
         super().__init__(dtype, instruction, a_element, candidate)
         self.height = height = candidate.height
+        self.window_words = height // 2
+        # Given fresh registers for each window, ptxas puts off the adds until it spills.
+        self._window = RegisterFile("%window").take(self.window_words)
         self.outputs = [
             Output(
                 range(first + 4 * h, first + 4 * h + 4),
@@ -198,18 +220,17 @@ class WarpgroupUnit(TransposedUnit):
         high = round_to_tf32(blocks)
         return F32.encode(np.stack([high, round_to_tf32(blocks - high)], axis=1)).view(np.uint32)
 
-    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
-        assert fragment.home
-        b_high, b_low = operands
-        halves = (sums[: len(sums) // 2], sums[len(sums) // 2 :])
-        terms = [(b_low, False), *[(b_high, True)] * fragment.has_low, (b_high, False)]
-        products = [
-            (half, b, low) for parts, low in terms for half, b in zip(halves, parts, strict=True)
-        ]
-        return [ops.MultiplyWide(products, fragment.home)]
-
-    def finish(self, sums: Registers) -> list[Op]:
-        return [ops.AwaitProducts(), *super().finish(sums)]
+    def multiply(
+        self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
+    ) -> list[Op]:
+        """The two halves of a strip take turns, so that one window's registers serve both."""
+        code: list[Op] = []
+        for half, total in enumerate((sums[: self.window_words], sums[self.window_words :])):
+            terms = [(b[half], a.home, low) for b, a, low in self._terms(products) if a.home]
+            window = total if empty else self._window
+            code.append(ops.MultiplyWide(window, terms))
+            code += [] if empty else [ops.Add(total, window)]
+        return code
 
 
 class UprightUnit(TensorUnit):

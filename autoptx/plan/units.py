@@ -37,6 +37,13 @@ class Fragment(NamedTuple):
     home: ops.ReadA | None = None  # of a tile that is multiplied where it lies
 
 
+class Product(NamedTuple):
+    """One step of one strip: what `Unit.prepare` made of B, and the tile of A that meets it."""
+
+    operands: Any
+    fragment: Fragment
+
+
 class Unit(ABC):
     height: int
     depth: int
@@ -52,6 +59,8 @@ class Unit(ABC):
     pitch_padding = 0  # bytes that put the rows of one load on different banks
     uses_ldmatrix = False
     uses_wgmma = False
+    window = 1  # how many products `multiply` should be given at once
+    window_words = 0  # registers that hold the sum of a window until it is added
 
     def __init__(self, dtype: DType, columns: int) -> None:
         self.dtype = dtype
@@ -89,7 +98,10 @@ class Unit(ABC):
         """Turn the words of each load into what `multiply` takes."""
 
     @abstractmethod
-    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]: ...
+    def multiply(
+        self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
+    ) -> list[Op]:
+        """Add `products` to `sums`. `empty` says that the sums are still zero."""
 
     def prepare_a(self, words: Registers, file: RegisterFile) -> tuple[list[Op], Fragment]:
         return [], Fragment(words)
@@ -132,8 +144,11 @@ class FmaUnit(Unit):
         values = file.take(self.columns)
         return [ops.Widen(values, loaded[0])], values
 
-    def multiply(self, sums: Registers, operands: Any, fragment: Fragment) -> list[Op]:
+    def multiply(
+        self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
+    ) -> list[Op]:
         return [
             ops.Fma(sums[row * self.columns : (row + 1) * self.columns], operands, coefficient)
+            for operands, fragment in products
             for row, coefficient in enumerate(fragment.words)
         ]

@@ -1,5 +1,6 @@
 """Writes out the program of one warp, with every read issued ahead of its use."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -87,13 +88,19 @@ class UnrolledWarp:
         last_step = {group: index for index, group in products}
         operands: dict[int, list[Any]] = {}
         sums: dict[int, list[Registers]] = {}
+        windows: dict[int, list[tuple[list[Any], Fragment]]] = defaultdict(list)
+        begun: set[int] = set()
         for index, group in products:
             if index not in operands:
                 operands[index] = self._read(steps[index])
             if group not in sums:
                 sums[group] = self._start_sums()
             for fragment in self._fragments(group, steps[index]):
-                self._beat(self.strips.multiply(sums[group], operands[index], fragment))
+                windows[group].append((operands[index], fragment))
+                if len(windows[group]) == self.unit.window or last_step[group] == index:
+                    window, empty = windows.pop(group), group not in begun
+                    self._beat(self.strips.multiply(sums[group], window, empty=empty))
+                    begun.add(group)
             if last_step[group] == index:
                 self._write(group, sums[group])
         for group in one.groups:

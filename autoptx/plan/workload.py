@@ -176,6 +176,9 @@ def measure(geometry: Geometry) -> Workload:
     passes = outline.most_groups / max(1, outline.most_held)
     copies = outline.rows_read * (8 if candidate.feed == "bulk" else geometry.row_bytes / 512)
     accesses = outline.most_groups * len(unit.outputs)
+    limit, _ = geometry.register_split or (geometry.register_limit(geometry.resident_blocks), 0)
+    # The sums of each window are added to the totals.
+    adds = bool(unit.window_words) * candidate.strips * unit.sums / unit.window
     return Workload(
         columns=geometry.tile_columns,
         blocks=geometry.blocks_per_tile,
@@ -185,9 +188,12 @@ def measure(geometry: Geometry) -> Workload:
         store_bytes=unit.across * candidate.strips * unit.columns * problem.dtype.c.size,
         write_share=problem.m * problem.dtype.c.size / problem.bytes_per_column,
         math_clocks=math,
-        instructions=_instructions(geometry, tiles, steps, groups * candidate.k_parts)
+        instructions=(
+            _instructions(geometry, tiles, steps, groups * candidate.k_parts) + adds * tiles
+        )
         * candidate.column_warps,
-        code=code_size(geometry) / geometry.blocks_per_tile,
+        code=(code_size(geometry) + adds * tiles * (not candidate.is_compact))
+        / geometry.blocks_per_tile,
         line_accesses=(b_lines + c_lines + a_lines) / _LINE,
         l2_bytes=b_bytes
         + c_bytes * (1 + (problem.beta != 0))
@@ -195,7 +201,8 @@ def measure(geometry: Geometry) -> Workload:
         reread_bytes=rereads,
         l1_pressure=in_l1 / l1_bytes,
         copy_clocks=copies / candidate.producers if candidate.producers else 0,
-        warp_instructions=_instructions(geometry, warp_tiles, warp_steps, outline.most_groups),
+        warp_instructions=_instructions(geometry, warp_tiles, warp_steps, outline.most_groups)
+        + adds * warp_tiles,
         warp_math_clocks=4 * warp_tiles * strip_clocks,
         warp_reads=1 if candidate.is_staged else max(1, rounds),
         warp_lookups=(rounds + passes) / (4 if a_copied else 1)
@@ -209,7 +216,7 @@ def measure(geometry: Geometry) -> Workload:
         cluster_barriers=geometry.cluster > 1,
         persistent=candidate.is_persistent,
         ring_depth=max(1, candidate.stages - 1) / geometry.chunks,
-        register_share=geometry.registers / geometry.register_limit(geometry.resident_blocks),
+        register_share=geometry.registers / limit,
         eager=candidate.eager,
         tensor=unit.instruction is not None,
     )

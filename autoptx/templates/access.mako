@@ -11,23 +11,6 @@
     setp.lt.or.s32 %ragged, %left, ${geometry.tile_columns}, %misaligned;
 </%def>\
 \
-## When the operands dwarf L2, memory runs 2% faster if C leaves L2 soon and in order.
-<%def name="choose_policies()">\
-% if plan.cache_hint:
-## Lines of C that two blocks share must stay until both have written them.
-    or.b64 %d0, %c, %ldc;
-    and.b64 %d0, %d0, 127;
-    setp.eq.u64 %p, %d0, 0;
-    setp.ge.and.s64 %p, %n, ${plan.streaming_n}, %p;
-    createpolicy.fractional.L2::evict_normal.b64 %b_policy, 1.0;
-    mov.b64 %c_policy, %b_policy;
-    createpolicy.fractional.L2::evict_last.b64 %d0, 1.0;
-    createpolicy.fractional.L2::evict_first.b64 %d1, 1.0;
-    selp.b64 %b_policy, %d0, %b_policy, %p;
-    selp.b64 %c_policy, %d1, %c_policy, %p;
-% endif
-</%def>\
-\
 ## Runs the caller's body once for each mode, and jumps to the one that the tile needs.
 <%def name="by_mode(modes)">\
 % if len(modes) == 1:
@@ -121,8 +104,7 @@ ${caller.body(place="[%d1]")}\
 ## Reads the vector `offset` vectors past %at. What is not read is zero.
 <%def name="load(operand, offset, registers, mode, condition)">\
 <%
-    opcode = "ld.global.nc" + plan.cache_hint if operand.name == "b" else "ld.global"
-    policy = plan.policy("b") if operand.name == "b" else ""
+    opcode = plan.b_load if operand.name == "b" else "ld.global"
     size = operand.element.size
     per_word = unit.word_size // size
 %>\
@@ -133,16 +115,16 @@ ${caller.body(place="[%d1]")}\
 % endif
 % if mode == "vector":
 <% suffix, destination = words(registers, word) %>\
-    ${guard(condition)}${opcode}.${suffix} ${destination}, [%at+${offset * operand.vector_bytes}]${policy};
+    ${guard(condition)}${opcode}.${suffix} ${destination}, [%at+${offset * operand.vector_bytes}];
 % else:
 % for index in range(len(registers) * per_word):
 <% register = registers[index // per_word] %>\
 <%self:element operand="${operand}" distance="${offset + index * geometry.vectors}" condition="${condition}" args="place">\
 % if per_word == 1:
-    @%p ${opcode}.${word} ${register}, ${place}${policy};
+    @%p ${opcode}.${word} ${register}, ${place};
 % else:
     mov.b32 %element, 0;
-    @%p ${opcode}.u${8 * size} %element, ${place}${policy};
+    @%p ${opcode}.u${8 * size} %element, ${place};
     prmt.b32 ${register}, ${register}, %element, ${insert_selector(size, index % per_word)};
 % endif
 </%self:element>\

@@ -30,7 +30,7 @@ ${along_columns(column, into, thread, threads, first, count)}\
 \
 <%def name="piece(destination, source, size, wanted)">\
 % if plan.target.sm >= 80 and size >= 4:
-    @${wanted} cp.async.${"cg" if size == 16 else "ca"}.shared.global${plan.cache_hint} ${destination}, ${source}, ${size}${plan.policy("b")};
+    @${wanted} cp.async.${"cg" if size == 16 else "ca"}.shared.global ${destination}, ${source}, ${size};
 % else:
 <%
     registers = numbered("%piece", max(1, size // 4))
@@ -40,7 +40,7 @@ ${along_columns(column, into, thread, threads, first, count)}\
 % for register in registers:
     mov.b32 ${register}, 0;
 % endfor
-    @${wanted} ld.global.nc.${suffix} ${data}, ${source};
+    @${wanted} ${plan.b_load}.${suffix} ${data}, ${source};
     @${wanted} st.shared.${suffix} ${destination}, ${data};
 % endif
 </%def>\
@@ -138,7 +138,7 @@ ${again}:
 ${look_up("%rows0", "%copies0", "%first", "%count", 0)}\
 ${access.locate(plan.b.buffers, "%rows0")}\
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %into;
-    @%copies0 cp.async.bulk.shared::${"cta" if plan.target.sm >= 100 else "cluster"}.global.mbarrier::complete_tx::bytes${plan.cache_hint} [%r2], [%at], ${geometry.row_bytes}, ${full}${plan.policy("b")};
+    @%copies0 cp.async.bulk.shared::${"cta" if plan.target.sm >= 100 else "cluster"}.global.mbarrier::complete_tx::bytes [%r2], [%at], ${geometry.row_bytes}, ${full};
     add.u32 %slot, %slot, ${32 * candidate.producers};
     setp.lt.u32 %p, %slot, %count;
     @%p bra ${again};

@@ -62,7 +62,7 @@ ${store_vector(vector.offset, registers, mode, live)}\
 % if narrow:
     mov.b32 {%half0, %half1}, ${registers[index // 2]};
 % endif
-    @%p st.global${plan.cache_hint}.b${8 * plan.c.element.size} ${place}, ${f"%half{index % 2}" if narrow else registers[index]}${plan.policy("c")};
+    @%p st.global.b${8 * plan.c.element.size} ${place}, ${f"%half{index % 2}" if narrow else registers[index]};
 </%access:element>\
 % endfor
 % endif
@@ -117,7 +117,7 @@ ${round_to_bf16("%piece0", low)}${round_to_bf16("%piece1", high)}\
 % endif
 % endif
 <% suffix, source = words(registers, word) %>\
-    ${guard("%p" if mode == "either" else live)}st.global${plan.cache_hint}.${suffix} [%at+${offset * plan.c.vector_bytes}], ${source}${plan.policy("c")};
+    ${guard("%p" if mode == "either" else live)}st.global.${suffix} [%at+${offset * plan.c.vector_bytes}], ${source};
 </%def>\
 \
 <%def name="add_atomically(vector, mode, live)">\

@@ -24,7 +24,7 @@ ${tables()}\
 )
 .reqntid ${geometry.threads}, 1, 1
 ## Told how many registers it has, ptxas uses them all: it reads earlier, and spills sooner.
-% if candidate.eager or (candidate.is_persistent and geometry.resident_blocks > 1):
+% if candidate.eager or geometry.register_split or (candidate.is_persistent and geometry.resident_blocks > 1):
 .minnctapersm ${geometry.resident_blocks}
 % endif
 % if geometry.cluster > 1:
@@ -35,8 +35,10 @@ ${tables()}\
 ${declarations()}\
 ${arguments()}\
 ${identity()}\
-${access.choose_policies()}\
 ${feed.set_up()}\
+% if geometry.register_split:
+    setmaxnreg.inc.sync.aligned.u32 ${geometry.register_split[0]};
+% endif
 ${fragments.set_up()}\
 ${await_earlier_kernel()}\
 ${feed.start()}\
@@ -56,6 +58,9 @@ ADVANCE:
     ret;
 % if candidate.producers:
 PRODUCER:
+% if geometry.register_split:
+    setmaxnreg.dec.sync.aligned.u32 ${geometry.register_split[1]};
+% endif
 ${await_earlier_kernel()}\
 ${feed.produce()}\
     ret;
@@ -81,13 +86,16 @@ ${hex_lines(plan.fragments.data or bytes(8))}};
     .reg .b32 %b_row, %b_select, %b_vector, %b_room, %c_row, %c_select, %c_vector, %c_room;
     .reg .b32 %arena, %b_shared, %a_shared, %stage, %phase, %staged, %into, %first, %count, %rounds;
     .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<4>, %passes, %chunk;
-    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %b_policy, %c_policy;
+    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table;
     .reg .b64 %d<2>, %n, %column, %from, %hop, %at, %pitch, %a_global, %b_picks, %c_picks, %list;
 % for buffer in plan.b.buffers + plan.c.buffers:
     .reg .b64 %${buffer.name}, %ld${buffer.name}, %${buffer.name}_lane;
 % endfor
     .reg .${word} %alpha, %beta, %old<8>, %sum<8>, %term<8>, %packed<4>, %element;
     .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
+% if unit.uses_wgmma:
+    .reg .b32 %window<${unit.window_words}>;
+% endif
 </%def>\
 \
 ## Pitches become bytes, and a later buffer's base moves back to where its row 0 would be.

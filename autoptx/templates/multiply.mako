@@ -18,19 +18,20 @@
 ${", {}, {}".format(*op.metadata) if op.metadata else ""};
 </%def>\
 \
-## Each step waits for the one before, so that two sets of operand registers are enough.
-<%def name="multiply_wide(op, mode)">\
-    add.u64 %d0, %a_descriptor, ${op.tile.offset // 16};
-    add.u64 %d1, %d0, 16;
-    wgmma.fence.sync.aligned;
-% for sums, b, low in op.products:
-    wgmma.mma_async.sync.aligned.m64n${unit.height}k8.f32.tf32.tf32 ${braces(sums)}, ${braces(b)}, %d${int(low)}, 1, 1, 1;
+<%def name="add(op, mode)">\
+% for total, term in zip(op.sums, op.terms):
+    add.rn.f32 ${total}, ${total}, ${term};
 % endfor
-    wgmma.commit_group.sync.aligned;
-    wgmma.wait_group.sync.aligned 1;
 </%def>\
 \
-<%def name="await_products(op, mode)">\
+## While this warpgroup waits, and then adds, another keeps the tensor cores busy.
+<%def name="multiply_wide(op, mode)">\
+    wgmma.fence.sync.aligned;
+% for b, tile, low in op.products:
+    add.u64 %d0, %a_descriptor, ${tile.offset // 16 + 16 * low};
+    wgmma.mma_async.sync.aligned.m64n${unit.height}k8.f32.tf32.tf32 ${braces(op.sums)}, ${braces(b)}, %d0, ${int(not loop.first)}, 1, 1;
+% endfor
+    wgmma.commit_group.sync.aligned;
     wgmma.wait_group.sync.aligned 0;
 </%def>\
 \

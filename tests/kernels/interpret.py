@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autoptx.search.accuracy import make_accuracy_probe
 from autoptx.search.reference import make_reference
 from tests.ptx import Memory, run_kernel
 
@@ -32,10 +33,23 @@ class Buffer:
         return lines if self.layout == "row" else lines.swapaxes(1, 2)
 
 
-def interpret(problem, kernel, n, *, padding=0, offset=0, runtime_beta=None):
+def interpret(problem, kernel, n, *, runtime_beta=None, **placement):
     """Returns the largest error as a share of its bound."""
     count = 2 if problem.batch else 1
     reference = make_reference(problem, count * n, runtime_beta=runtime_beta)
+    got = product(kernel, reference, count, **placement)
+    return reference.error(got, kernel.arithmetic, kernel.k_parts)
+
+
+def rms_share(problem, kernel):
+    """The RMS error of an f32 kernel, as a share of what is allowed."""
+    probe = make_accuracy_probe(problem, columns=kernel.launch.tile_columns)
+    return probe.share(product(kernel, probe.reference))
+
+
+def product(kernel, reference, count=1, *, padding=0, offset=0):
+    """The C that the kernel makes of a reference's operands, cut into `count` batches."""
+    problem, n = reference.problem, reference.b.shape[1] // count
     old_c = reference.c
     if reference.beta == 0:
         old_c = np.full_like(old_c, 12345 if problem.dtype.c.is_integer else np.nan)
@@ -69,4 +83,4 @@ def interpret(problem, kernel, n, *, padding=0, offset=0, runtime_beta=None):
     values = [args[name] for name in launch.args]
     run_kernel(kernel.ptx, launch.grid(n, count), launch.block, launch.shared_bytes, values, memory)
     got = np.concatenate([buffers[name].values() for name in buffers if name[0] == "c"], axis=1)
-    return reference.error(np.concatenate(got, axis=1), kernel.arithmetic, kernel.k_parts)
+    return np.concatenate(got, axis=1)

@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
 from autoptx.plan import Candidate, list_candidates
 from autoptx.plan.instructions import INSTRUCTIONS
+from autoptx.plan.tensor_units import TensorUnit
 from autoptx.target import find_target
+from autoptx.templates import generate
 
 HEIGHTS = (1, 7, 8, 9, 17)
 DEPTHS = range(1, 34)
@@ -24,6 +27,13 @@ MEMBERS = {
     "split-k": Candidate("mma", "direct", held=3, k_warps=3),
     "pipelined": Candidate("mma", "staged", held=2, stages=2, a_home="shared"),
 }
+# One of each way to run 3xTF32.
+SPLITTING = (
+    MEMBERS["mma"],
+    MEMBERS["mma-sp"],
+    Candidate("mma", "direct", held=2, unroll=2),
+    Candidate("wgmma", "staged", held=1, height=16, column_warps=4, a_home="shared"),
+)
 FAMILY_TYPES = [pair for pair in itertools.product(FAMILIES, DTYPES) if pair != ("mma-sp", "f64")]
 
 OPTIONS = (
@@ -53,6 +63,16 @@ def any_matrix(m, k, dtype, density, seed=0):
     if DTYPES[dtype].b.is_integer:
         return values
     return values * np.random.default_rng(seed).uniform(0.1, 1, (m, k))
+
+
+def with_one_accumulator(problem, target):
+    """A 3xTF32 kernel that leaves all of the sum to the tensor core."""
+
+    def multiply(unit, sums, products, file, *, empty):
+        return unit._accumulate(sums, products)
+
+    with patch.object(TensorUnit, "multiply", multiply):
+        return generate(problem, target, MEMBERS["mma"])
 
 
 def small_shapes(family, dtype, shapes):

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import numpy as np
@@ -11,6 +12,7 @@ from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
 from autoptx.plan import find_candidate, list_candidates, neighbours, shortlist
+from autoptx.plan.candidate import Unfit
 from autoptx.search.assemble import assemble, find_ptxas
 from autoptx.target import find_target, target_names
 from autoptx.templates import generate
@@ -120,6 +122,12 @@ def test_only_sm_90a_gets_wgmma():
     assert ["wgmma" in each for each in units] == [False, True, False]
 
 
+def test_wgmma_needs_a_in_shared_memory():
+    problem = make_problem(integer_matrix(16, 16), dtype="f32")
+    with pytest.raises(Unfit, match="wgmma reads A from shared memory"):
+        generate(problem, find_target("sm_90a"), replace(samples.SPLITTING[-1], a_home="global"))
+
+
 def test_names_identify_candidates():
     problem = make_problem(any_matrix(40, 90, "f32", 0.4), dtype="f32", beta=1, atomics=True)
     candidates = list_candidates(problem, HOPPER).candidates
@@ -148,7 +156,7 @@ def test_the_ranking_follows_the_problem():
 def test_the_body_moves_sixteen_bytes_and_skips_zeros():
     a = np.array([[1.5, 0.0, 0.0], [0.0, 0.0, -2.0]])
     ptx = generate(make_problem(a), HOPPER, samples.MEMBERS["scalar"]).ptx
-    assert len(re.findall(r"ld\.global\.nc\S*\.v2\.b64", ptx)) == 2
+    assert len(re.findall(r"ld\.global\.v2\.b64", ptx)) == 2
     assert set(re.findall(r"fma\.rn\.f64 .*(0d\w+)", ptx)) == {
         "0d3FF8000000000000",
         "0dC000000000000000",

@@ -13,7 +13,7 @@ from autoptx.options import make_problem
 from autoptx.plan import Candidate, list_candidates
 from autoptx.templates import generate
 from tests.kernels import samples
-from tests.kernels.interpret import interpret
+from tests.kernels.interpret import interpret, rms_share
 from tests.kernels.samples import any_matrix, integer_matrix, small_card
 from tests.ptx import PtxError
 
@@ -118,6 +118,43 @@ def test_the_check_sees_a_missing_correction_term():
     kernel = generate(problem, HOPPER, samples.MEMBERS["mma"])
     crippled = replace(kernel, ptx=kernel.ptx.replace("0xffffe000", "0xffffffff"))
     assert interpret(problem, kernel, 64) <= 1 < interpret(problem, crippled, 64)
+
+
+def dominant_first_column(m, k):
+    """Every later term is then added to a sum that is already at its full size."""
+    a = np.abs(any_matrix(m, k, "f32", 1.0))
+    a[:, 0] *= 10 * k
+    return a
+
+
+@pytest.mark.parametrize("candidate", samples.SPLITTING, ids=lambda candidate: candidate.name)
+@pytest.mark.parametrize(
+    "a",
+    [
+        any_matrix(16, 384, "f32", 1.0),
+        np.abs(any_matrix(16, 96, "f32", 1.0)),
+        dominant_first_column(16, 64),
+    ],
+    ids=["mixed", "positive", "dominant"],
+)
+def test_tensor_cores_keep_fp32_accuracy(a, candidate):
+    problem = make_problem(a, dtype="f32")
+    assert rms_share(problem, generate(problem, HOPPER, candidate)) <= 1
+
+
+def test_one_long_accumulator_is_not_accurate():
+    problem = make_problem(any_matrix(16, 384, "f32", 1.0), dtype="f32")
+    kernel = samples.with_one_accumulator(problem, HOPPER)
+    assert interpret(problem, kernel, 32) <= 1
+    assert rms_share(problem, kernel) > 2
+
+
+def test_b_is_not_read_as_a_constant_under_dependent_launch():
+    problem = make_problem(integer_matrix(8, 8))
+    kernel = generate(problem, HOPPER, samples.MEMBERS["scalar"])
+    hoistable = replace(kernel, ptx=kernel.ptx.replace("ld.global.v2", "ld.global.nc.v2"))
+    with pytest.raises(PtxError, match="the earlier kernel may write"):
+        interpret(problem, hoistable, 64)
 
 
 def test_a_bulk_copy_is_fenced_from_the_reads_before_it():

@@ -15,6 +15,7 @@ It is stricter than hardware, and raises `PtxError` on:
   Lanes of one warp count as ordered, and every barrier as a full fence;
 - a bulk copy over bytes that have been read, unless its warp has had a proxy fence since;
 - touching the destination of an asynchronous copy that has not been waited for;
+- in a kernel that has `griddepcontrol.wait`, touching a buffer before it, or with `ld.global.nc`;
 - two threads that store to the same global bytes;
 - a deadlock.
 """

@@ -125,6 +125,23 @@ def round_sums(sums, kind, saturate):
     return nearest.view(np.uint32) - (np.abs(nearest) > np.abs(sums))
 
 
+def _exponents(values):
+    """That of each leading bit; far below any other for zero."""
+    return np.where(values == 0, -1000, np.frexp(values)[1] - 1)
+
+
+def aligned_sum(left, right, addend):
+    """Hopper's sum of tf32 products along the last axis, before it is truncated to f32.
+
+    The products are exact. They and the addend are cut 25 bits below the largest exponent.
+    """
+    top = np.maximum((_exponents(left) + _exponents(right)).max(axis=-1), _exponents(addend))
+    scale = np.ldexp(1.0, 25 - np.maximum(top, -300))
+    return (
+        np.trunc(left * right * scale[..., None]).sum(axis=-1) + np.trunc(addend * scale)
+    ) / scale
+
+
 _PREFIX = r"mma(\.sp|\.sp::ordered_metadata)?\.sync\.aligned\.m(8|16)n8k(\d+)\.row\.col"
 
 
@@ -154,7 +171,11 @@ def multiply_accumulate(operands, sparse, m, k, saturate, sum_type, a_type, b_ty
                 return (left[:, :, None] @ right[warps, columns])[:, :, 0]
 
         left, right = a.values(machine, lanes), b.values(machine, lanes)
-        sums = product(left, right) + c.values(machine, lanes)
+        if a_type == "tf32":
+            met = right[warps, columns] if sparse else right[:, None]
+            sums = aligned_sum(left[:, :, None], met.swapaxes(2, 3), c.values(machine, lanes))
+        else:
+            sums = product(left, right) + c.values(machine, lanes)
         undefined = None
         if machine.is_tainted(sources, lanes):
             bad_left, bad_right = a.undefined(machine, lanes), b.undefined(machine, lanes)

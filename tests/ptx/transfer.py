@@ -48,6 +48,12 @@ def load_parameter(operands, kind):
     return copy(operands.dest(dest, kind), slot)
 
 
+def _check_constant(machine, addresses):
+    for buffer, _ in machine.memory.split(addresses):
+        if not buffer.is_table:
+            raise PtxError(f"ld.global.nc reads {buffer.name}, which the earlier kernel may write")
+
+
 @instruction(rf"ld(?:\.volatile|\.weak)?\.(global|const|{SHARED}){HINTS}{VECTOR}")
 def load(operands, space, hints, length, kind):
     dests, address = without_policy(operands, hints, 2)
@@ -61,6 +67,8 @@ def load(operands, space, hints, length, kind):
         addresses, shadow = machine.address(address, lanes), None
         if space == "global":
             rows = machine.memory.read(addresses, size, machine.is_early(lanes))
+            if ".nc" in hints and operands.program.waits_for_grid:
+                _check_constant(machine, addresses)
         elif space == "const":
             check_aligned(addresses, size)
             rows = const.read(addresses, size)

@@ -8,13 +8,14 @@ import numpy as np
 from tests.ptx.decode import instruction
 from tests.ptx.flow import converged
 from tests.ptx.memory import PtxError
-from tests.ptx.mma import Fragment, round_sums
+from tests.ptx.mma import Fragment, aligned_sum, round_sums
 from tests.ptx.registers import WARP
 
 K = 8
 
 
 @instruction(r"wgmma\.(?:fence|commit_group|wait_group)\.sync\.aligned")
+@instruction(r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32")
 def order(operands):
     return converged(operands, lambda machine, lanes: None, needs_every_lane=True)
 
@@ -38,7 +39,7 @@ def _read_b(machine, lanes, descriptors, n):
 @instruction(r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k8\.f32\.tf32\.tf32")
 def multiply_accumulate(operands, n):
     n, texts = int(n), operands.expect(6)
-    if n % 8 or n > 256 or texts[3:] != ["1", "1", "1"]:
+    if n % 8 or n > 256 or texts[3] not in ("0", "1") or texts[4:] != ["1", "1"]:
         raise PtxError("unknown form of wgmma")
     names = texts[0].strip("{}").split(",")
     tiles = [
@@ -50,11 +51,13 @@ def multiply_accumulate(operands, n):
 
     def step(machine, lanes):
         b = _read_b(machine, lanes, machine.pick(descriptor, lanes)[::WARP], n)
-        products = np.split(a.values(machine, lanes) @ b, len(tiles), axis=2)
+        left = a.values(machine, lanes)[:, :, None]
         bad_rows = a.undefined(machine, lanes).any(axis=2, keepdims=True)
-        for tile, product in zip(tiles, products, strict=True):
-            undefined = bad_rows | tile.undefined(machine, lanes)
-            sums = round_sums(product + tile.values(machine, lanes), "f32", False)
+        for tile, right in zip(tiles, np.split(b.swapaxes(1, 2), len(tiles), axis=1), strict=True):
+            adds = texts[3] == "1"
+            undefined = bad_rows | (tile.undefined(machine, lanes) & adds)
+            addend = np.where(adds, tile.values(machine, lanes), 0.0)
+            sums = round_sums(aligned_sum(left, right[:, None], addend), "f32", False)
             tile.put(machine, lanes, sums, undefined if undefined.any() else None)
 
     return converged(operands, step, needs_every_lane=True)
