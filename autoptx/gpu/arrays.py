@@ -3,15 +3,16 @@
 import ctypes
 import itertools
 import math
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 from autoptx.cache.reader import RUNTIME, TunedKernel
 from autoptx.dtypes import DTYPES, Element
 from autoptx.errors import UsageError
+from autoptx.gpu import tensors
 from autoptx.gpu.contexts import context_of, function_of
 from autoptx.gpu.driver import check, cuda
+from autoptx.gpu.streams import ordered_stream, stream_handle
 
 # Each element's name in PyTorch, and in the CUDA array interface, which has no bf16 but its bits.
 _SPELLINGS = {
@@ -30,12 +31,13 @@ class _Buffer:
     """One array of B or C, which is `count` matrices. `ld` and `stride` are in elements."""
 
     name: str
+    array: Any
     address: int
     count: int
     n: int
     ld: int
     stride: int
-    stream: int
+    stream: int | None  # where work on it may be pending
     size: int  # the bytes of its elements
     extent: int  # the bytes from its first element to the end of its last
 
@@ -71,7 +73,7 @@ class Launcher:
             named |= {buffer.name: buffer.address, f"ld{buffer.name}": buffer.ld}
         values = named | self._factor("alpha", alpha) | self._factor("beta", beta)
         grid = kernel.grid(first.n, first.count)
-        handle = outputs[0].stream if stream is None else _stream_handle(stream)
+        requested = None if stream is None else stream_handle(stream)
         if not first.size:
             return
         for one, other in itertools.combinations(buffers, 2):
@@ -79,8 +81,13 @@ class Launcher:
                 raise UsageError(f"{one.name} and {other.name} share memory")
         arguments = tuple(values[name] for name in kernel.args), self._types
         with context_of(buffer.address for buffer in buffers) as context:
+            function = function_of(kernel, context)
             shape = *grid, *kernel.block, kernel.shared_bytes
-            check(cuda.cuLaunchKernel(function_of(kernel, context), *shape, handle, arguments, 0))
+            with ordered_stream(requested, (each.stream for each in outputs + inputs)) as handle:
+                check(cuda.cuLaunchKernel(function, *shape, handle, arguments, 0))
+        for output in outputs:
+            if tensors.is_cuda_tensor(output.array):
+                tensors.mark_written(output.array)
 
     def _buffers(self, operand: str, arrays: Any, total: int, element: Element) -> list[_Buffer]:
         heights = self._options[f"{operand}_rows"] or (total,)
@@ -118,7 +125,7 @@ class Launcher:
                 raise UsageError(f"the matrices of {name} run backwards or overlap")
         size = count * rows * n * element.size
         extent = ((count - 1) * stride + (lines - 1) * ld + length) * element.size
-        return _Buffer(name, address, count, n, ld, stride, stream, size, extent)
+        return _Buffer(name, array, address, count, n, ld, stride, stream, size, extent)
 
     def _factor(self, name: str, value: Any) -> dict[str, float]:
         built_in = self._options[name]
@@ -138,13 +145,13 @@ class Launcher:
 
 def _describe(
     name: str, array: Any, element: Element
-) -> tuple[int, tuple[int, ...], tuple[int, ...], int]:
-    """An array's address, shape, strides in elements, and the stream that it is used on."""
-    torch = sys.modules.get("torch")
+) -> tuple[int, tuple[int, ...], tuple[int, ...], int | None]:
+    """An array's address, shape, strides in elements, and the stream that it is used on, if any."""
     # A tensor's own array interface names no stream, and refuses bf16 and autograd's tensors.
-    if torch and isinstance(array, torch.Tensor) and array.is_cuda:
+    if tensors.is_cuda_tensor(array):
+        tensors.refuse_if_differentiated(name, array)
         _check_type(name, str(array.dtype), element)
-        stream = torch.cuda.current_stream(array.device).cuda_stream
+        stream: int | None = tensors.current_stream(array)
         address, shape, strides = array.data_ptr(), tuple(array.shape), tuple(array.stride())
     else:
         interface = getattr(array, "__cuda_array_interface__", None)
@@ -154,7 +161,7 @@ def _describe(
         (address, read_only), shape = interface["data"], tuple(interface["shape"])
         if interface.get("mask") is not None or (read_only and name.startswith("c")):
             raise UsageError(f"{name} is masked or read-only")
-        stream = interface.get("stream") or 0
+        stream = interface.get("stream")
         strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         if in_bytes := interface.get("strides"):
             if any(stride % element.size for stride in in_bytes):
@@ -171,16 +178,3 @@ def _check_type(name: str, spelling: str, element: Element) -> None:
         raise UsageError(
             f"{name} holds {next(known, spelling)}, but this kernel needs {element.name}"
         )
-
-
-def _stream_handle(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        protocol = stream.__cuda_stream__
-        return int((protocol() if callable(protocol) else protocol)[1])
-    for attribute in ("cuda_stream", "ptr", "handle"):  # PyTorch, CuPy, Numba
-        stream = getattr(stream, attribute, stream)
-    if isinstance(stream, ctypes.c_void_p):
-        return stream.value or 0
-    if not isinstance(stream, int | cuda.CUstream):
-        raise UsageError(f"stream must be a CUDA stream or its handle, not {stream!r}")
-    return int(stream)

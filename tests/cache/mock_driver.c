@@ -3,6 +3,10 @@
  * Device d has the primary context 0x100 + d, and owns the addresses from (d + 1) << 40.
  * An image is text, and one that holds "refused" does not load. A launch prints as many
  * arguments as $MOCK_ARGUMENTS says, or five.
+ *
+ * $MOCK_CUDA is the driver's version, or 13000. $MOCK_EXCLUSIVE puts the devices in
+ * exclusive-process mode, and if it is "taken" another process has them. Streams from 100 to 199
+ * are being captured, and those from 200 on belong to another context.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -11,7 +15,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NO_BINARY = 209, INVALID_HANDLE = 400 };
+enum {
+    INVALID_VALUE = 1, DEVICE_UNAVAILABLE = 46, INVALID_CONTEXT = 201, NO_BINARY = 209,
+    INVALID_HANDLE = 400, CAPTURE_ISOLATION = 905, CAPTURE_IMPLICIT = 906
+};
 
 static const struct { const char *name; int major, minor, sm_count; } devices[] = {
     {"NVIDIA H100 80GB HBM3", 9, 0, 132},
@@ -23,8 +30,13 @@ struct module { char image[64]; uintptr_t context; int shared_limit; };
 
 static __thread uintptr_t current, pushed;
 static __thread int capture_mode;
+static uintptr_t joined_capture = UINTPTR_MAX;
 
 static int device_of(uintptr_t context) { return (int)(context & 0xf); }
+
+static int is_captured(uintptr_t stream) { return stream / 100 == 1 || stream == joined_capture; }
+static int cuda_version(void) { return getenv("MOCK_CUDA") ? atoi(getenv("MOCK_CUDA")) : 13000; }
+static int do_nothing(void) { return 0; }
 
 static int emit(const char *line)
 {
@@ -33,10 +45,27 @@ static int emit(const char *line)
 }
 
 int cuInit(unsigned flags) { return flags ? INVALID_VALUE : 0; }
-int cuDriverGetVersion(int *version) { *version = 13000; return 0; }
+int cuDriverGetVersion(int *version) { *version = cuda_version(); return 0; }
 int cuDeviceGetCount(int *count) { *count = 3; return 0; }
 int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
-int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) { *context = 0x100 + device; return 0; }
+int cuDeviceTotalMem(size_t *bytes) { *bytes = (size_t)80 << 30; return 0; }
+int cuMemGetInfo(size_t *unused, size_t *total) { *unused = *total = (size_t)80 << 30; return 0; }
+int cuMemAlloc(uint64_t *address) { *address = (uint64_t)1 << 40; return 0; }
+int cuDeviceGetPCIBusId(char *id) { strcpy(id, "ffff:ff:ff.f"); return 0; }
+int cuLinkComplete(void *link, const char **cubin, size_t *size)
+{
+    (void)link;
+    *size = strlen(*cubin = "linked") + 1;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device)
+{
+    const char *mode = getenv("MOCK_EXCLUSIVE");
+    *context = 0x100 + device;
+    return mode && !strcmp(mode, "taken") ? DEVICE_UNAVAILABLE : 0;
+}
+
 int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
 int cuCtxGetCurrent(uintptr_t *context) { *context = current; return 0; }
 int cuCtxPushCurrent(uintptr_t context) { pushed = current; current = context; return 0; }
@@ -60,6 +89,11 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     switch (attribute) {
     case 16: *value = devices[device].sm_count; return 0;
+    case 20: *value = getenv("MOCK_EXCLUSIVE") ? 3 : 0; return 0;
+    case 38: *value = 40 << 20; return 0;
+    case 39: *value = 2048; return 0;
+    case 81: case 97: *value = 160 << 10; return 0;
+    case 106: *value = 32; return 0;
     case 75: *value = devices[device].major; return 0;
     case 76: *value = devices[device].minor; return 0;
     default: return INVALID_VALUE;
@@ -91,6 +125,11 @@ int cuModuleLoadData(struct module **module, const char *image)
     (*module)->shared_limit = 48 << 10;
     snprintf(line, sizeof line, "{\"load\": \"%s\"}", (*module)->image);
     return emit(line);
+}
+
+int cuModuleLoadDataEx(struct module **module, const char *image)
+{
+    return cuModuleLoadData(module, image);
 }
 
 int cuModuleUnload(struct module *module)
@@ -132,11 +171,54 @@ int cuLaunchKernel(struct module *function, unsigned gx, unsigned gy, unsigned g
     return emit(line);
 }
 
-/* cuda-python finds every other function through this one. */
-int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *found)
+/* An event holds the stream that it was recorded on. */
+int cuEventCreate(uintptr_t **event) { *event = calloc(1, sizeof **event); return 0; }
+int cuEventDestroy(uintptr_t *event) { free(event); return 0; }
+
+int cuEventRecord(uintptr_t *event, uintptr_t stream)
 {
-    (void)version, (void)flags;
-    *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
-    if (found) *found = !*function;
-    return 0;
+    *event = stream;
+    return stream >= 200 ? INVALID_HANDLE : 0;
+}
+
+int cuEventElapsedTime(float *milliseconds, uintptr_t *start, uintptr_t *end)
+{
+    *milliseconds = 250;
+    return *start == *end ? 0 : INVALID_HANDLE;
+}
+
+int cuStreamIsCapturing(uintptr_t stream, int *status)
+{
+    *status = is_captured(stream);
+    return stream <= 1 ? CAPTURE_IMPLICIT : 0; /* as while a blocking stream is captured */
+}
+
+int cuStreamWaitEvent(uintptr_t stream, uintptr_t *event)
+{
+    char line[128];
+    if (is_captured(stream) && !is_captured(*event)) return CAPTURE_ISOLATION;
+    if (!is_captured(stream) && is_captured(*event)) joined_capture = stream;
+    snprintf(line, sizeof line, "{\"stream\": %lu, \"waits_for\": %lu}", stream, *event);
+    return emit(line);
+}
+
+int cuStreamSynchronize(uintptr_t stream)
+{
+    char line[128];
+    snprintf(line, sizeof line, "{\"stream\": \"host\", \"waits_for\": %lu}", stream);
+    return stream >= 200 ? emit(line) : 0;
+}
+
+/* cuda-python finds every other function through this one. Like a real driver, it has no version
+ * of a function that is newer than itself. A function that is not written above does nothing. */
+int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t flags, int *status)
+{
+    int too_new = version > cuda_version();
+    /* Some releases look this function up through itself, and go on with the answer. */
+    const char *symbol = strcmp(name, "cuGetProcAddress") ? name : "cuGetProcAddress_v2";
+    void *written = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol);
+    (void)flags;
+    *function = too_new ? NULL : written ? written : (void *)(uintptr_t)do_nothing;
+    if (status) *status = too_new ? 2 : 0;
+    return too_new ? INVALID_VALUE : 0;
 }

@@ -72,12 +72,44 @@ class Tensor(SimpleNamespace):
     """The parts of a PyTorch tensor that a launch looks at."""
 
     is_cuda, device, dtype = True, 0, "torch.bfloat16"
+    requires_grad, tangent, version = False, None, 0
 
     def data_ptr(self):
         return self.address
 
     def stride(self):
         return 8, 1
+
+
+def fake_torch(grad_mode=True):
+    """Modules for `sys.modules`. The current stream is 17."""
+
+    def increment_version(tensor):
+        tensor.version += 1
+
+    torch = SimpleNamespace(
+        Tensor=Tensor,
+        cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=17)),
+        is_grad_enabled=lambda: grad_mode,
+        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version)),
+    )
+    return {"torch": torch, "torch.autograd.forward_ad": SimpleNamespace(unpack_dual=lambda t: t)}
+
+
+@pytest.mark.parametrize("name", ["b", "b2", "c", "c2"])
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [({"requires_grad": True}, "requires grad"), ({"tangent": 1}, "has a forward-mode tangent")],
+)
+def test_a_tensor_that_autograd_follows_is_refused(path, monkeypatch, name, state, cause):
+    for module, fake in fake_torch().items():
+        monkeypatch.setitem(sys.modules, module, fake)
+    rows = {"b": 1, "b2": 3, "c": 2, "c2": 4}
+    given = {key: Tensor(address=B + 1024 * m, shape=(m, 5)) for key, m in rows.items()}
+    vars(given[name]).update(state)
+    kernel = kernel_for(path, dtype="bf16", b_rows=(1, 3), c_rows=(2, 4))
+    with pytest.raises(UsageError, match=f"^{name} {cause}.*wrong gradients"):
+        kernel([given["b"], given["b2"]], [given["c"], given["c2"]])
 
 
 def launch_many_ways(path):
@@ -115,9 +147,11 @@ def launch_many_ways(path):
            [array(C, 2, 5), array(C + 800, 4, 5, strides=(72, 8))])  # fmt: skip
     factors = {"dtype": "u8", "alpha": "runtime", "beta": "runtime"}
     launch(factors, array(B, 4, 5, kind="|u1"), array(C, 6, 5, kind="<i4"), alpha=2, beta=-1)
-    streams = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=17))
-    sys.modules["torch"] = SimpleNamespace(Tensor=Tensor, cuda=streams)
-    launch({"dtype": "bf16"}, Tensor(address=B, shape=(4, 5)), Tensor(address=C, shape=(6, 5)))
+    sys.modules |= fake_torch(grad_mode=False)
+    read = Tensor(address=B, shape=(4, 5), requires_grad=True)
+    written = Tensor(address=C, shape=(6, 5))
+    launch({"dtype": "bf16"}, read, written)
+    assert (read.version, written.version) == (0, 1)
 
     launch({"name": "old", "cubin": b"refused\0"}, b, c)
     with pytest.raises(CudaError, match="refused both the cubin and the PTX"):
@@ -145,3 +179,43 @@ def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocke
         [B, C, 5, 5, 5, bits(2), bits(-1)],
         [B, C, 5, 8, 8],
     ]
+
+
+# The streams of b, b2, c and the call, and then what happens: "x<y" is x waiting for y, and a
+# number is the launch. The mock is capturing 100 and 101, and has 200 in another context.
+STREAM_CASES = [
+    ((None, None, None, None), "0"),
+    ((7, 7, 7, None), "7"),
+    ((7, 7, 7, 7), "7"),
+    ((7, None, None, None), "7"),
+    ((1, 1, 1, 0), "0"),
+    ((7, 7, 9, None), "9<7 9 7<9"),
+    ((7, 8, 9, None), "9<7 9<8 9 7<9 8<9"),
+    ((None, 7, 9, 5), "5<9 5<7 5 9<5 7<5"),
+    ((1, None, 2, None), "2<1 2 1<2"),
+    ((0, None, 9, None), "9<1 9 1<9"),
+    ((200, None, 9, None), "host<200 9 200<9"),
+    ((1, 7, 1, 100), "100"),
+    ((100, None, 1, None), "100"),
+    ((101, 7, 100, None), "100<101 100 101<100"),
+    ((100, None, 100, 5), "5<100 5 100<5"),
+]
+
+
+def launch_on_streams(path):
+    """Runs in a process whose driver is the mock."""
+    kernel = kernel_for(path, **SUM)
+    for (b, b2, c, stream), _ in STREAM_CASES:
+        inputs = [array(B, 1, 5, stream=b), array(B + 64, 3, 5, stream=b2)]
+        kernel(inputs, array(C, 6, 5, stream=c), stream)
+        print("next", flush=True)
+
+
+def test_a_launch_is_ordered_with_the_stream_of_every_array(path, mocked_environment):
+    def describe(event):
+        return str(event["stream"]) + (f"<{event['waits_for']}" if "waits_for" in event else "")
+
+    script = f"import sys, {__name__} as tests; tests.launch_on_streams(sys.argv[1])"
+    calls = run_python(script, path, env=mocked_environment).split("next\n")[:-1]
+    happened = [" ".join(describe(e) for e in events(call) if "stream" in e) for call in calls]
+    assert happened == [expected for _, expected in STREAM_CASES]

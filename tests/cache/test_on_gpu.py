@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,6 +142,71 @@ def test_numba_arrays_and_a_cubin_that_the_driver_refuses(path, device):
     result = c.copy_to_host(stream=stream)
     stream.synchronize()
     np.testing.assert_array_equal(result, A @ host_b[:, 1:])
+
+
+def test_autograd_is_never_silently_wrong(path, device):
+    torch = pytest.importorskip("torch")
+    kernel = store_untimed(path, device)
+    b = torch.ones(9, N, dtype=torch.float64, device="cuda", requires_grad=True)
+    c = torch.zeros(12, N, dtype=torch.float64, device="cuda")
+    with pytest.raises(autoptx.UsageError, match="b requires grad"):
+        kernel(b, c)
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(b.detach(), torch.ones_like(b))
+        with pytest.raises(autoptx.UsageError, match="b has a forward-mode tangent"):
+            kernel(dual, c)
+
+    loss = (b[0] * c).sum()  # its gradient needs c as it is now
+    with torch.no_grad():
+        kernel(b, c)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        kernel(b, made_here := torch.empty_like(c))
+    for result in (c, made_here):
+        np.testing.assert_array_equal(result.cpu(), A @ np.ones((9, N)))
+
+
+def on_stream(tensor, handle):
+    """The tensor's memory as an array that names a stream."""
+    interface = tensor.__cuda_array_interface__ | {"version": 3, "stream": handle}
+    return SimpleNamespace(__cuda_array_interface__=interface)
+
+
+def test_the_stream_of_b_is_ordered_before_and_after_the_launch(path, device):
+    torch = pytest.importorskip("torch")
+    kernel = store_untimed(path, device)
+    b, c = (torch.zeros(rows, N, dtype=torch.float64, device="cuda") for rows in (9, 12))
+    of_b, of_c = torch.cuda.Stream(), torch.cuda.Stream()
+    kernel(b, c)  # loading the code could itself wait for the GPU
+    for value, delayed in enumerate([of_b, of_c, of_b], 1):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(delayed):
+            torch.cuda._sleep(100_000_000)
+        with torch.cuda.stream(of_b):
+            b.fill_(value)
+            kernel(on_stream(b, of_b.cuda_stream), on_stream(c, of_c.cuda_stream))
+            b.fill_(-1)
+        torch.cuda.synchronize()
+        np.testing.assert_array_equal(c.cpu(), A @ np.full((9, N), value))
+
+
+@pytest.mark.parametrize("stream_of_b", ["legacy", "outside", "inside"])
+def test_capture_survives_an_array_on_another_stream(path, device, stream_of_b):
+    torch = pytest.importorskip("torch")
+    kernel = store_untimed(path, device)
+    b, c = (torch.zeros(rows, N, dtype=torch.float64, device="cuda") for rows in (9, 12))
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    named = on_stream(b, 1 if stream_of_b == "legacy" else side.cuda_stream)
+    with torch.cuda.graph(graph):
+        if stream_of_b == "inside":
+            side.wait_stream(torch.cuda.current_stream())
+        kernel(named, c)
+        if stream_of_b == "inside":
+            torch.cuda.current_stream().wait_stream(side)
+    b.fill_(2)
+    graph.replay()
+    np.testing.assert_array_equal(c.cpu(), A @ np.full((9, N), 2))
 
 
 def test_verify_runs_the_winners(path, device):
