@@ -4,8 +4,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_PTXAS := from autoptx.search.assemble import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
 DEMO := build/demo.mtx --cache build/demo.sqlite
+BINDINGS := 12.9 13.0
 
-.PHONY: demo test lint package clean
+.PHONY: demo test test-bindings lint package clean
 
 # Status 4 means that there is no GPU.
 demo: .venv/has-autoptx
@@ -22,6 +23,13 @@ demo: .venv/has-autoptx
 
 test: .venv/has-test .venv/has-ptxas
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+# `test` has the newest release of cuda-python's bindings. These are the oldest of each series.
+test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)
+	for release in $(BINDINGS); do \
+	    EXPECTED_BINDINGS=$$release PYTHONPATH=$(CURDIR)/.venv/bindings-$$release \
+	    $(BIN)/python -m pytest -q tests/gpu/test_drivers.py tests/cache/test_arrays.py || exit; \
+	done
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -42,6 +50,10 @@ clean:
 
 .venv/has-test .venv/has-dev: .venv/has-%: .venv/has-autoptx
 	$(INSTALL) --editable '.[$*]'
+	@touch $@
+
+.venv/has-bindings-%: .venv/has-autoptx
+	$(INSTALL) --no-deps --no-compile --upgrade --target .venv/bindings-$* 'cuda-bindings==$*.*'
 	@touch $@
 
 .venv/has-ptxas: .venv/has-autoptx

@@ -52,25 +52,54 @@ def doctor(cache: str | None, as_json: bool) -> None:
 
 
 def _check_gpus(cards: "list[Card]") -> Iterator[_Check]:
-    """Adds each usable GPU to `cards`."""
+    """Adds each GPU that autoptx has kernels for to `cards`."""
     from autoptx.gpu import describe_gpu, driver_version, list_gpus
+    from autoptx.gpu.bindings import bindings_version
+    from autoptx.gpu.driver import OLDEST_DRIVER, OLDEST_DRIVER_NAME
 
+    bindings, upgrade = bindings_version(), f"Install NVIDIA's driver {OLDEST_DRIVER_NAME} or later"
     try:
-        gpus, version = list_gpus(), driver_version()
+        count, version = len(list_gpus()), driver_version()
     except NoGpuError as error:
-        advice = "Install the NVIDIA driver; in a container or a batch job, ask for a GPU."
+        advice = f"{upgrade}; in a container or a batch job, ask for a GPU."
+        if not bindings:
+            advice = "On a machine with an NVIDIA GPU: pip install 'cuda-python>=12.9,<14'"
         yield _Check("driver", "problem", str(error), advice)
         advice = "Only tuning and launching need one; `emit --target sm_90` works here."
         yield _Check("gpu", "problem", "none", advice)
         return
-    yield _Check("driver", "ok", f"supports CUDA {format_cuda_version(version)}")
-    for ordinal, gpu in enumerate(gpus):
+    found = f"supports CUDA {format_cuda_version(version)}, used through cuda-bindings {bindings}"
+    if version < OLDEST_DRIVER:
+        yield _Check("driver", "warning", found, f"{upgrade}; this one may refuse some kernels.")
+    else:
+        yield _Check("driver", "ok", found)
+    for ordinal in range(count):
         try:
             cards.append(describe_gpu(ordinal))
         except AutoptxError as error:
             yield _Check("gpu", "problem", f"{ordinal}: {error}", "Choose another with --device.")
         else:
-            yield _Check("gpu", "ok", f"{ordinal}: {gpu}, {cards[-1].memory_bytes / 2**30:.0f} GiB")
+            yield _try_gpu(cards[-1])
+
+
+def _try_gpu(card: "Card") -> _Check:
+    """Open the GPU and read its timer, as a search does first."""
+    from autoptx.gpu import is_exclusive
+    from autoptx.gpu.device import Device
+    from autoptx.gpu.timing import time_each
+
+    found = f"{card.ordinal}: {card.gpu}, {card.memory_bytes / 2**30:.0f} GiB"
+    if exclusive := is_exclusive(card.ordinal):
+        found += ", in exclusive-process mode"
+    try:
+        time_each(Device(card.ordinal), [lambda: None])
+    except AutoptxError as error:
+        advice = "`nvidia-smi` shows who is using it. Choose another with --device."
+        return _Check("gpu", "problem", f"{found}, cannot be used: {error}", advice)
+    if exclusive:
+        advice = "Nothing can be tuned beside a solver: give `autoptx pyfr run` --record-misses."
+        return _Check("gpu", "warning", found, advice)
+    return _Check("gpu", "ok", found)
 
 
 def _check_assembler(cards: "list[Card]") -> _Check:

@@ -1,16 +1,21 @@
 """Checked calls into the CUDA driver, and what can be learned of a GPU without a context."""
 
+import ctypes
 from dataclasses import dataclass
 from typing import Any
 
-from cuda.bindings import driver as cuda
-
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
+from autoptx.gpu.bindings import cuda, driver_library
 from autoptx.target import Target, target_for_gpu
 from autoptx.text import format_cuda_version
 
 __all__ = ["Card", "CudaError", "check", "cuda", "describe_gpu", "driver_version", "list_gpus"]
+
+# The oldest driver that autoptx is tested for, as `driver_version` gives it and as users know it.
+OLDEST_DRIVER = 12020
+OLDEST_DRIVER_NAME = "R535 (CUDA 12.2)"
+_FIRST_WITH_BINDINGS = 12000  # no release of the bindings that we accept works with CUDA 11
 
 # After one of these every call fails, and the only remedy is a new process.
 _STICKY = {700, 702, 710, 714, 715, 716, 717, 718, 719}
@@ -101,6 +106,12 @@ def describe_gpu(ordinal: int = 0) -> Card:
     return Card(ordinal, gpus[ordinal], target, memory, l2, driver_version())
 
 
+def is_exclusive(ordinal: int) -> bool:
+    """Whether a GPU is in exclusive-process mode, in which only one process may use it."""
+    mode = _attribute(check(cuda.cuDeviceGet(ordinal)), "COMPUTE_MODE")
+    return mode == int(cuda.CUcomputemode.CU_COMPUTEMODE_EXCLUSIVE_PROCESS)
+
+
 def identify(device: Any) -> Gpu:
     """The model of a CUdevice."""
     name = check(cuda.cuDeviceGetName(256, device)).partition(b"\0")[0].decode().strip()
@@ -114,10 +125,18 @@ def _attribute(device: Any, name: str) -> int:
 
 
 def _initialise() -> None:
+    start = cuda.cuInit  # without the bindings, this is what to report first
+    version = ctypes.c_int()
+    failed = driver_library().cuDriverGetVersion(ctypes.byref(version))
+    if not failed and version.value < _FIRST_WITH_BINDINGS:
+        raise NoGpuError(
+            f"no usable GPU: the NVIDIA driver supports CUDA {format_cuda_version(version.value)} "
+            f"only, and autoptx needs {OLDEST_DRIVER_NAME} or later"
+        )
     try:
-        (status,) = cuda.cuInit(0)
+        (status,) = start(0)
     except Exception as error:  # its type differs between releases of the bindings
-        raise NoGpuError("no usable GPU: the NVIDIA driver (libcuda.so.1) was not found") from error
+        raise NoGpuError(f"no usable GPU: cuda-python cannot load the driver: {error}") from error
     if status:
         why = _WHY_NO_GPU.get(int(status), f"the NVIDIA driver failed to start ({status.name})")
         raise NoGpuError(f"no usable GPU: {why}")

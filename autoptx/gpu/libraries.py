@@ -2,8 +2,6 @@
 
 import ctypes
 
-from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
-
 from autoptx.dtypes import DType
 from autoptx.kernel import Arithmetic
 
@@ -16,6 +14,9 @@ def peer_arithmetic(dtype: DType) -> Arithmetic:
 
 
 def load_library(name: str, missing: Exception) -> ctypes.CDLL:
+    # Imported late, because it is absent wherever the bindings are.
+    from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
     except (DynamicLibNotFoundError, OSError, RuntimeError) as error:

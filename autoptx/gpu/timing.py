@@ -1,11 +1,14 @@
 """Times work on the device with events and graphs."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from statistics import median
+from typing import Any
 
+from autoptx.gpu.bindings import driver_library
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import check, cuda
 
@@ -25,7 +28,17 @@ def time_each(device: Device, actions: Sequence[Action]) -> list[float]:
             action()
             check(cuda.cuEventRecord(event, device.stream))
         device.synchronize()
-        return [1e-3 * check(cuda.cuEventElapsedTime(*pair)) for pair in pairwise(events)]
+        return [_seconds_between(*pair) for pair in pairwise(events)]
+
+
+def _seconds_between(start: Any, end: Any) -> float:
+    # Release 13 of the bindings calls cuEventElapsedTime_v2, which drivers before R570 lack.
+    # Every driver exports the first version.
+    milliseconds = ctypes.c_float()
+    events = ctypes.c_void_p(int(start)), ctypes.c_void_p(int(end))
+    status = driver_library().cuEventElapsedTime(ctypes.byref(milliseconds), *events)
+    check((cuda.CUresult(status),))
+    return 1e-3 * milliseconds.value
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from autoptx import search
 from autoptx.cache.reader import Gpu
 from autoptx.cache.store import Store
-from autoptx.gpu import Card, device
+from autoptx.gpu import Card, device, timing
 from autoptx.gpu.driver import cuda
 from autoptx.kernel import Breadth, Tuning, Winner
 from autoptx.plan import list_candidates, shortlist
@@ -64,7 +64,6 @@ class FakeDriver:
             "cuLaunchKernelEx": self._launch_dependent,
             "cuEventCreate": lambda _: SimpleNamespace(),
             "cuEventRecord": lambda event, _: setattr(event, "time", self.clock),
-            "cuEventElapsedTime": lambda start, end: 1e3 * (end.time - start.time),
             "cuStreamBeginCapture": lambda *_: setattr(self, "_captured", 0.0),
             "cuStreamEndCapture": self._end_capture,
             "cuGraphInstantiate": lambda graph, _: graph,
@@ -73,6 +72,7 @@ class FakeDriver:
         for name, reply in replies.items():
             monkeypatch.setattr(cuda, name, lambda *args, reply=reply: (0, reply(*args)))
         monkeypatch.setattr(cuda, "cuMemGetInfo", lambda: (0, *[CARD.memory_bytes] * 2))
+        monkeypatch.setattr(timing, "_seconds_between", lambda start, end: end.time - start.time)
         monkeypatch.setattr(device, "describe_gpu", lambda _: CARD)
         # Memory that outlives a test must not reach the real driver.
         monkeypatch.setattr(device, "weakref", SimpleNamespace(finalize=lambda *_: Mock()))
