@@ -2,7 +2,8 @@
 
 autoptx's kernels, which are the cost model's first choices, run in the PTX interpreter, and
 PyFR's multiplies in numpy. PyFR's other kernels do nothing, so fresh memory holds random numbers
-for the multiplies to work on. After each step, all fields are saved to $SNAPSHOT.
+for the multiplies to work on. After each step, all fields are saved to $SNAPSHOT, to
+which MPICH's `mpiexec` adds the rank.
 """
 
 import ctypes
@@ -117,6 +118,7 @@ def main():
     autoptx.gpu.list_gpus = lambda: [CARD.gpu]
     search.tune_jobs = store_first_choices
     if path := os.environ.get("SNAPSHOT"):
+        path += os.environ.get("PMI_RANK", "")
         pyfr.backends.CUDABackend.wait = lambda backend: save_snapshot(backend, path)
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__")

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from autoptx.cache.catalog import Catalog
 from autoptx.errors import UsageError
 from autoptx.integrations.pyfr import import_pyfr
 
@@ -18,14 +20,19 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "pyfr"
 FAKE_GPU = "-m", "tests.integrations.fake_gpu"
 STOCK = "pyfr", "run", "-b", "cuda", "box.pyfrm", "case.ini"
+MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 needs_pyfr = pytest.mark.skipif(not find_spec("pyfr"), reason="PyFR is not installed")
+needs_mpiexec = pytest.mark.skipif(not MPIEXEC.exists(), reason="MPICH is not installed")
 
 
-def python(folder, *args, status=0, **environment):
+def python(folder, *args, status=0, ranks=1, **environment):
     path = os.pathsep.join([str(ROOT), *sys.path])
     environment |= {"PYTHONPATH": path, "AUTOPTX_CACHE": "cache.sqlite", "UCX_TLS": "self,sm"}
     command = [sys.executable, *map(str, args)]
+    if ranks > 1:
+        command = [MPIEXEC, "-launcher", "fork", "-n", str(ranks), *command]
+        environment["MPIEXEC_TIMEOUT"] = "300"  # ends a deadlock
     done = subprocess.run(
         command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
     )
@@ -48,9 +55,9 @@ cycle = [(1, 1), (0, 1), (1, 1)]
 """
 
 
-def write_case(folder, shape, multigrid=False):
+def write_case(folder, shape, multigrid=False, cubes=2):
     """One step at first order."""
-    python(folder, EXAMPLE / "box.py", shape, 2, "box.msh")
+    python(folder, EXAMPLE / "box.py", shape, cubes, "box.msh")
     python(folder, "-m", "pyfr", "import", "box.msh", "box.pyfrm")
     text = (EXAMPLE / "vortex.ini").read_text().replace("order = 3", "order = 1")
     text = text.replace("scheme = rk4", DUAL_TIME if multigrid else "scheme = euler")
@@ -77,6 +84,21 @@ def test_run_gives_what_stock_pyfr_does(tmp_path):
         ours, expected = (np.load(tmp_path / f"{name}.npy") for name in ("ours", "stock"))
         np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-12)
     assert len(list((tmp_path / "misses").glob("*"))) >= 7
+
+
+@needs_pyfr
+@needs_mpiexec
+def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
+    write_case(tmp_path, "tet", cubes=3)
+    python(tmp_path, "-m", "tests.integrations.partition", "box.pyfrm", "1:3")
+    python(tmp_path, *FAKE_GPU, *STOCK, ranks=2, SNAPSHOT="stock")
+    tally = autoptx_pyfr(tmp_path, "run", ranks=2, SNAPSHOT="ours")
+    assert tally == "autoptx: hits: 0, misses: 8 (8 tuned), fallbacks to PyFR: 0"
+    sizes = Counter(entry.n_range for entry in Catalog(tmp_path / "cache.sqlite").entries())
+    assert list(sizes.values()) == [4, 4]
+    for rank in range(2):
+        ours, expected = (np.load(tmp_path / f"{name}{rank}.npy") for name in ("ours", "stock"))
+        np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-12)
 
 
 @needs_pyfr

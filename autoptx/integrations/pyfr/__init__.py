@@ -31,9 +31,9 @@ def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> T
     try:
         with _explained():
             main.main()
+            return _finish(supplier)
     finally:
         sys.argv = before
-    return _gather(supplier.tally)
 
 
 def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None) -> Tally | None:
@@ -51,7 +51,7 @@ def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None
         solver = make_solver(define_backend(supplier, True, everything=True), mesh, settings, pname)
         # Graphs, and the products of multigrid, come into being only during a step.
         solver.advance_to(solver.tcurr + settings.getfloat("solver-time-integrator", "dt"))
-    return _gather(supplier.tally)
+        return _finish(supplier)
 
 
 def make_solver(backend: Any, mesh: str, settings: Any, pname: str | None = None) -> Any:
@@ -87,16 +87,20 @@ def _explained() -> Iterator[None]:
 
         # PyFR would abort only on an uncaught error, and the other ranks would wait for ever.
         if mpi.Is_initialized() and mpi.COMM_WORLD.size > 1:
-            traceback.print_exc()
-            mpi.COMM_WORLD.Abort(1)
+            if hasattr(error, "exit_status"):
+                print(f"Error: {error}", file=sys.stderr, flush=True)
+            else:
+                traceback.print_exc()
+            mpi.COMM_WORLD.Abort(getattr(error, "exit_status", 1))
         if hasattr(error, "exit_status"):
             raise
         raise AutoptxError(f"PyFR failed: {type(error).__name__}: {error}") from error
 
 
-def _gather(tally: Tally) -> Tally | None:
+def _finish(supplier: Supplier) -> Tally | None:
     from pyfr.mpiutil import get_comm_rank_root
 
+    supplier.leave()
     comm, _, root = get_comm_rank_root()
-    tallies = comm.gather(tally, root=root)
+    tallies = comm.gather(supplier.tally, root=root)
     return Tally(*map(sum, zip(*tallies, strict=True))) if tallies else None

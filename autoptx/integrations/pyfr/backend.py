@@ -14,6 +14,7 @@ from pyfr.backends.cuda import CUDABackend
 from pyfr.backends.cuda.driver import CUDAError
 from pyfr.backends.cuda.provider import CUDAKernel
 from pyfr.backends.cuda.types import CUDAGraph
+from pyfr.mpiutil import mpi
 
 from autoptx.cache.reader import TunedKernel
 from autoptx.errors import AutoptxError
@@ -121,6 +122,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
     def __init__(self, cfg: Any) -> None:
         self.name = "cuda"  # PyFR finds its templates by this
         super().__init__(cfg)
+        self.supplier.join(mpi.COMM_WORLD)
         self.graph_cls = Graph
         self.unbuilt: list[Graph] = []
         self._products: list[Product] = []
@@ -138,6 +140,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
     def run_graph(self, graph: Graph, wait: bool = False) -> None:
         if self.unbuilt:
             self._build_graphs()
+        self.supplier.store_arrivals()
         self._check_turn(graph.predecessor)
         self._unfinished = graph if graph.successor else None
         super().run_graph(graph, wait)

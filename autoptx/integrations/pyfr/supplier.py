@@ -9,8 +9,14 @@ from autoptx import search
 from autoptx.cache.reader import Cache, FilePath, Gpu, Miss, TunedKernel
 from autoptx.dtypes import Matrix
 from autoptx.errors import AutoptxError
-from autoptx.gpu import list_gpus
+from autoptx.gpu import is_exclusive, list_gpus
+from autoptx.integrations.pyfr.ranks import RankCache
 from autoptx.options import make_problem
+
+_EXCLUSIVE_ADVICE = (
+    "device {} is in exclusive-process mode, so nothing can be tuned while PyFR holds it; use "
+    "`autoptx pyfr run --record-misses DIR`, and afterwards `autoptx tune --pending DIR`"
+)
 
 
 @dataclass(eq=False)
@@ -57,7 +63,25 @@ class Supplier:
     ) -> None:
         self._cache = Cache(cache, spool=spool)
         self._say, self._budget = say, budget
+        self._ranks: RankCache | None = None
         self.tally = Tally()
+
+    def join(self, world: Any) -> None:
+        """Leave the cache file to the first rank of an MPI communicator. All ranks call this."""
+        if world.size > 1 and self._cache.path and not self._cache.spool:
+            self._ranks = RankCache(self._cache.path, world)
+            self._cache = Cache(self._ranks.path)
+
+    def store_arrivals(self) -> None:
+        """Store what other ranks have tuned so far, so that a run that is killed keeps it."""
+        if self._ranks:
+            self._ranks.store_arrivals()
+
+    def leave(self) -> None:
+        """Wait until the results of all ranks are stored. All ranks call this."""
+        if self._ranks:
+            self._ranks.close()
+            self._ranks = None
 
     def settle(self, needs: Sequence[Need], device: int) -> None:
         """All misses are tuned in one search, which keeps every core busy."""
@@ -74,6 +98,8 @@ class Supplier:
             self._look_up(missing, gpu)
             stored = sum(outcome.cached for outcome in outcomes)
             tuned = sum(outcome.tuning is not None for outcome in outcomes)
+            if not tuned and any(outcome.error for outcome in outcomes) and is_exclusive(device):
+                self._say(_EXCLUSIVE_ADVICE.format(device))
         for need in needs:
             need.is_settled = True
         misses = len(missing) - stored
@@ -84,7 +110,12 @@ class Supplier:
     def _look_up(self, needs: Sequence[Need], gpu: Gpu) -> None:
         for need in needs:
             with suppress(Miss):
-                need.kernel = self._cache.find(need.a, need.n, gpu=gpu, **need.options)
+                kernel = self._cache.find(need.a, need.n, gpu=gpu, **need.options)
+                if not kernel.inaccurate:
+                    need.kernel = kernel
+                elif spool := self._cache.spool:
+                    # Only a miss is recorded, and a lookup in an empty cache is one.
+                    Cache(b"", spool=spool).find(need.a, need.n, gpu=gpu, **need.options)
 
     def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
         jobs = []
@@ -101,6 +132,8 @@ class Supplier:
         return search.tune_jobs(jobs, cache=cache, devices=[device], on_event=self._report)
 
     def _report(self, event: search.Event) -> None:
+        if isinstance(event, search.Finished) and event.outcome.tuning and self._ranks:
+            self._ranks.share(event.outcome.tuning, event.outcome.job.label)
         if isinstance(event, search.Started):
             self._say(f"tuning {event.job.label} for n = {event.sizes[-1]}")
         elif isinstance(event, search.Finished) and event.outcome.error:

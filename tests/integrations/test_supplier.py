@@ -1,0 +1,96 @@
+"""What a solver is given for its products, on one rank and on several."""
+
+import json
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+
+from autoptx import search
+from autoptx.cache import store
+from autoptx.cache.store import Store
+from autoptx.integrations.pyfr import supplier
+from autoptx.integrations.pyfr.supplier import Need, Supplier, Tally
+from tests.cache.samples import A100, H100, A, make_tuning, operator, save
+from tests.integrations.test_pyfr import needs_mpiexec, python
+
+
+def tune_on(gpu, cubin=None):
+    """A stand-in for `tune_jobs`, whose winners are called "new"."""
+
+    def tune_jobs(jobs, *, cache, devices, on_event):
+        outcomes = []
+        for index, job in enumerate(jobs):
+            winners, dtype = {"new": job.ranges[0]}, job.problem.dtype.name
+            tuning = make_tuning(job.problem.a, winners, gpu=gpu, cubin=cubin, dtype=dtype)
+            Store(cache).save(tuning, job.label)
+            outcomes.append(search.Outcome(job, gpu, tuning))
+            on_event(search.Finished(index, outcomes[-1]))
+        return outcomes
+
+    return tune_jobs
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_an_inaccurate_kernel_is_a_miss(tmp_path, monkeypatch, record):
+    path, spool = tmp_path / "cache.sqlite", tmp_path / "misses"
+    old = make_tuning(dtype="f32")
+    (winner,) = old.winners
+    winner = replace(winner, kernel=replace(winner.kernel, arithmetic="3xtf32"))
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "GENERATOR", 1)
+        Store(path).save(replace(old, winners=(winner,)))
+    monkeypatch.setattr(supplier, "list_gpus", lambda: [H100])
+    monkeypatch.setattr(search, "tune_jobs", tune_on(H100))
+
+    need = Need("M0", A, 64, {"dtype": "f32"})
+    source = Supplier(path, print, budget=1, spool=spool if record else None)
+    source.settle([need], 0)
+    if record:
+        assert need.kernel is None and source.tally == Tally(misses=1, fallbacks=1)
+        assert [json.loads(file.read_text())["n"] for file in spool.glob("*.json")] == [64]
+    else:
+        assert need.kernel.candidate == "new" and source.tally == Tally(misses=1, tuned=1)
+
+
+def run_one_of_three_ranks(path):
+    """The ranks differ in GPU, n and misses. A result is too large for MPI to buffer."""
+    from mpi4py import MPI
+
+    world, opened = MPI.COMM_WORLD, set()
+    sys.addaudithook(lambda event, args: event == "sqlite3.connect" and opened.add(str(args[0])))
+    gpu = A100 if world.rank == 2 else H100
+    supplier.list_gpus, search.tune_jobs = lambda: [gpu], tune_on(gpu, os.urandom(1 << 20))
+    source = Supplier(path, print, budget=1)
+    source.join(world)
+
+    def settle(label, a, n):
+        source.settle([need := Need(label, a, n, {})], 0)
+        return need.kernel.candidate
+
+    assert settle("stored", A, 10 + world.rank) == ("new" if gpu == A100 else "only")
+    if world.rank == 1:
+        assert settle("mid-run", operator(1), 500) == "new"
+    world.barrier()  # the solver's own traffic, while results are still on their way
+    while world.rank == 0 and len(Store(path).entries()) < 3:
+        source.store_arrivals()
+    world.barrier()
+    if world.rank == 2:
+        settle("last step", operator(2), 700)
+    source.leave()
+    assert any(path in name for name in opened) == (world.rank == 0)
+
+
+@needs_mpiexec
+def test_only_the_first_rank_opens_the_cache_and_it_stores_every_result(tmp_path):
+    path = tmp_path / "shared.sqlite"
+    save(path, label="stored")
+    script = f"import sys, {__name__} as tests; tests.run_one_of_three_ranks(sys.argv[1])"
+    python(tmp_path, "-c", script, path, ranks=3)
+    assert {(entry.label, entry.gpu, entry.n_range) for entry in Store(path).entries()} == {
+        ("stored", H100, (1, 10**6)),
+        ("stored", A100, (12, 12)),
+        ("mid-run", H100, (500, 500)),
+        ("last step", A100, (700, 700)),
+    }
