@@ -103,20 +103,15 @@ def _try_gpu(card: "Card") -> _Check:
 
 
 def _check_assembler(cards: "list[Card]") -> _Check:
-    from autoptx.search.assemble import find_ptxas
+    from autoptx.search.assemble import find_ptxas, ptxas_advice
 
-    ptxas = find_ptxas(cards[0].driver_version, cards[0].arch) if cards else find_ptxas()
-    if ptxas:
-        return _Check("assembler", "ok", f"{ptxas} at {ptxas.path}")
-    old = cards and cards[0].driver_version < 13000
-    package = "nvidia-cuda-nvcc-cu12" if old else "'nvidia-cuda-nvcc==13.0.*'"
-    return _Check(
-        "assembler",
-        "warning",
-        "no suitable ptxas, so tuning uses the driver's JIT",
-        f"One makes tuning much quicker, and `emit --target --format cubin` needs it: "
-        f"pip install {package}",
-    )
+    # GPUs of different generations may need different assemblers.
+    needs: list[tuple[int | None, str | None]] = [(c.driver_version, c.arch) for c in cards]
+    needs = needs or [(None, None)]
+    chosen = dict.fromkeys(find_ptxas(*need) for need in needs)
+    found = "; ".join(f"{one} at {one.path}" if one else "no suitable ptxas" for one in chosen)
+    advice = " ".join(filter(None, dict.fromkeys(ptxas_advice(*need) for need in needs)))
+    return _Check("assembler", "warning" if advice else "ok", found, advice)
 
 
 def _check_cache(path: str | None) -> _Check:
