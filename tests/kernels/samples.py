@@ -32,7 +32,17 @@ SPLITTING = (
     MEMBERS["mma"],
     MEMBERS["mma-sp"],
     Candidate("mma", "direct", held=2, unroll=2),
-    Candidate("wgmma", "staged", held=1, height=16, column_warps=4, a_home="shared"),
+    Candidate(
+        "wgmma",
+        "ring",
+        held=1,
+        height=16,
+        column_warps=4,
+        stages=2,
+        chunks=4,
+        producers=4,
+        a_home="shared",
+    ),
 )
 FAMILY_TYPES = [pair for pair in itertools.product(FAMILIES, DTYPES) if pair != ("mma-sp", "f64")]
 
