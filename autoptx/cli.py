@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from autoptx.commands.output import say
+from autoptx.commands.output import say, say_command
 from autoptx.errors import Terminated
 from autoptx.version import __version__
 
@@ -61,7 +61,10 @@ class _Commands(click.Group):
             status, message = _explain(error)
             if ctx.meta.get("autoptx.debug"):
                 sys.excepthook(type(error), error, error.__traceback__)
-            say(f"Error: {message}")
+            if command := getattr(error, "command", ""):  # a miss ends in the command that mends it
+                say_command(f"Error: {message.removesuffix(command)}", command)
+            else:
+                say(f"Error: {message}")
             ctx.exit(status)
 
 

@@ -1,8 +1,9 @@
 """Reads all that a cache holds, for tables, reports and upkeep. It never changes the file."""
 
 import json
-import os
+import math
 import sqlite3
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,14 +12,26 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Engine, NullPool, Row, create_engine, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    NullPool,
+    Row,
+    Table,
+    create_engine,
+    null,
+    select,
+)
 from sqlalchemy.exc import DBAPIError
 
 from autoptx.cache import reader, schema
-from autoptx.cache.reader import CacheError, FilePath, Gpu, Launch
+from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch
 from autoptx.dtypes import Matrix
 from autoptx.kernel import GENERATOR, Arithmetic, Breadth, Kernel, Ranges, Status, Trial
 from autoptx.problem import Problem
+
+_LATEST_DATE = 2**35  # seconds since 1970: a thousand years on
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,7 @@ class Catalog:
     """
 
     def __init__(self, path: FilePath | None = None) -> None:
-        self.path = os.path.abspath(os.path.expanduser(path or reader.default_cache_path()))
+        self.path = reader.absolute_path(path or reader.default_cache_path())
 
     def __enter__(self) -> Self:
         with self.reading():  # refuses a foreign or newer file before any work is done
@@ -135,24 +148,13 @@ class Catalog:
 
     def trials(self, entries: Iterable[Entry]) -> list[Trial]:
         """Every trial of the tunings that chose `entries`."""
-        table = schema.trials
-        chosen = table.c.tuning.in_({entry.tuning for entry in entries})
         with self.reading() as db:
-            return [
-                Trial(
-                    row.candidate,
-                    tuple(filter(None, row.families.split(","))),
-                    row.n,
-                    Status(row.status),
-                    row.seconds,
-                    row.error,
-                    row.detail,
-                )
-                for row in db.execute(select(table).where(chosen).order_by(table.c.id))
-            ]
+            return read_trials(db, {entry.tuning for entry in entries})
 
     def matrix(self, matrix_hash: str) -> Matrix:
         with self.reading() as db:
+            if not db.scalar(select(schema.tunings.c.id).filter_by(matrix=matrix_hash)):
+                raise CacheError(f"{self.path} has no matrix {matrix_hash!s:.12}")
             return read_matrix(db, matrix_hash)
 
     def code(self, entry: Entry) -> tuple[Kernel, bytes]:
@@ -189,7 +191,7 @@ def explained(path: str) -> Iterator[None]:
         yield
     except DBAPIError as error:
         raise reader.explain_failure(error.orig or error, path) from error
-    except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+    except (sqlite3.Error, OSError, UnicodeDecodeError, Damage) as error:
         raise reader.explain_failure(error, path) from error
 
 
@@ -213,22 +215,35 @@ def group_rivals(entries: Iterable[Entry]) -> defaultdict[tuple[Any, ...], list[
     return groups
 
 
+def has_table(db: Connection, table: Table) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    return bool(db.exec_driver_sql(query, (table.name,)).first())
+
+
 def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Entry]:
-    tunings, gpus, matrices = schema.tunings, schema.gpus, schema.matrices
+    tunings, gpus, matrices, seals = schema.tunings, schema.gpus, schema.matrices, schema.seals
     details = [column for table in (tunings, gpus) for column in table.c if column.name != "id"]
+    columns = [*schema.entries.c, *details, matrices.c.m, matrices.c.k, matrices.c.nnz]
+    seal = select(seals.c.seal).where(seals.c.entry == schema.entries.c.id).scalar_subquery()
     query = (
-        select(schema.entries, *details, matrices.c.m, matrices.c.k, matrices.c.nnz)
+        select(*columns, (seal if has_table(db, seals) else null()).label("seal"))
         .select_from(schema.entries.join(tunings).join(gpus).join(matrices))
         .where(*conditions)
         .order_by("m", "k", "matrix", "options", "name", "sm_count", "align", "n_low")
     )
-    return [_make_entry(row) for row in db.execute(query)]
+    types = {column.name: column.type.python_type for column in columns}
+    return [_make_entry(row, types) for row in db.execute(query)]
 
 
-def _make_entry(row: Row[Any]) -> Entry:
+def seal_of(row: Row[Any]) -> str:
+    """The seal for a row that joins an entry to its tuning and its GPU."""
+    gpu = Gpu(row.name, (row.major, row.minor), row.sm_count)
+    return reader.make_seal(row.checksum, row.n_low, row.n_high, row.align, row.generator, gpu)
+
+
+def _make_entry(row: Row[Any], types: dict[str, type]) -> Entry:
     try:
-        if row.checksum != reader.checksum(row.matrix, row.options, row.kernel, row.ptx, row.cubin):
-            raise ValueError("it fails its checksum")
+        _check_entry(row, types)
         facts = row._asdict() | reader.read_facts(row.kernel)
         breadth = json.loads(row.breadth)
         facts |= {
@@ -241,29 +256,81 @@ def _make_entry(row: Row[Any]) -> Entry:
         }
         return Entry(**{field.name: facts[field.name] for field in fields(Entry)})
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise CacheError(f"the cache is damaged: entry {row.id}: {error}") from error
+        raise Damage(f"entry {row.id}: {error}") from error
+
+
+def _check_entry(row: Row[Any], types: dict[str, type]) -> None:
+    """Checksums cover what a lookup uses. The other values must at least be possible."""
+    positive = "n_low", "timed_n", "seconds", "copy_bytes_per_second", "sm_count", "major", "m", "k"
+    _check_values(row, types, positive)
+    if row.checksum != reader.checksum(row.matrix, row.options, row.kernel, row.ptx, row.cubin):
+        raise ValueError("it fails its checksum")
+    if row.seal not in (seal_of(row), None):
+        raise ValueError("it fails the checksum of its range and GPU")
+    for name, possible in (
+        ("n_high", row.n_high >= row.n_low),
+        ("align", row.align > 0 and row.align.bit_count() == 1),
+        ("created", abs(row.created) < _LATEST_DATE),
+    ):
+        if not possible:
+            raise ValueError(f"its {name} cannot be {getattr(row, name)}")
+
+
+def _check_values(row: Row[Any], types: dict[str, Any], positive: Iterable[str]) -> None:
+    values = row._asdict()
+    for name, kind in types.items():
+        value = values[name]
+        # The bounds keep the products and ratios of these values within a double.
+        if not isinstance(value, kind) or (name in positive and not 1e-30 < value < 1e30):
+            raise ValueError(f"its {name} cannot be {value!r:.40}")
+
+
+def read_trials(db: Connection, tunings: Iterable[int]) -> list[Trial]:
+    table, trials = schema.trials, []
+    types = {
+        column.name: (column.type.python_type, *[type(None)] * bool(column.nullable))
+        for column in table.c
+    }
+    for row in db.execute(select(table).where(table.c.tuning.in_(tunings)).order_by(table.c.id)):
+        try:
+            _check_values(row, types, ["seconds"] if row.seconds else [])
+            if row.n < bool(row.seconds):
+                raise ValueError(f"its n cannot be {row.n}")
+            families = tuple(filter(None, row.families.split(",")))
+            outcome = Status(row.status), row.seconds, row.error, row.detail
+        except ValueError as error:
+            raise Damage(f"trial {row.id}: {error}") from error
+        trials.append(Trial(row.candidate, families, row.n, *outcome))
+    return trials
 
 
 def read_blob(db: Connection, digest: str) -> bytes:
     row = db.execute(select(schema.blobs).where(schema.blobs.c.digest == digest)).first()
     if row is None:
-        raise CacheError(f"the cache is damaged: stored data {digest!s:.12} is missing")
+        raise Damage(f"stored data {digest!s:.12} is missing")
     return reader.unpack(row.digest, row.size, row.data)
 
 
+def frobenius_norm(nonzeros: Matrix) -> float:
+    largest = float(np.abs(nonzeros).max(initial=0))  # scales the squares, lest they overflow
+    return largest * math.sqrt(np.square(nonzeros / largest).sum())
+
+
 def read_matrix(db: Connection, matrix_hash: str) -> Matrix:
+    subject = f"matrix {matrix_hash!s:.12}"
     row = db.execute(select(schema.matrices).where(schema.matrices.c.hash == matrix_hash)).first()
     if row is None:
-        raise CacheError(f"the cache has no matrix {matrix_hash!s:.12}")
-    pattern = np.frombuffer(read_blob(db, row.pattern), dtype=np.bool_)
-    nonzeros = np.frombuffer(read_blob(db, row.nonzeros), dtype="<f8")
-    a = np.zeros(pattern.size)
-    if np.count_nonzero(pattern) == nonzeros.size:
+        raise Damage(f"{subject} is missing")
+    try:
+        pattern = np.frombuffer(read_blob(db, row.pattern), dtype=np.bool_)
+        nonzeros = np.frombuffer(read_blob(db, row.nonzeros), dtype="<f8")
+        a = np.zeros(pattern.size)
         a[pattern] = nonzeros
-    shape = row.m, row.k
-    if (
-        not all(isinstance(side, int) and side > 0 for side in shape)
-        or reader.matrix_hash(shape, a.tobytes()) != matrix_hash
-    ):
-        raise CacheError(f"the cache is damaged: matrix {matrix_hash:.12} fails its checksum")
-    return a.reshape(shape)
+        if reader.matrix_hash((row.m, row.k), a.tobytes()) != matrix_hash:
+            raise Damage(f"{subject} fails its checksum")
+        # A near match is found by the norm. Its last bits depend on the CPU that summed it.
+        if row.nnz != nonzeros.size or not math.isclose(row.norm, frobenius_norm(nonzeros)):
+            raise Damage(f"{subject} has the wrong norm or count of nonzeros")
+    except (struct.error, TypeError, ValueError) as error:
+        raise Damage(f"{subject} fails its checksum") from error
+    return a.reshape(row.m, row.k)

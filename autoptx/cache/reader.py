@@ -10,6 +10,7 @@ hit imports neither `typing` nor `json`, which together take longer than all the
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import math
 import os
@@ -20,7 +21,7 @@ import zlib
 from array import array
 from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache, cached_property
 
 TYPE_CHECKING = False
@@ -43,7 +44,7 @@ RUNTIME = "runtime"
 MAX_BATCH = 65535
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 WAIT_SECONDS = 120  # for another process's lock
-NO_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK")  # as on Lustre mounted without flock
+UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
 
 # A field at its default is left out of the key, so adding a field keeps the old keys valid.
 KEY_DEFAULTS: dict[str, object] = {
@@ -78,6 +79,20 @@ class CacheError(Exception):
     """A cache that cannot be used: damaged, foreign, too new, locked, or on a full disk."""
 
     exit_status = 1
+
+
+class Damage(CacheError):
+    """A row of the cache `name` that is missing or wrong. The other entries may be sound."""
+
+    def __init__(self, fault: str, name: str = "") -> None:
+        super().__init__(fault, name)
+        self.fault, self.name = fault, name
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name or 'the cache'} is damaged: {self.fault}. Run `autoptx cache prune "
+            "--damaged` on it to remove the entries that are affected, and tune those again"
+        )
 
 
 class RequestError(ValueError):
@@ -137,6 +152,23 @@ def default_cache_path() -> str:
         folder = os.environ.get("LOCALAPPDATA") or "~/.cache"
     default = os.path.join(folder, "autoptx", "cache.sqlite")
     return os.path.expanduser(os.environ.get("AUTOPTX_CACHE") or default)
+
+
+def absolute_path(path: FilePath) -> str:
+    """The file that `path` names now, whatever the working directory is later."""
+    folder, name = os.path.split(expanded := os.path.expanduser(path))
+    if os.pardir in folder:  # `link/..` is above the link's target, which `abspath` ignores
+        expanded = os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(expanded)
+
+
+def make_folder(path: str) -> None:
+    """Make a directory and its parents, but none called `~`, which was meant as the home."""
+    above, tilde, _ = (path + os.sep).replace(os.sep, "/").rpartition("/~/")
+    if tilde and not os.path.isdir(above + tilde):
+        advice = "there is no home directory; give a full path, with --cache or $AUTOPTX_CACHE"
+        raise OSError(errno.ENOENT, advice)
+    os.makedirs(path, exist_ok=True)
 
 
 # The key
@@ -319,7 +351,9 @@ def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
 def _near_matrices(db: sqlite3.Connection, a: Operator, dtype: str) -> dict[str, float]:
     """The other stored matrices that differ from A only by rounding, each with its difference."""
     if not math.isfinite(a.norm):
-        raise RequestError("A holds a value that is infinite, not a number or too large")
+        if all(map(math.isfinite, a.nonzeros)):
+            return {}  # the norm overflows, so only the hash can find this A
+        raise RequestError("A holds a value that is infinite or not a number")
     # Near matrices have near norms, so the index spares us reading the others.
     bits, lowest = _NARROW_FLOATS.get(dtype, (34, -1074))
     slack = 8 * (a.norm * 0.5**bits + math.sqrt(len(a.nonzeros)) * 2.0**lowest)
@@ -348,9 +382,25 @@ def unpack(digest: str, size: int, data: bytes) -> bytes:
         content = zlib.decompressobj().decompress(data, size + 1)
         if checksum(content) == digest:
             return content
-    except (zlib.error, TypeError, ValueError):
+    except (zlib.error, TypeError, ValueError, OverflowError):
         pass
-    raise CacheError(f"the cache is damaged: stored data {digest!s:.12} fails its checksum")
+    raise Damage(f"stored data {digest!s:.12} fails its checksum")
+
+
+def make_seal(
+    entry_checksum: str, n_low: int, n_high: int, align: int, generator: int, gpu: Gpu
+) -> str:
+    """The checksum that ties an entry's code to the requests that it serves."""
+    fields = entry_checksum, n_low, n_high, align, generator, gpu.name, *gpu.capability
+    return checksum(*map(str, (*fields, gpu.sm_count)))
+
+
+def _stored_seal(db: sqlite3.Connection, entry: int) -> str | None:
+    """None for an entry that only version 0.1.0 has written."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'seals'").fetchone():
+        return None
+    row = db.execute("SELECT seal FROM seals WHERE entry = ?", (entry,)).fetchone()
+    return row[0] if row else None
 
 
 def read_facts(text: str) -> dict[str, Any]:
@@ -390,6 +440,8 @@ def has_format(db: sqlite3.Connection, name: str, size: int) -> bool:
 
 def explain_failure(error: BaseException, name: str) -> CacheError:
     """What an error of SQLite's or the system's means for the user of the cache `name`."""
+    if isinstance(error, Damage):
+        return Damage(error.fault, error.name or name)
     if isinstance(error, OSError):
         return CacheError(f"cannot use the cache {name}: {error.strerror or error}")
     code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").removeprefix("SQLITE_")
@@ -402,16 +454,62 @@ def explain_failure(error: BaseException, name: str) -> CacheError:
         "READONLY": "is read-only, or its directory is; tune into another cache",
         "CANTOPEN": "cannot be opened; check the permissions of the file and its directory",
     }
-    meaning = meanings.get(code) or meanings.get(code.split("_")[0])
-    return CacheError(f"{name} {meaning or 'is damaged, and was left as it is'} ({error})")
+    damaged = "is damaged, and was left as it is; restore it from a copy, or tune into a new file"
+    meanings |= dict.fromkeys(("CORRUPT", "ERROR", "CONSTRAINT", "MISMATCH"), damaged)
+    meaning = meanings.get(code) or meanings.get(code.split("_")[0], "cannot be used")
+    return CacheError(f"{name} {meaning} ({error})")
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    damaged_values = TypeError, ValueError, AttributeError, ArithmeticError
+    try:
+        yield
+    except RequestError:
+        raise
+    except (sqlite3.Error, OSError, Damage, *damaged_values) as error:
+        raise explain_failure(error, name) from error
+
+
+def file_uri(path: str, separator: str = os.sep) -> str:
+    """An absolute path as SQLite wants it: `file:///C:/x` for Windows's `C:\\x`."""
+    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+    return "file:///" + escaped.replace(separator, "/").removeprefix("/")
 
 
 def connect(path: str, flags: str, timeout: float = WAIT_SECONDS) -> sqlite3.Connection:
     """Open the file at the absolute `path` with the query string `flags`."""
     if os.path.isdir(path):
         raise CacheError(f"{path} is a directory, not a cache file")
-    escaped = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
-    return sqlite3.connect(f"file://{escaped}?{flags}", timeout, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{file_uri(path)}?{flags}", timeout, isolation_level=None, uri=True)
+
+
+_devices_with_locks: set[int] = set()
+
+
+def lacks_locks(error: BaseException, path: str) -> bool:
+    """Whether SQLite raised `error` because the file system of `path` has no locks at all."""
+    code = getattr(error, "sqlite_errorname", "")
+    if code in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK"):  # Lustre mounted without flock
+        return True
+    if code != "SQLITE_BUSY" or os.name != "posix":
+        return False
+    # SQLite also says "busy" on NFS with no lock daemon, so try a byte that it never locks.
+    import fcntl
+
+    if (device := os.stat(path).st_dev) in _devices_with_locks:
+        return False
+    file = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+        fcntl.lockf(file, fcntl.LOCK_UN, 1)
+    except OSError as failure:
+        if failure.errno == errno.ENOLCK:
+            os.close(file)
+            return True
+    # The file stays open, since closing it would drop the locks that other threads hold on it.
+    _devices_with_locks.add(device)
+    return False
 
 
 def snapshot(source: str | bytes, name: str) -> sqlite3.Connection | None:
@@ -421,18 +519,21 @@ def snapshot(source: str | bytes, name: str) -> sqlite3.Connection | None:
         locks = isinstance(source, str) and bool(os.stat(source).st_mode & 0o222)
     except FileNotFoundError:
         return None
+    waiting = False  # only once it is known that there is a lock to wait for
     while source:
         if isinstance(source, str):
-            db = connect(source, f"mode=ro&nolock={int(not locks)}")
+            flags = "mode=ro" if locks else f"mode=ro&{UNLOCKED}"
+            # The size comes first: another writer may put a full cache in an empty one's place.
+            size = os.path.getsize(source)
+            db = connect(source, flags, WAIT_SECONDS * waiting)
         else:
-            db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-            db.deserialize(source)
+            size, db = len(source), _load(source)
         try:
-            # The size comes first: a cache that is being created may fill at any moment after.
             db.execute("BEGIN")
-            db.execute("PRAGMA schema_version")
-            size = os.path.getsize(source) if isinstance(source, str) else len(source)
-            if has_format(db, name, size):
+            pages = db.execute("PRAGMA page_count").fetchone()[0]
+            if isinstance(source, str) and not pages:  # a first write may have been rolled back
+                size = min(size, os.path.getsize(source))
+            if has_format(db, name, size or pages):
                 return db
             source = b""
         except BaseException as error:
@@ -440,12 +541,30 @@ def snapshot(source: str | bytes, name: str) -> sqlite3.Connection | None:
             code = getattr(error, "sqlite_errorname", "")
             if code == "SQLITE_READONLY_ROLLBACK":
                 source = _roll_back_a_copy(os.fsdecode(source))
-            elif code in NO_LOCKS and locks:
+            elif locks and lacks_locks(error, os.fsdecode(source)):
                 locks = False
+            elif code == "SQLITE_BUSY" and not waiting:
+                waiting = True
             else:
                 raise
         db.close()
     return None
+
+
+def _load(content: bytes) -> sqlite3.Connection:
+    """A database in memory, from the bytes of its file."""
+    db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+    if hasattr(db, "deserialize"):  # most builds of SQLite before 3.36 lack it
+        db.deserialize(content)
+        return db
+    import tempfile
+
+    with tempfile.TemporaryDirectory() as folder:
+        with open(copy := os.path.join(folder, "cache"), "wb") as file:
+            file.write(content)
+        with closing(connect(copy, f"mode=ro&{UNLOCKED}")) as stored:
+            stored.backup(db)
+    return db
 
 
 def _roll_back_a_copy(path: str) -> str | bytes:
@@ -464,8 +583,10 @@ def _roll_back_a_copy(path: str) -> str | bytes:
                 return path
         except FileNotFoundError:
             return path
-        with closing(connect(copy, "mode=rw")) as db:
-            return db.serialize() if db.execute("PRAGMA page_count").fetchone()[0] else b""
+        with closing(connect(copy, f"mode=rw&{UNLOCKED}")) as db:
+            db.execute("PRAGMA schema_version")  # the first read rolls back
+        with open(copy, "rb") as file:
+            return file.read()
 
 
 # The GPU
@@ -564,7 +685,12 @@ class TunedKernel:
     """
 
     def __init__(
-        self, db: sqlite3.Connection, found: _Range, request: Request, difference: float
+        self,
+        db: sqlite3.Connection,
+        found: _Range,
+        request: Request,
+        difference: float,
+        source: str = "the cache",
     ) -> None:
         row = db.execute(
             "SELECT kernel, checksum, generator, p.digest, p.size, p.data, c.digest, c.size, "
@@ -573,7 +699,10 @@ class TunedKernel:
             (found.id,),
         ).fetchone()
         if not row or row[1] != checksum(found.matrix, found.key, row[0], row[3], row[6]):
-            raise CacheError(f"the cache is damaged: entry {found.id} fails its checksum")
+            raise Damage(f"entry {found.id} fails its checksum")
+        seal = make_seal(row[1], found.low, found.high, found.align, row[2], found.gpu)
+        if _stored_seal(db, found.id) not in (seal, None):
+            raise Damage(f"entry {found.id} fails the checksum of its range and GPU")
         facts = read_facts(row[0])
         self.launch: Launch = facts["launch"]
         self.entry, self.target, self.args, self.block, self.shared_bytes = self.launch[:5]
@@ -586,15 +715,17 @@ class TunedKernel:
         self.gpu, self.align, self.n_range = found.gpu, found.align, (found.low, found.high)
         self.in_range = found.low <= request.n <= found.high
         self.near_match, self.difference = found.matrix != request.a.hash, difference
-        self._ptx, self._cubin = row[3:6], row[6:9]
+        self._ptx, self._cubin, self._source = row[3:6], row[6:9], source
 
     @cached_property
     def ptx(self) -> str:
-        return unpack(*self._ptx).decode()
+        with _explained(self._source):
+            return unpack(*self._ptx).decode()
 
     @cached_property
     def cubin(self) -> bytes:
-        return unpack(*self._cubin)
+        with _explained(self._source):
+            return unpack(*self._cubin)
 
     def grid(self, n: int, batch: int = 1) -> tuple[int, int, int]:
         return self.launch.grid(n, batch)
@@ -606,21 +737,21 @@ class TunedKernel:
 class Cache:
     """A cache to look kernels up in: a path, the bytes of its file, or None for the default.
 
-    It holds no file open between lookups, and may be shared by threads. With `spool`, each miss
+    It holds no lock between lookups, and may be shared by threads. With `spool`, each miss
     is recorded in that directory for `autoptx tune --pending`.
     """
 
     kernel_type = TunedKernel
 
     def __init__(self, source: FilePath | bytes | None = None, *, spool: FilePath | None = None):
-        self.spool = None if spool is None else os.path.abspath(spool)
+        self.spool = None if spool is None else absolute_path(spool)
         self.path: str | None = None
         self._memory = None
         if source is None or isinstance(source, str | os.PathLike):
-            self.path = os.path.abspath(os.path.expanduser(source or default_cache_path()))
+            self.path = absolute_path(source or default_cache_path())
         else:
             content = bytes(memoryview(source))
-            with self._explained():
+            with _explained(self._name):
                 self._memory = snapshot(content, self._name)
 
     def find(
@@ -661,7 +792,7 @@ class Cache:
 
     def _serve(self, request: Request, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
         """An n of 0 stands for every n."""
-        with self._explained(), self._reading() as db:
+        with _explained(self._name), self._reading() as db:
             gpus = _stored_gpus(db) if db else {}
             if request.n or request.gpu:
                 request = request._replace(gpu=_choose_gpu(request.gpu, gpus.values()))
@@ -669,7 +800,7 @@ class Cache:
                 kernels, reason = self._search(db, gpus, request, exact, nearest)
             else:
                 kernels, reason = [], f"{self._name} is empty or does not exist"
-        if self.spool and request.n and reason:
+        if self.spool and request.n and (reason or kernels[0].inaccurate):
             reason += _record_miss(self.spool, request, exact)
         if not kernels:
             raise Miss(reason, _tune_command(request, label, self.path))
@@ -697,7 +828,10 @@ class Cache:
             if not chosen:
                 reason = _explain_miss(db, ranges, request, near)
                 chosen = _choose_ranges(ranges, request, differences, math.inf) if nearest else []
-        kernels = [self.kernel_type(db, one, request, differences[one.matrix]) for one in chosen]
+        kernels = [
+            self.kernel_type(db, one, request, differences[one.matrix], self._name)
+            for one in chosen
+        ]
         if kernels and request.n > kernels[0].max_n:
             return [], f"the kernel tuned nearest to it takes n up to {kernels[0].max_n} only"
         return kernels, reason
@@ -714,15 +848,6 @@ class Cache:
         finally:
             if db and self.path:
                 db.close()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except RequestError:
-            raise
-        except (sqlite3.Error, OSError, TypeError, ValueError) as error:  # from damaged values
-            raise explain_failure(error, self._name) from error
 
 
 def open_cache(source: FilePath | bytes | None = None, *, spool: FilePath | None = None) -> Cache:
@@ -750,7 +875,7 @@ def _stored_ranges(
     for one in ranges:
         counts = all(isinstance(count, int) and count > 0 for count in one[4:])
         if not (counts and one.gpu and isinstance(one.key, str)):
-            raise CacheError(f"the cache is damaged: entry {one.id} makes no sense")
+            raise Damage(f"entry {one.id} makes no sense")
     return ranges
 
 
@@ -850,15 +975,20 @@ def _explain_miss(
     return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
 
 
+def path_argument(path: str) -> str:
+    """`path` in a form that a command does not take for an option."""
+    return os.path.join(os.curdir, path) if path.startswith("-") else path
+
+
 def _tune_command(request: Request, label: str, path: str | None) -> str:
     import shlex
 
-    words = ["autoptx", "tune", str(label), "--n", str(request.n or "1..1e6")]
+    words = ["autoptx", "tune", path_argument(str(label)), "--n", str(request.n or "1..1e6")]
     for name, value in (request.options | {"align": request.align}).items():
         if value != (KEY_DEFAULTS | {"align": 16})[name]:
             flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
             words += [flag] if value is True else [flag, _option_text(value)]
-    if path and path != os.path.abspath(default_cache_path()):
+    if path and path != absolute_path(default_cache_path()):
         words += ["--cache", path]
     return shlex.join(words)
 
@@ -873,14 +1003,27 @@ def _record_miss(spool: str, request: Request, exact: bool) -> str:
     header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {a.shape}}}".ljust(117) + "\n"
     npy = b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + a.data
     try:
-        os.makedirs(spool, exist_ok=True)
-        for name, content in ((f"{a.hash}.npy", npy), (f"{checksum(text)}.json", text.encode())):
-            if not os.path.exists(os.path.join(spool, name)):
-                # Ranks that race write the same bytes, and a rename shows all of them or none.
-                partial = os.path.join(spool, f".{os.urandom(16).hex()}.partial")
-                with open(partial, "wb") as file:
-                    file.write(content)
-                os.replace(partial, os.path.join(spool, name))
+        make_folder(spool)
+        _ensure_file(os.path.join(spool, f"{a.hash}.npy"), npy)
+        _ensure_file(os.path.join(spool, f"{checksum(text)}.json"), text.encode())
     except OSError as error:
         return f" (the miss could not be recorded in {spool}: {error.strerror})"
     return f" (recorded in {spool} for `autoptx tune --pending`)"
+
+
+def _ensure_file(path: str, content: bytes) -> None:
+    """Write `content` to `path`, unless it is there already and whole."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as stored:
+                if stored.read(len(content) + 1) == content:
+                    return
+    # Ranks that race write the same bytes, and a rename shows all of them or none.
+    partial = os.path.join(os.path.dirname(path), f".{os.urandom(16).hex()}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(content)
+        os.replace(partial, path)
+    finally:
+        with suppress(OSError):
+            os.remove(partial)

@@ -108,3 +108,17 @@ trials = Table(
     Column("error", Float),
     _required("detail", Text),
 )
+
+BLOB_REFERENCES = entries.c.ptx, entries.c.cubin, matrices.c.pattern, matrices.c.nonzeros
+
+# A file from version 0.1.0 lacks the tables below, and that version's writer ignores them. So an
+# entry may have no seal, and a seal no entry.
+seals = Table(
+    "seals",
+    metadata,
+    _required("entry", Integer, primary_key=True),
+    _required("seal", Text),  # ties the entry's checksum to its range, alignment, GPU and generator
+)
+
+marks = Table("marks", metadata, _required("name", Text))
+EXPORT_MARK = "export"

@@ -8,12 +8,23 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autoptx.cache.reader import REACH, FilePath, Gpu, Miss, match_gpus, open_cache
+from autoptx.cache.publish import first_bytes, remove_abandoned
+from autoptx.cache.reader import (
+    REACH,
+    Damage,
+    FilePath,
+    Gpu,
+    Miss,
+    RequestError,
+    absolute_path,
+    make_folder,
+    match_gpus,
+    open_cache,
+)
 from autoptx.errors import UsageError
 from autoptx.kernel import Ranges
 from autoptx.matrix import load_matrix
@@ -22,6 +33,7 @@ from autoptx.problem import Problem
 
 POLL_SECONDS = 1.0
 _REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")
+_PARTIAL_NAME = r"\.[0-9a-f]{32}\.partial"
 _MAX_REQUEST_BYTES = 1 << 16
 
 
@@ -60,16 +72,16 @@ def serve_pending(
     that is served is deleted, and one that fails is renamed to `*.failed`. With `watch`, this
     goes on until it is interrupted.
     """
-    folder = Path(directory)
+    folder = Path(absolute_path(directory))
     if watch and not folder.exists():
-        folder.mkdir(parents=True, exist_ok=True)  # the service may start before any solver
+        make_folder(str(folder))  # the service may start before any solver
     if not folder.is_dir():
         raise UsageError(f"the spool {directory} is not a directory")
     service = _Service(folder, cache, gpus, notify)
     while True:
         requests = service.collect()
         if requests:
-            tune(_demands(requests))
+            _tune_all_that_can_be(_demands(requests), tune, notify)
             service.settle(requests)
         elif watch:
             time.sleep(POLL_SECONDS)
@@ -77,6 +89,20 @@ def serve_pending(
             notify(f"nothing to tune in {directory}")
         if not watch:
             return service.failures
+
+
+def _tune_all_that_can_be(
+    demands: list[Demand], tune: Callable[[list[Demand]], object], notify: Callable[[str], object]
+) -> None:
+    """If `tune` refuses the lot, try each alone. Failures of the GPU or the disk stop them all."""
+    try:
+        tune(demands)
+    except (UsageError, RequestError, Damage) as error:
+        if len(demands) == 1:
+            notify(f"{demands[0].label}: {error}")
+            return
+        for demand in demands:
+            _tune_all_that_can_be([demand], tune, notify)
 
 
 class _Service:
@@ -89,30 +115,29 @@ class _Service:
     ) -> None:
         self._folder, self._gpus, self._notify = folder, gpus, notify
         self._cache = open_cache(cache)
-        self._for_others: set[Path] = set()
+        self._passed_over: set[Path] = set()  # for other GPUs, or not ours to rename or remove
         self.failures = 0
 
     def collect(self) -> list[_Request]:
         """The requests that still miss, and that these GPUs can serve."""
         problems: dict[str, Problem] = {}  # a thousand ranks ask for the same few
         requests, elsewhere = [], set()
-        for file in sorted(set(self._folder.iterdir()) - self._for_others):
+        remove_abandoned(self._folder, _PARTIAL_NAME)
+        for file in sorted(set(self._folder.iterdir()) - self._passed_over):
             if not _REQUEST_NAME.fullmatch(file.name):
                 continue
             try:
                 request = _read_request(file, problems)
-            except FileNotFoundError:  # another service has dealt with it
-                continue
-            except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+            except Exception as error:  # any user's job may have written anything here
                 self._fail(file, f"it cannot be read ({error})")
                 continue
             if not self._gpus_for(request):
-                self._for_others.add(file)
+                self._passed_over.add(file)
                 elsewhere.add(str(request.gpu))
             elif self._why_not_served(request):
                 requests.append(request)
             else:
-                file.unlink(missing_ok=True)
+                self._remove(file)
         for gpu in sorted(elsewhere):
             self._notify(f"requests for {gpu} stay in {self._folder}: no such GPU is in use here")
         return requests
@@ -122,7 +147,7 @@ class _Service:
             if reason := self._why_not_served(request):
                 self._fail(request.file, reason)
             else:
-                request.file.unlink(missing_ok=True)
+                self._remove(request.file)
 
     def _gpus_for(self, request: _Request) -> list[Gpu]:
         if isinstance(request.gpu, str):
@@ -133,23 +158,36 @@ class _Service:
         problem = request.problem
         try:
             for gpu in self._gpus_for(request):
-                self._cache.find(
-                    problem.a, request.n, gpu=gpu, exact=request.exact, **problem.options
-                )
+                how = {"gpu": gpu, "align": request.align, "exact": request.exact}
+                if self._cache.find(problem.a, request.n, **how | problem.options).inaccurate:
+                    return "its kernel is an old one that is less accurate than FP32"
         except Miss as miss:
             return miss.reason
+        except (RequestError, Damage) as error:
+            return str(error)
         return ""
 
+    def _remove(self, file: Path) -> None:
+        try:
+            file.unlink(missing_ok=True)
+        except OSError:
+            self._passed_over.add(file)
+
     def _fail(self, file: Path, reason: str) -> None:
-        with suppress(FileNotFoundError):
-            failed = file.replace(file.with_suffix(".failed"))
-            self._notify(f"set aside {failed}: {reason}")
-            self.failures += 1
+        try:
+            self._notify(f"set aside {file.replace(file.with_suffix('.failed'))}: {reason}")
+        except FileNotFoundError:  # another service has dealt with it
+            return
+        except OSError as error:
+            self._passed_over.add(file)
+            self._notify(f"passed over {file}, which cannot be renamed ({error}): {reason}")
+        self.failures += 1
 
 
 def _read_request(file: Path, problems: dict[str, Problem]) -> _Request:
-    with file.open("rb") as stream:
-        fields: dict[str, Any] = json.loads(stream.read(_MAX_REQUEST_BYTES))
+    if not (text := first_bytes(file, _MAX_REQUEST_BYTES)):
+        raise ValueError("it is empty, closed to this user, or not a regular file")
+    fields: dict[str, Any] = json.loads(text)
     if fields["format"] != 1:
         raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1")
     matrix, options, gpu = fields["matrix"], fields["options"], fields["gpu"]
@@ -157,14 +195,18 @@ def _read_request(file: Path, problems: dict[str, Problem]) -> _Request:
         raise ValueError("its matrix is not named by a hash")
     key = json.dumps([matrix, options])
     if key not in problems:
-        problems[key] = make_problem(load_matrix(file.with_name(f"{matrix}.npy")), **options)
+        if not (stored := file.with_name(f"{matrix}.npy")).is_file():  # a FIFO would never end
+            raise ValueError(f"{stored.name} is missing, or is not a regular file")
+        problems[key] = make_problem(load_matrix(stored), **options)
     if problems[key].hash != matrix:
         raise ValueError(f"{matrix}.npy does not hold the matrix of that hash")
     if not isinstance(gpu, str | None):
         name, (major, minor), sm_count = gpu
         gpu = Gpu(name, (major, minor), sm_count)
     ((n, _),) = parse_sizes(fields["n"])
-    return _Request(file, problems[key], n, parse_align(fields["align"]), gpu, fields["exact"])
+    return _Request(
+        file, problems[key], n, parse_align(fields["align"]), gpu, bool(fields["exact"])
+    )
 
 
 def _demands(requests: list[_Request]) -> list[Demand]:

@@ -1,7 +1,6 @@
 """Writes to a cache. Each change is one SQLite transaction, so a kill loses only that change."""
 
 import json
-import math
 import os
 import random
 import sqlite3
@@ -9,12 +8,11 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection, Engine, delete, insert, select, union
 
 from autoptx.cache import reader, schema
@@ -22,19 +20,27 @@ from autoptx.cache.catalog import (
     Catalog,
     Entry,
     explained,
+    frobenius_norm,
     gpu_fields,
     make_engine,
     read_blob,
+    read_matrix,
     same_key,
+    seal_of,
     select_entries,
 )
-from autoptx.cache.reader import CacheError, Gpu
+from autoptx.cache.publish import clear_leftovers, replacing
+from autoptx.cache.reader import CacheError, Damage, Gpu
 from autoptx.kernel import GENERATOR, Tuning, Winner
 from autoptx.problem import Problem
 from autoptx.version import __version__
 
 _QUICK_COMPRESSION_FROM = 1 << 20  # bytes; other writers wait while a blob is compressed
 _WORTH_COMPRESSING = 0.9  # a dense A barely shrinks, and every near match would have to inflate it
+
+
+class _NoLocksError(Exception):
+    """The cache's file system has no locks."""
 
 
 class Store(Catalog):
@@ -55,12 +61,14 @@ class Store(Catalog):
             db.execute(insert(schema.entries).values(tuning=number), rows)
             if replaced:
                 drop_unused(db)
+            finish_change(db)
 
     def check_writable(self) -> None:
         """Fail now, not after a search, if its results could not be stored."""
+        clear_leftovers(self.path)
         with self.writing() as db:
             if (fault := db.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
-                raise CacheError(f"{self.path} is damaged, and was left as it is ({fault})")
+                raise sqlite3.DatabaseError(fault)
             # Only a real write tries to make the journal.
             db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
             db.rollback()
@@ -68,16 +76,50 @@ class Store(Catalog):
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         """A transaction that keeps other writers out, and commits if the block ends well."""
-        with explained(self.path):
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            while True:
-                with self._write_engine.connect() as db:
-                    if db.exec_driver_sql("PRAGMA application_id").scalar():
-                        yield db
-                        db.commit()
-                        return
-                    _create_tables(db)
-                    db.commit()
+        with explained(self.path), self._locked() as db:
+            if db:
+                yield db
+                db.commit()
+            else:  # readers cannot be kept out either, so the file must never be seen half changed
+                with self._copied(locked=False) as copy:
+                    yield copy
+
+    @contextmanager
+    def rewriting(self) -> Iterator[Connection]:
+        """Like `writing`, but always on a copy, which replaces the file in one rename."""
+        with explained(self.path), self._locked() as db, self._copied(bool(db)) as copy:
+            yield copy
+
+    @contextmanager
+    def _locked(self) -> Iterator[Connection | None]:
+        """A transaction with SQLite's write lock, or None if the file system has no locks."""
+        reader.make_folder(os.path.dirname(self.path))
+        while True:
+            try:
+                db = self._write_engine.connect()
+            except _NoLocksError:
+                break
+            with db:
+                if db.exec_driver_sql("PRAGMA application_id").scalar():
+                    yield db
+                    return
+                _create_tables(db)
+                db.commit()
+        yield None
+
+    @contextmanager
+    def _copied(self, locked: bool) -> Iterator[Connection]:
+        if not os.access(self.path, os.W_OK):  # a rename would not ask
+            raise CacheError(f"{self.path} is read-only; tune into another cache")
+        with replacing(self.path) as draft:
+            if not locked:
+                with closing(reader.connect(self.path, f"mode=rw&{reader.UNLOCKED}")) as file:
+                    file.execute("PRAGMA schema_version")  # rolls back a killed writer's journal
+            if old := reader.snapshot(self.path, self.path):
+                with closing(old), closing(_connect_to_draft(draft)) as copy:
+                    old.backup(copy)
+            with writing_draft(draft) as db:
+                yield db
 
     @cached_property
     def _write_engine(self) -> Engine:
@@ -89,12 +131,12 @@ class Store(Catalog):
         `merge` may rename a new file into place meanwhile. SQLite would go on waiting
         for the old one, so we do the waiting, and open the path afresh each time.
         """
-        deadline, locks = time.monotonic() + reader.WAIT_SECONDS, True
+        deadline = time.monotonic() + reader.WAIT_SECONDS
         while True:
             before = os.stat(self.path) if os.path.exists(self.path) else None
             if before and not before.st_mode & 0o222:
                 raise CacheError(f"{self.path} is read-only; tune into another cache")
-            db = reader.connect(self.path, f"mode=rwc&nolock={int(not locks)}", timeout=0)
+            db = reader.connect(self.path, "mode=rwc", timeout=0)
             try:
                 db.execute("BEGIN IMMEDIATE")
                 now = os.stat(self.path)
@@ -105,13 +147,54 @@ class Store(Catalog):
                     return db
             except BaseException as error:
                 db.close()
+                if reader.lacks_locks(error, self.path):
+                    raise _NoLocksError from error
                 code = getattr(error, "sqlite_errorname", "")
-                if code in reader.NO_LOCKS and locks:
-                    locks = False  # a job's own cache is safe without them, and `tune` has warned
-                elif code != "SQLITE_BUSY" or time.monotonic() > deadline:
+                if code != "SQLITE_BUSY" or time.monotonic() > deadline:
                     raise
                 time.sleep(random.uniform(0.002, 0.05))
             db.close()
+
+
+@contextmanager
+def writing_draft(draft: str) -> Iterator[Connection]:
+    """A transaction on a file that no other process uses. An empty file becomes a cache."""
+
+    def begin() -> sqlite3.Connection:
+        db = _connect_to_draft(draft)
+        db.execute("BEGIN")
+        return db
+
+    with make_engine(begin).connect() as db:
+        if not db.exec_driver_sql("PRAGMA application_id").scalar():
+            _create_tables(db)
+            db.exec_driver_sql("COMMIT")
+            db.exec_driver_sql("BEGIN")
+        yield db
+        db.commit()
+
+
+def _connect_to_draft(draft: str) -> sqlite3.Connection:
+    db = reader.connect(draft, f"mode=rw&{reader.UNLOCKED}")
+    db.execute("PRAGMA journal_mode = MEMORY")  # a killed writer's draft is thrown away
+    return db
+
+
+def finish_change(db: Connection) -> None:
+    """Seal the entries that have no seal. A file that was an export is one no longer."""
+    entries, seals, tunings = schema.entries, schema.seals, schema.tunings
+    for table in (seals, schema.marks):
+        table.create(db, checkfirst=True)
+    db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
+    db.execute(delete(seals).where(seals.c.entry.not_in(select(entries.c.id))))
+    unsealed = (
+        select(entries, tunings.c["align", "generator"])
+        .add_columns(*schema.gpus.c["name", "major", "minor", "sm_count"])
+        .select_from(entries.join(tunings).join(schema.gpus))
+        .where(entries.c.id.in_(select(entries.c.id).except_(select(seals.c.entry))))
+    )
+    if rows := [{"entry": row.id, "seal": seal_of(row)} for row in db.execute(unsealed)]:
+        db.execute(insert(seals), rows)
 
 
 def _create_tables(db: Connection) -> None:
@@ -142,13 +225,12 @@ def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, 
 def drop_unused(db: Connection) -> None:
     """Delete all that no entry leads to."""
     entries, tunings, matrices = schema.entries.c, schema.tunings.c, schema.matrices.c
-    digests = entries.ptx, entries.cubin, matrices.pattern, matrices.nonzeros
     for column, used in (
         (tunings.id, select(entries.tuning)),
         (schema.trials.c.tuning, select(tunings.id)),
         (matrices.hash, select(tunings.matrix)),
         (schema.gpus.c.id, select(tunings.gpu)),
-        (schema.blobs.c.digest, union(*map(select, digests))),
+        (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
     ):
         db.execute(delete(column.table).where(column.not_in(used)))
 
@@ -162,7 +244,7 @@ def _add_blob(db: Connection, content: bytes) -> str:
     digest = reader.checksum(content)
     try:
         read_blob(db, digest)
-    except CacheError:  # it is new, or damaged and so mended here
+    except Damage:  # it is new, or damaged and so mended here
         data = zlib.compress(content, 6 if len(content) < _QUICK_COMPRESSION_FROM else 1)
         if len(data) > _WORTH_COMPRESSING * len(content):
             data = zlib.compress(content, 0)
@@ -172,21 +254,21 @@ def _add_blob(db: Connection, content: bytes) -> str:
 
 
 def _add_matrix(db: Connection, problem: Problem) -> None:
-    if db.scalar(select(schema.matrices.c.m).filter_by(hash=problem.hash)):
+    with suppress(Damage):  # it is new, or damaged and so mended here
+        read_matrix(db, problem.hash)
         return
     pattern = problem.a != 0
     nonzeros = problem.a[pattern].astype("<f8")
-    largest = float(np.abs(nonzeros).max(initial=0))
     row = {
         "hash": problem.hash,
         "m": problem.m,
         "k": problem.k,
         "nnz": nonzeros.size,
-        "norm": largest * math.sqrt(np.square(nonzeros / largest).sum()),  # scaled, not to overflow
+        "norm": frobenius_norm(nonzeros),
         "pattern": _add_blob(db, pattern.tobytes()),
         "nonzeros": _add_blob(db, nonzeros.tobytes()),
     }
-    db.execute(insert(schema.matrices), row)
+    db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), row)
 
 
 def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:

@@ -3,27 +3,26 @@
 import itertools
 import math
 import os
-import stat
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from functools import partial
+import sqlite3
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, insert, select
+from sqlalchemy import Connection, Table, delete, insert, or_, select
 
 from autoptx.cache import reader, schema
-from autoptx.cache.catalog import (
-    Catalog,
-    Entry,
-    explained,
-    group_rivals,
-    read_blob,
-    read_matrix,
-    select_entries,
+from autoptx.cache.catalog import Catalog, Entry, explained, group_rivals, has_table, select_entries
+from autoptx.cache.faults import Fault, row_faults, structure_faults
+from autoptx.cache.publish import replacing
+from autoptx.cache.reader import CacheError, Damage, FilePath, RequestError
+from autoptx.cache.store import (
+    Store,
+    add_gpu,
+    add_pieces,
+    drop_unused,
+    finish_change,
+    vacate,
+    writing_draft,
 )
-from autoptx.cache.reader import CacheError, FilePath, RequestError
-from autoptx.cache.store import Store, add_gpu, add_pieces, drop_unused, vacate
 
 _READ_ONLY = 0o444
 
@@ -31,21 +30,28 @@ _READ_ONLY = 0o444
 def merge(destination: Store, sources: Sequence[FilePath]) -> int:
     """Give each n the best-ranked entry of all the caches. Returns how many were taken over.
 
-    The ranking is a total order, so neither a repeat nor the order of `sources` matters.
+    The ranking is a total order, so neither a repeat nor the order of `sources` matters. Damage
+    in `destination` is mended from the sources; if any would remain, nothing is written.
     """
     catalogs = [_sound(source) for source in sources]
     destination.check_writable()
-    with destination.writing():  # keeps other writers out until the new file is in place
-        mode = stat.S_IMODE(os.stat(destination.path).st_mode)
-        with _published(destination.path, mode) as draft:
-            old = reader.snapshot(destination.path, destination.path)
-            assert old, "the lock that is held has made the file a cache"
-            with closing(old), closing(reader.connect(draft.path, "mode=rw")) as copy:
-                old.backup(copy)
-            taken = 0
+    with destination.rewriting() as db:
+        _require_structure(db)
+        faults = row_faults(db)
+
+        def from_each_source(copy: Callable[[Connection], int | None]) -> int:
+            total = 0
             for catalog in catalogs:
-                with catalog.reading() as source, draft.writing() as db:
-                    taken += _copy_entries(source, db, select_entries(source), with_trials=True)
+                with catalog.reading() as source, explained(destination.path):
+                    total += copy(source) or 0
+            return total
+
+        from_each_source(lambda source: _mend(source, db, faults))
+        taken = from_each_source(lambda source: _copy_entries(source, db, select_entries(source)))
+        from_each_source(lambda source: _copy_trials(source, db))
+        finish_change(db)
+        if faults and (left := row_faults(db)):
+            raise Damage(left[0].text)
     return taken
 
 
@@ -53,65 +59,80 @@ def export(
     source: FilePath, destination: FilePath, pick: Callable[[list[Entry]], list[Entry]]
 ) -> int:
     """Write what `pick` keeps, without trials, as a read-only cache. Returns how many entries."""
-    catalog = _sound(source)
-    with Catalog(destination) as earlier, explained(earlier.path):
-        path = earlier.path
-        if os.path.exists(path) and os.path.samefile(path, catalog.path):
-            raise RequestError(f"{path} is the cache that is being exported; choose another name")
-        if earlier.entries() and os.stat(path).st_mode & 0o222:
-            raise RequestError(
-                f"{path} is a cache with entries of its own, and export replaces only a read-only "
-                "one; remove it, or merge into it"
-            )
-        with catalog.reading() as origin:
-            entries = pick(select_entries(origin))
-            if not entries:
-                raise reader.Miss(f"{catalog.path} has no such entry to export")
-            with _published(path, _READ_ONLY) as draft, draft.writing() as db:
-                return _copy_entries(origin, db, entries, with_trials=False)
+    catalog, earlier = _sound(source), Catalog(destination)
+    path = earlier.path
+    if os.path.exists(path) and os.path.samefile(path, catalog.path):
+        raise RequestError(f"{path} is the cache that is being exported; choose another name")
+    with catalog.reading() as origin:
+        entries = pick(select_entries(origin))
+        if not entries:
+            raise reader.Miss(f"{catalog.path} has no such entry to export")
+        with explained(path), replacing(path, _READ_ONLY) as draft, writing_draft(draft) as db:
+            count = _copy_entries(origin, db, entries)
+            finish_change(db)
+            db.execute(insert(schema.marks).values(name=schema.EXPORT_MARK))
+            if not _is_empty_or_export(earlier):
+                raise RequestError(
+                    f"{path} is a cache with entries of its own, and export replaces only an "
+                    "earlier export; remove it, or merge into it"
+                )
+    return count
 
 
 def prune(store: Store, entries: Sequence[Entry]) -> None:
-    """Remove `entries` and all that only they used, and give the space back."""
+    """Remove `entries` and all that only they used, and give the space back if that can be done."""
+    remove(store, entries)
+    shrink(store)
+
+
+def remove(store: Store, entries: Sequence[Entry]) -> None:
+    """Remove `entries` and all that only they used."""
     _existing(store.path)
     store.check_writable()
-    with store.writing() as db:
-        for entry in entries:
-            db.execute(delete(schema.entries).filter_by(id=entry.id))
-        drop_unused(db)
-        db.commit()
-        db.exec_driver_sql("VACUUM")
+    if entries:
+        with store.writing() as db:
+            _remove(db, [entry.id for entry in entries])
+
+
+def remove_damaged(store: Store, dry_run: bool = False) -> list[int]:
+    """Remove the entries and the trials that any damage affects. Returns the entries' numbers."""
+    catalog = _existing(store.path)
+    with catalog.reading() if dry_run else store.writing() as db:
+        _require_structure(db)
+        faults = row_faults(db)
+
+        def keys(table: Table) -> list[Any]:
+            return [fault.key for fault in faults if fault.column.table is table]
+
+        entries, tunings = schema.entries.c, schema.tunings.c
+        affected = or_(
+            entries.id.in_(keys(schema.entries)),
+            entries.ptx.in_(keys(schema.blobs)),
+            entries.cubin.in_(keys(schema.blobs)),
+            entries.tuning.in_(select(tunings.id).where(tunings.matrix.in_(keys(schema.matrices)))),
+        )
+        numbers = list(db.scalars(select(entries.id).where(affected).order_by(entries.id)))
+        if not dry_run:
+            db.execute(delete(schema.trials).where(schema.trials.c.tuning.in_(keys(schema.trials))))
+            _remove(db, numbers)
+    return numbers
+
+
+def shrink(store: Store) -> str:
+    """Give unused space back. Returns why that failed, if it did: it needs room for a copy."""
+    try:
+        with store.writing() as db:
+            db.exec_driver_sql("COMMIT")
+            db.exec_driver_sql("VACUUM")
+    except CacheError as error:
+        return str(error)
+    return ""
 
 
 def verify(path: FilePath) -> list[str]:
     """Every fault in the file's structure, its checksums and its ranges."""
     with _existing(path).reading() as db:
-        report = db.exec_driver_sql("PRAGMA integrity_check").scalars()
-        if faults := [line for line in report if line != "ok"]:
-            return faults  # nothing else in the file can be believed
-        for table, row, parent, _ in db.exec_driver_sql("PRAGMA foreign_key_check"):
-            faults.append(f"row {row} of {table} refers to a missing row of {parent}")
-
-        entries: list[Entry] = []
-
-        def read_entry(number: int) -> None:
-            entries.extend(select_entries(db, schema.entries.c.id == number))
-
-        for column, read in (
-            (schema.blobs.c.digest, partial(read_blob, db)),
-            (schema.matrices.c.hash, partial(read_matrix, db)),
-            (schema.entries.c.id, read_entry),
-        ):
-            for key in db.scalars(select(column)).all():
-                try:
-                    read(key)
-                except CacheError as error:
-                    faults.append(str(error).removeprefix("the cache is damaged: "))
-    for rivals in group_rivals(entries).values():
-        for first, second in itertools.pairwise(sorted(rivals, key=lambda entry: entry.n_low)):
-            if first.n_high >= second.n_low:
-                faults.append(f"entries {first.id} and {second.id} both claim n = {second.n_low}")
-    return list(dict.fromkeys(faults))
+        return structure_faults(db) or list(dict.fromkeys(fault.text for fault in row_faults(db)))
 
 
 def rank(entry: Entry) -> tuple[Any, ...]:
@@ -138,35 +159,47 @@ def _existing(path: FilePath) -> Catalog:
 
 def _sound(path: FilePath) -> Catalog:
     """A cache from which no damage can spread."""
-    if faults := verify(path):
-        raise CacheError(f"{path} is damaged, so nothing was written: {faults[0]}")
-    return Catalog(path)
+    catalog = _existing(path)
+    with catalog.reading() as db:
+        _require_structure(db)
+        if faults := row_faults(db):
+            raise Damage(faults[0].text)
+    return catalog
 
 
-@contextmanager
-def _published(path: str, mode: int) -> Iterator[Store]:
-    """An empty file that, if the block ends well, takes the place of `path` in one rename."""
-    path = os.path.realpath(path)  # a symbolic link must go on leading to the cache
-    folder, name = os.path.split(path)
-    os.makedirs(folder, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{name[:100]}.", suffix=".partial")
-    os.close(handle)
-    try:
-        yield Store(draft)
-        with suppress(FileNotFoundError, PermissionError):  # a team shares a cache by its group
-            os.chown(draft, -1, os.stat(path).st_gid)
-        os.chmod(draft, mode)
-        os.replace(draft, path)
-    except CacheError as error:
-        raise CacheError(str(error).replace(draft, path)) from error
-    finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+def _require_structure(db: Connection) -> None:
+    if faults := structure_faults(db):
+        raise sqlite3.DatabaseError(faults[0])
 
 
-def _copy_entries(
-    source: Connection, db: Connection, offers: Sequence[Entry], with_trials: bool
-) -> int:
+def _is_empty_or_export(catalog: Catalog) -> bool:
+    with catalog.reading() as db:
+        if db.scalar(select(schema.entries.c.id)) is None:
+            return True
+        if db.scalar(select(schema.trials.c.id)) is not None:
+            return False
+        if has_table(db, schema.marks):
+            return schema.EXPORT_MARK in db.scalars(select(schema.marks.c.name)).all()
+    # An export of version 0.1.0 has no mark: it is a read-only file without trials.
+    return not os.stat(catalog.path).st_mode & 0o222
+
+
+def _remove(db: Connection, numbers: Sequence[int]) -> None:
+    for number in numbers:
+        db.execute(delete(schema.entries).filter_by(id=number))
+    drop_unused(db)
+    finish_change(db)
+
+
+def _mend(source: Connection, db: Connection, faults: Sequence[Fault]) -> None:
+    """Replace damaged blobs and matrices. Their keys are hashes, so any cache's copy will do."""
+    for column, key, _ in faults:
+        if column.table in (schema.blobs, schema.matrices):
+            for row in source.execute(select(column.table).where(column == key)):
+                db.execute(insert(column.table).prefix_with("OR REPLACE"), row._asdict())
+
+
+def _copy_entries(source: Connection, db: Connection, offers: Sequence[Entry]) -> int:
     """Copy each of `offers` for the n at which it outranks what `db` has."""
     held, taken = group_rivals(select_entries(db)), 0
     for key, group in group_rivals(offers).items():
@@ -180,26 +213,33 @@ def _copy_entries(
         for offer in filter(won.get, group):
             row = _row(source, schema.entries, id=offer.id)
             _copy_blobs(source, db, row["ptx"], row["cubin"])
-            row["tuning"] = _copy_tuning(source, db, offer, with_trials)
+            row["tuning"] = _copy_tuning(source, db, offer)
             add_pieces(db, row, won[offer])
             taken += 1
     drop_unused(db)
     return taken
 
 
-def _copy_tuning(source: Connection, db: Connection, entry: Entry, with_trials: bool) -> int:
+def _copy_tuning(source: Connection, db: Connection, entry: Entry) -> int:
     if number := db.scalar(select(schema.tunings.c.id).filter_by(uid=entry.uid)):
         return int(number)
     matrix = _row(source, schema.matrices, hash=entry.matrix)
     _copy_blobs(source, db, matrix["pattern"], matrix["nonzeros"])
     db.execute(insert(schema.matrices).prefix_with("OR IGNORE"), matrix)
     row = _row(source, schema.tunings, id=entry.tuning) | {"gpu": add_gpu(db, entry.gpu)}
-    number = db.execute(insert(schema.tunings), row | {"id": None}).lastrowid
-    query = select(schema.trials).filter_by(tuning=entry.tuning).order_by("id")
-    if trials := source.execute(query).all() if with_trials else []:
-        rows = [trial._asdict() | {"id": None, "tuning": number} for trial in trials]
-        db.execute(insert(schema.trials), rows)
-    return number
+    return db.execute(insert(schema.tunings), row | {"id": None}).lastrowid
+
+
+def _copy_trials(source: Connection, db: Connection) -> None:
+    """Give each tuning that has no trials those that `source` has for it."""
+    tunings, trials = schema.tunings.c, schema.trials
+    bare = select(tunings.uid, tunings.id).where(tunings.id.not_in(select(trials.c.tuning)))
+    for uid, number in db.execute(bare).all():
+        query = select(trials).join(schema.tunings).where(tunings.uid == uid).order_by(trials.c.id)
+        if rows := [
+            row._asdict() | {"id": None, "tuning": number} for row in source.execute(query)
+        ]:
+            db.execute(insert(trials), rows)
 
 
 def _copy_blobs(source: Connection, db: Connection, *digests: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ import click
 
 from autoptx.commands.flags import cache_option, json_option
 from autoptx.commands.output import print_json, say
-from autoptx.errors import UsageError
+from autoptx.errors import AutoptxError, UsageError
 
 if TYPE_CHECKING:
     from autoptx.cache.catalog import Catalog, Entry
@@ -123,8 +122,9 @@ def show(cache: str | None, as_json: bool, **selection: Any) -> None:
 def merge(sources: tuple[str, ...], cache: str | None, as_json: bool) -> None:
     """Merge caches into one. The sources stay as they are.
 
-    Where two entries serve the same n, the newer generator's is kept, then the wider search's,
-    then the later one. Neither the order of the sources nor a repeat changes the result.
+    Where two entries serve the same n, an accurate one is kept, then the newer generator's, then
+    the wider search's, then the later one. Neither the order of the sources nor a repeat changes
+    the result.
 
     \b
     Example:
@@ -159,17 +159,18 @@ def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> N
 
     count = upkeep.export(Catalog(cache).path, output, partial(pick_entries, **selection))
     if as_json:
-        print_json({"cache": os.path.abspath(output), "exported": count})
+        print_json({"cache": Catalog(output).path, "exported": count})
     else:
         say(f"Exported {_entries(count)} to {output}.")
 
 
 @cache.command()
 @_selection
+@click.option("--damaged", is_flag=True, help="Remove the entries that `verify` finds damaged.")
 @click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
 @cache_option
 @json_option
-def prune(dry_run: bool, cache: str | None, as_json: bool, **selection: Any) -> None:
+def prune(damaged: bool, dry_run: bool, cache: str | None, as_json: bool, **selection: Any) -> None:
     """Remove the chosen entries, and shrink the file. With none chosen, only shrink it.
 
     \b
@@ -184,18 +185,29 @@ def prune(dry_run: bool, cache: str | None, as_json: bool, **selection: Any) -> 
     # An unset variable in a script must not come to mean "every GPU".
     if "" in selection.values():
         raise UsageError("an option has an empty value, so nothing was removed")
-    catalog, entries = _pick(cache, selection)
-    if not any(selection.values()) and selection["older_than"] is None:
-        entries = []
+    chosen = any(selection.values()) or selection["older_than"] is not None
+    if damaged and chosen:
+        raise UsageError("--damaged takes no other choice of entries")
+    store = Store(cache)
+    entries = _pick(cache, selection)[1] if chosen else []
+    if not (chosen or damaged):
         say("No entries were chosen: name some, or give a filter such as --outdated.")
+    numbers = upkeep.remove_damaged(store, dry_run) if damaged else []
     if not dry_run:
-        upkeep.prune(Store(catalog.path), entries)
+        upkeep.remove(store, entries)
+    obstacle = "" if dry_run else upkeep.shrink(store)
+    if obstacle and not (entries or numbers):
+        raise AutoptxError(obstacle)
     if as_json:
-        removed = [entry_json(entry) for entry in entries]
-        print_json({"cache": catalog.path, "dry_run": dry_run, "removed": removed})
+        removed = [entry_json(entry) for entry in entries] + [{"id": one} for one in numbers]
+        print_json({"cache": store.path, "dry_run": dry_run, "removed": removed})
     else:
         print_entries(entries)
-        say(f"{'Would remove' if dry_run else 'Removed'} {_entries(len(entries))}.")
+        count = _entries(len(entries) + len(numbers))
+        listed = f": {', '.join(map(str, numbers))}" if numbers else ""
+        say(f"{'Would remove' if dry_run else 'Removed'} {count}{listed}.")
+    if obstacle:
+        say(f"The file keeps its size until a later prune, as shrinking it needs room: {obstacle}")
 
 
 @cache.command()
@@ -233,8 +245,9 @@ def verify(run: bool, cache: str | None, as_json: bool) -> None:
         print_line(f"{catalog.path} is sound: {_entries(len(entries))}{ran}.")
     if faults:
         say(
-            f"{catalog.path} {'has kernels that fail here' if results else 'is damaged'}. "
-            "`autoptx tune --force` replaces a bad kernel; for other faults, restore the file or "
-            "tune into a new one."
+            f"{catalog.path} has kernels that fail here; `autoptx tune --force` replaces them."
+            if results
+            else f"{catalog.path} is damaged. `autoptx cache prune --damaged` removes the entries "
+            "that are affected; if it cannot, restore the file or tune into a new one."
         )
         click.get_current_context().exit(1)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from autoptx.cache.reader import Miss, TunedKernel, open_cache
+from autoptx.cache.reader import Miss, TunedKernel, open_cache, path_argument
 from autoptx.commands.output import json_text, say
 from autoptx.commands.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import AutoptxError, UsageError
@@ -93,7 +93,8 @@ def _look_up(
         return find(problem.a, align=parse_align(settings["align"]), **how, **problem.options)
     except Miss as miss:
         # The reader knows one matrix, and a fused operator may come from several files.
-        words = [*paths, "--fuse", settings["fuse"]] if settings["fuse"] else paths
+        words = [*map(path_argument, paths)]
+        words += ["--fuse", settings["fuse"]] if settings["fuse"] else []
         raise Miss(miss.reason, miss.command.replace(_LABEL, shlex.join(words), 1)) from None
 
 
@@ -107,7 +108,12 @@ def _report_fit(winners: Sequence[TunedKernel], n: int) -> None:
     if n and not winners[0].in_range:
         span = format_span(*winners[0].n_range)
         say(f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}.")
-    if any(winner.generator < GENERATOR for winner in winners):
+    if any(winner.inaccurate for winner in winners):
+        say(
+            "Inaccurate: an old 3xTF32 kernel, with more error than FP32 arithmetic has. "
+            "`autoptx tune` replaces it."
+        )
+    elif any(winner.generator < GENERATOR for winner in winners):
         say("Made by an older generator; `autoptx tune --force` may find a faster kernel.")
 
 
@@ -123,6 +129,6 @@ def _as_text(kernel: Kernel | TunedKernel, form: str, n: int) -> bytes:
         "grid": kernel.launch.grid(n),
     }
     if isinstance(kernel, TunedKernel):
-        fit = "n_range", "in_range", "near_match", "difference"
+        fit = "n_range", "in_range", "near_match", "difference", "inaccurate"
         document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
     return json_text(document | {"ptx": kernel.ptx}).encode()

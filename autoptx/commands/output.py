@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +17,20 @@ _DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 
 def say(message: str) -> None:
     click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def say_command(lead: str, command: str) -> None:
+    """Like `say`, for a message that ends in a command, which must work when it is pasted."""
+    click.echo(printable(lead) + " ".join(map(_shell_word, shlex.split(command))), err=True)
+
+
+def _shell_word(word: str) -> str:
+    if all(char.isprintable() or unicodedata.category(char) == "Zs" for char in word):
+        return shlex.quote(word)
+    # Control characters must not reach the terminal, and shells read them back from this form.
+    plain = set(range(32, 127)) - set(b"\\'")
+    escaped = (chr(byte) if byte in plain else f"\\{byte:03o}" for byte in os.fsencode(word))
+    return f"$'{''.join(escaped)}'"
 
 
 def json_text(document: object) -> str:
@@ -49,9 +65,15 @@ def write_output(destination: str, content: bytes, inputs: Iterable[str]) -> Non
 
 
 def _replace(path: Path, content: bytes) -> None:
+    from autoptx.cache.publish import first_bytes, publish, remove_abandoned
+
+    header = first_bytes(path, 72)  # SQLite's ends with the application's id
+    if header.startswith(b"SQLite format 3") and header.endswith(b"APTX"):
+        raise UsageError(f"{path} is a cache, so it was not replaced")
+    remove_abandoned(path.parent, r"\.autoptx-[0-9a-f]{16}\.partial")
     partial = path.with_name(f".autoptx-{os.urandom(8).hex()}.partial")
     try:
         partial.write_bytes(content)
-        partial.replace(path)
+        publish(partial, path)
     finally:
         partial.unlink(missing_ok=True)

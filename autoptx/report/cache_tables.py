@@ -31,7 +31,7 @@ def print_entries(entries: Sequence[Entry]) -> None:
         print_line(
             f"{newest.label} {newest.matrix:.12} ({problem}) on {newest.gpu}".strip(), "bold"
         )
-        rows = [(entry.id, *winner_row(entry), "outdated" * entry.outdated) for entry in group]
+        rows = [(entry.id, *winner_row(entry), _mark(entry)) for entry in group]
         print_table((">entry", *WINNER_HEADINGS, ""), rows)
         for note in winner_notes(group):
             print_line(note)
@@ -73,6 +73,10 @@ def entry_json(entry: Entry) -> dict[str, Any]:
 def trial_json(trial: Trial) -> dict[str, Any]:
     """JSON has no infinity, which is the error of a result that is not a number."""
     return asdict(trial) | ({"error": None} if trial.error == math.inf else {})
+
+
+def _mark(entry: Entry) -> str:
+    return "inaccurate" if entry.inaccurate else "outdated" * entry.outdated
 
 
 def _trial_row(trial: Trial) -> tuple[str, ...]:

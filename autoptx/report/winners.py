@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import KEY_DEFAULTS, describe_option, key_options
+from autoptx.cache.reader import KEY_DEFAULTS, describe_option, format_ranges, key_options
 from autoptx.report.console import print_line, print_table
 from autoptx.search import Comparison, Outcome
 from autoptx.text import format_seconds, format_span
@@ -43,7 +43,12 @@ def winner_notes(entries: Sequence[Entry]) -> list[str]:
         notes.append("* The range does not fit the card: timed at the largest n that does.")
     if any(entry.breadth.budget_seconds for entry in entries):
         notes.append("The budget ended the search early; tuning without one may do better.")
-    if any(entry.outdated for entry in entries):
+    if spans := [entry.n_range for entry in entries if entry.inaccurate]:
+        notes.append(
+            f"Inaccurate for n = {format_ranges(spans)}: an old 3xTF32 kernel, with more error "
+            "than FP32 arithmetic has. `autoptx tune` replaces it."
+        )
+    if any(entry.outdated and not entry.inaccurate for entry in entries):
         notes.append("Made by an older generator; tuning with --force may do better.")
     return notes
 
@@ -77,7 +82,7 @@ def _compared(comparison: Comparison) -> tuple[str, ...]:
 
 
 def winner_json(entry: Entry) -> dict[str, Any]:
-    choice = "n_low", "n_high", "candidate", "families", "outdated"
+    choice = "n_low", "n_high", "candidate", "families", "outdated", "inaccurate"
     measured = "timed_n", "shrunk", "seconds", "bytes_per_second", "efficiency", "error"
     return {name: getattr(entry, name) for name in choice + measured}
 

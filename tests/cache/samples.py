@@ -5,13 +5,15 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from autoptx.cache.reader import Gpu, Launch
 from autoptx.cache.store import Store
-from autoptx.kernel import Breadth, Kernel, Status, Trial, Tuning, Winner
+from autoptx.kernel import GENERATOR, Breadth, Kernel, Status, Trial, Tuning, Winner
 from autoptx.options import make_problem
 
 ROOT = Path(__file__).parents[2]
@@ -54,9 +56,14 @@ def make_tuning(
     return Tuning(problem, gpu, align, breadth, made, tuple(trials), 4e12, "13.0", "ptxas 13.0")
 
 
-def save(path, *arguments, label="m0.mtx", **settings):
+def save(path, *arguments, label="m0.mtx", generator=GENERATOR, arithmetic="ieee", **settings):
     tuning = make_tuning(*arguments, **settings)
-    Store(path).save(tuning, label)
+    winners = [
+        replace(one, kernel=replace(one.kernel, arithmetic=arithmetic)) for one in tuning.winners
+    ]
+    tuning = replace(tuning, winners=tuple(winners))
+    with patch("autoptx.cache.store.GENERATOR", generator):
+        Store(path).save(tuning, label)
     return tuning
 
 

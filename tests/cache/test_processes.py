@@ -15,7 +15,7 @@ import pytest
 from autoptx.cache import upkeep
 from autoptx.cache.reader import CacheError, Miss, open_cache
 from autoptx.cache.store import Store
-from tests.cache.samples import H100, A, layout, make_tuning, operator, run_python, save
+from tests.cache.samples import H100, A, layout, make_tuning, operator, save
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload([__name__, "sqlalchemy.dialects.sqlite", "numpy.random"])
@@ -174,25 +174,3 @@ def test_many_ranks_record_each_miss_once(path, tmp_path):
     finish(*[start(record_misses, path, tmp_path / "spool", go) for _ in range(16)])
     suffixes = sorted(file.suffix for file in (tmp_path / "spool").iterdir())
     assert suffixes == [".json", ".json", ".json", ".npy"]
-
-
-def test_a_file_system_without_locks_serves_one_job(path, tmp_path, gcc):
-    source = tmp_path / "no_locks.c"
-    source.write_text(
-        """#include <errno.h>
-        int fcntl(int file, int command) { errno = ENOSYS; return command < 5 ? 0 : -1; }
-        int fcntl64(int file, int command) { return fcntl(file, command); }"""
-    )
-    gcc("-shared", "-fPIC", source, "-o", tmp_path / "no_locks.so")
-    script = """if True:
-        import sys
-        from tests.cache.samples import A, execute, save
-        from autoptx import open_cache
-        save(sys.argv[1])
-        print(open_cache(sys.argv[1]).find(A, 1, gpu="H100").ptx)
-        try:
-            execute(sys.argv[1], "SELECT * FROM gpus")
-        except Exception as error:
-            print(error)"""
-    printed = run_python(script, path, env=os.environ | {"LD_PRELOAD": tmp_path / "no_locks.so"})
-    assert printed == "ptx only\ndisk I/O error\n"

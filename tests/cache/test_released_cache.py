@@ -4,8 +4,11 @@ autoptx tune tests/data/cache-v1.mtx --n 1..1e6 --cache tests/data/cache-v1.sqli
 """
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
+import pytest
 
 import autoptx
 from autoptx.cache import upkeep
@@ -14,7 +17,7 @@ from autoptx.cache.reader import format_ranges
 from autoptx.cache.store import Store
 from autoptx.header import render_header
 from autoptx.kernel import Status
-from tests.cache.samples import ROOT, layout, save
+from tests.cache.samples import ROOT, execute, layout, save
 
 CACHE = ROOT / "tests/data/cache-v1.sqlite"
 A = autoptx.load_matrix(CACHE.with_suffix(".mtx"))
@@ -51,3 +54,45 @@ def test_it_can_be_merged_and_added_to(path, tmp_path):
     shutil.copyfile(CACHE, path)
     save(path)
     assert set(layout(path)) == {*layout(CACHE), ("only", 1, 10**6)}
+
+
+@pytest.fixture
+def run_0_1_0(tmp_path):
+    """Runs a script with release 0.1.0 of the package, taken from the repository's history."""
+    command = ["git", "archive", "8a60c13", "autoptx", "configs", "tests/cache"]
+    archive = shutil.which("git") and subprocess.run(command, cwd=ROOT, capture_output=True).stdout
+    if not archive:
+        pytest.skip("needs the repository's history")
+    (folder := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    (folder / "tests/__init__.py").touch()
+    return lambda *words: subprocess.run([sys.executable, "-c", *words], cwd=folder, check=True)
+
+
+def test_0_1_0_and_this_version_share_a_cache(path, tmp_path, run_0_1_0):
+    save(path)
+    script = """if True:
+        import sys
+        from autoptx.cache import reader, upkeep
+        from tests.cache.samples import A, save
+        path, exported = sys.argv[1:]
+        assert not hasattr(reader, "make_seal")
+        assert reader.open_cache(path).find(A, 5, gpu="H100").ptx == "ptx only"
+        save(path, A, {"old": (10, 19)})
+        assert upkeep.export(path, exported, list) == 3"""
+    run_0_1_0(script, path, tmp_path / "exported")
+    assert upkeep.verify(path) == []
+    save(path, winners={"new": (19, 10**6)})
+    assert layout(path) == [("only", 1, 9), ("old", 10, 18), ("new", 19, 10**6)]
+    assert execute(path, "SELECT entry FROM seals") == execute(
+        path, "SELECT id FROM entries ORDER BY id"
+    )
+    assert upkeep.export(path, tmp_path / "exported", list) == 3
+
+
+def test_export_does_not_take_it_for_an_export_when_it_is_read_only(path, tmp_path):
+    save(path)
+    shutil.copyfile(CACHE, kept := tmp_path / "kept")
+    kept.chmod(0o444)
+    with pytest.raises(autoptx.RequestError, match="entries of its own"):
+        upkeep.export(path, kept, list)

@@ -3,10 +3,10 @@ from contextlib import suppress
 
 import pytest
 
-from autoptx.cache import spool
+from autoptx.cache import spool, upkeep
 from autoptx.cache.reader import Miss, open_cache
 from autoptx.errors import UsageError
-from tests.cache.samples import A100, H100, A, operator, save
+from tests.cache.samples import A100, H100, A, execute, operator, save
 
 
 class Site:
@@ -125,3 +125,55 @@ def test_watch_serves_what_comes_later(site, monkeypatch):
 def test_a_spool_that_cannot_be_written_does_not_hide_the_miss(path):
     with pytest.raises(Miss, match=r"does not exist.*could not be recorded"):
         open_cache(path, spool=os.devnull).find(A, 5)
+
+
+@pytest.mark.parametrize("spoil", [lambda old: old[:-8], lambda old: old[:-8] + bytes(8)])
+def test_the_next_miss_rewrites_a_spoiled_file(site, spoil):
+    site.ask(A, 5)
+    for file in site.files(""):
+        file.write_bytes(spoil(file.read_bytes()))
+    site.ask(A, 5)
+    assert site.serve() == 0
+    assert site.cache.find(A, 5).in_range
+
+
+def test_a_matrix_whose_norm_overflows_is_served(site):
+    huge = [[1e308] * 2] * 2
+    site.ask(huge, 5)
+    save(site.path)
+    site.ask(huge, 500)
+    assert site.serve() == 0
+    assert len(site.cache.find_all(huge)) == 2
+    assert upkeep.verify(site.path) == []
+
+
+def test_no_request_blocks_another(site):
+    def tune(demands):
+        if any(demand.problem.beta for demand in demands):
+            raise UsageError("refused")
+        site.tune(demands)
+
+    site.ask(operator(1), 5)
+    (matrix,) = site.files(".npy")
+    matrix.unlink()
+    os.mkfifo(matrix)
+    os.mkfifo(site.spool / f"{'0' * 64}.json")
+    (site.spool / f"{'1' * 64}.json").write_text("{")
+    (site.spool / f"{'1' * 64}.failed").mkdir()  # so that it cannot be set aside
+    site.ask(A, 5, beta=1)
+    site.ask(operator(2), 5)
+    save(site.path, operator(2))
+    execute(site.path, "UPDATE entries SET n_high = 99")
+    site.ask(A, 5)
+    assert site.serve(tune) == 5
+    assert site.cache.find(A, 5).in_range
+
+
+def test_what_a_killed_solver_left_half_written_is_cleared(site):
+    site.ask(A, 5)
+    old, fresh = (site.spool / f".{digit * 32}.partial" for digit in "01")
+    old.touch()
+    fresh.touch()
+    os.utime(old, (0, 0))
+    site.serve()
+    assert fresh.exists() and not old.exists()

@@ -167,7 +167,7 @@ def test_a_flipped_byte_never_gives_a_wrong_kernel_or_a_nameless_error(path):
             kernel = open_cache(damaged).find(A * (1 + 1e-15), 5)
             outcomes.add((kernel.ptx, kernel.cubin, kernel.block, kernel.grid(65)))
         except (CacheError, Miss, reader.RequestError) as error:
-            outcomes.add(type(error))
+            outcomes.add(CacheError if isinstance(error, CacheError) else type(error))
     right = "ptx only", b"cubin only\0", (128, 2, 1), (4, 1, 1)
     assert outcomes - {reader.RequestError} == {right, CacheError, Miss}
 

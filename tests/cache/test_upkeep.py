@@ -1,13 +1,14 @@
 import itertools
 import json
 import os
+import sqlite3
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from autoptx import CacheError, open_cache
-from autoptx.cache import upkeep
+from autoptx.cache import reader, upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.kernel import Breadth
@@ -29,8 +30,7 @@ def test_merge_follows_its_rule_in_any_order_and_can_be_repeated(tmp_path):
     save(early, A, {"early": (10, 60)})
     save(late, A, {"late": (30, 39)})
     save(narrow, A, {"narrow": (50, 80)}, breadth=Breadth(budget_seconds=1))
-    save(old, A, {"old": (1, 99)}, breadth=Breadth(exhaustive=True))
-    execute(old, "UPDATE tunings SET generator = 0")
+    save(old, A, {"old": (1, 99)}, breadth=Breadth(exhaustive=True), generator=0)
     expected = [
         ("old", 1, 9),
         ("early", 10, 29),
@@ -104,8 +104,8 @@ def test_export_replaces_no_tuned_cache(path, tmp_path):
 def mixed(path, monkeypatch):
     monkeypatch.chdir(path.parent)
     np.save("other.npy", operator(1))
-    save(path, A, {"ancient": (1, 9)}, label="[red]m0\n.mtx")
-    execute(path, "UPDATE tunings SET generator = 0, created = created - 10 * 86400")
+    save(path, A, {"ancient": (1, 9)}, label="[red]m0\n.mtx", generator=0)
+    execute(path, "UPDATE tunings SET created = created - 10 * 86400")
     save(path, A, {"single": (10, 99)}, dtype="f32")
     save(path, operator(1), {"other": (100, 999)}, gpu=A100, cubin=os.urandom(100_000))
     return path
@@ -162,7 +162,7 @@ def test_prune_removes_only_what_is_chosen(mixed):
     ("damage", "fault"),
     [
         ("UPDATE blobs SET data = substr(data, 1, 6)", "fails its checksum"),
-        ("DELETE FROM blobs WHERE digest IN (SELECT cubin FROM entries)", "missing row of blobs"),
+        ("DELETE FROM blobs WHERE digest IN (SELECT cubin FROM entries)", "is missing"),
         ("UPDATE entries SET kernel = replace(kernel, '128', '256')", "entry 1: it fails"),
         ("UPDATE entries SET ptx = cubin", "entry 1: it fails"),
         ("""UPDATE tunings SET options = '{"beta":1.0}'""", "entry 1: it fails"),
@@ -173,6 +173,7 @@ def test_prune_removes_only_what_is_chosen(mixed):
 def test_verify_finds_damage(path, damage, fault):
     save(path, A, {"a": (1, 9), "b": (10, 99)})
     assert document(path, "verify")["ok"]
+    execute(path, "DROP TABLE seals")  # as in a file from 0.1.0
     execute(path, damage)
     assert fault in " ".join(document(path, "verify", status=1)["faults"])
 
@@ -184,3 +185,48 @@ def test_tuning_again_mends_damaged_code(path):
         _ = open_cache(path).find(A, 1).ptx
     save(path)
     assert upkeep.verify(path) == []
+
+
+def test_merge_keeps_trials_whether_an_export_comes_first_or_last(path, tmp_path):
+    trials, exported = save(path).trials, tmp_path / "exported"
+    upkeep.export(path, exported, list)
+    for name, sources in (("x", [exported, path]), ("y", [path, exported])):
+        merged = Store(tmp_path / name)
+        for source in (*sources, path):
+            upkeep.merge(merged, [source])
+        assert merged.trials(merged.entries()) == list(trials)
+
+
+def test_export_knows_an_export_by_its_mark_not_by_its_permissions(path, tmp_path):
+    tuned, merged, exported = (tmp_path / name for name in ("tuned", "merged", "exported"))
+    save(path)
+    save(tuned)
+    upkeep.export(path, exported, list)
+    upkeep.merge(Store(merged), [exported])  # has no trials, yet is no export
+    exported.chmod(0o644)
+    run(path, "export", "-o", exported)
+    exported.chmod(0o644)
+    upkeep.merge(Store(exported), [merged])
+    for kept in (tuned, merged, exported):
+        kept.chmod(0o444)
+        before = kept.read_bytes()
+        assert "entries of its own" in run(path, "export", "-o", kept, status=2).stderr
+        assert kept.read_bytes() == before
+
+
+def test_prune_succeeds_when_there_is_no_room_to_shrink(mixed, monkeypatch):
+    connect = reader.connect
+
+    def with_no_room_for_a_copy(*arguments, **settings):
+        db = connect(*arguments, **settings)
+        # VACUUM makes its copy in an attached database.
+        db.set_authorizer(
+            lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_ATTACH)
+        )
+        return db
+
+    monkeypatch.setattr(reader, "connect", with_no_room_for_a_copy)
+    said = run(mixed, "prune", "--gpu", "A100").stderr
+    assert "Removed 1 entry" in said and "keeps its size" in said
+    assert len(layout(mixed)) == 2
+    run(mixed, "prune", status=1)

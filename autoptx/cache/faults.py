@@ -1,0 +1,68 @@
+"""Finds the damage in a cache."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection, select, union
+
+from autoptx.cache import schema
+from autoptx.cache.catalog import (
+    Entry,
+    group_rivals,
+    read_blob,
+    read_matrix,
+    read_trials,
+    select_entries,
+)
+from autoptx.cache.reader import Damage
+
+
+class Fault(NamedTuple):
+    """What is wrong with the row that has `key` in `column`."""
+
+    column: Column[Any]
+    key: Any
+    text: str
+
+
+def structure_faults(db: Connection) -> list[str]:
+    """What SQLite finds wrong. If there is anything, no row of the file can be believed."""
+    return [line for line in db.exec_driver_sql("PRAGMA integrity_check").scalars() if line != "ok"]
+
+
+def row_faults(db: Connection) -> list[Fault]:
+    """Every row that is missing, fails a checksum or contradicts another."""
+    blobs, matrices, entries = schema.blobs.c, schema.matrices.c, schema.entries.c
+    sound: list[Entry] = []
+
+    def read_entry(db: Connection, number: int) -> None:
+        if not (found := select_entries(db, entries.id == number)):
+            raise Damage(f"entry {number} has lost its tuning, its matrix or its GPU")
+        sound.extend(found)
+
+    def check(column: Column[Any], read: Callable[..., object], *keys: Any) -> Iterator[Fault]:
+        for key in db.scalars(union(*map(select, keys))).all():
+            try:
+                read(db, key)
+            except Damage as damage:
+                yield Fault(column, key, damage.fault)
+
+    faults = [
+        *check(blobs.digest, read_blob, blobs.digest, *schema.BLOB_REFERENCES),
+        *check(matrices.hash, read_matrix, matrices.hash, schema.tunings.c.matrix),
+        *check(entries.id, read_entry, entries.id),
+        *check(schema.trials.c.tuning, _read_trials_of, schema.trials.c.tuning),
+    ]
+    for rivals in group_rivals(sound).values():
+        for first, second in itertools.pairwise(sorted(rivals, key=lambda entry: entry.n_low)):
+            if first.n_high >= second.n_low:
+                text = f"entries {first.id} and {second.id} both claim n = {second.n_low}"
+                faults += [Fault(entries.id, entry.id, text) for entry in (first, second)]
+    return faults
+
+
+def _read_trials_of(db: Connection, tuning: int) -> None:
+    if db.scalar(select(schema.tunings.c.id).filter_by(id=tuning)) is None:
+        raise Damage(f"some trials belong to tuning {tuning!r}, which is missing")
+    read_trials(db, [tuning])
