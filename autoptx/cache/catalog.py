@@ -232,7 +232,8 @@ def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Ent
         .order_by("m", "k", "matrix", "options", "name", "sm_count", "align", "n_low")
     )
     types = {column.name: column.type.python_type for column in columns}
-    return [_make_entry(row, types) for row in db.execute(query)]
+    rows: Iterable[Any] = db.execute(query)
+    return [_make_entry(row, types) for row in rows]
 
 
 def seal_of(row: Row[Any]) -> str:

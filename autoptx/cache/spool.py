@@ -156,10 +156,10 @@ class _Service:
 
     def _why_not_served(self, request: _Request) -> str:
         problem = request.problem
+        how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
         try:
             for gpu in self._gpus_for(request):
-                how = {"gpu": gpu, "align": request.align, "exact": request.exact}
-                if self._cache.find(problem.a, request.n, **how | problem.options).inaccurate:
+                if self._cache.find(problem.a, request.n, gpu=gpu, **how).inaccurate:
                     return "its kernel is an old one that is less accurate than FP32"
         except Miss as miss:
             return miss.reason

@@ -183,13 +183,14 @@ def _connect_to_draft(draft: str) -> sqlite3.Connection:
 def finish_change(db: Connection) -> None:
     """Seal the entries that have no seal. A file that was an export is one no longer."""
     entries, seals, tunings = schema.entries, schema.seals, schema.tunings
+    gpus = schema.gpus.c
     for table in (seals, schema.marks):
         table.create(db, checkfirst=True)
     db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
     db.execute(delete(seals).where(seals.c.entry.not_in(select(entries.c.id))))
     unsealed = (
-        select(entries, tunings.c["align", "generator"])
-        .add_columns(*schema.gpus.c["name", "major", "minor", "sm_count"])
+        select(*entries.c, tunings.c.align, tunings.c.generator)
+        .add_columns(gpus.name, gpus.major, gpus.minor, gpus.sm_count)
         .select_from(entries.join(tunings).join(schema.gpus))
         .where(entries.c.id.in_(select(entries.c.id).except_(select(seals.c.entry))))
     )

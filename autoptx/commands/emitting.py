@@ -7,7 +7,7 @@ from typing import Any
 from autoptx.cache.reader import Miss, TunedKernel, open_cache, path_argument
 from autoptx.commands.output import json_text, say
 from autoptx.commands.problems import Settings, label_of, load_problem, report_rounding
-from autoptx.errors import AutoptxError, UsageError
+from autoptx.errors import UsageError
 from autoptx.kernel import GENERATOR, VECTOR_BYTES, Kernel
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.problem import Problem
@@ -73,16 +73,9 @@ def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> K
 
 
 def _assemble(kernel: Kernel) -> bytes:
-    from autoptx.search.assemble import assemble, find_ptxas
+    from autoptx.search.assemble import assemble_with_any
 
-    arch = kernel.launch.target
-    ptxas = find_ptxas(arch=arch)
-    if not ptxas:
-        raise AutoptxError(
-            f"a cubin needs a ptxas that knows {arch}, and none was found: put one on PATH "
-            "(see `autoptx doctor`), or use --format ptx"
-        )
-    return assemble(kernel.ptx, arch, ptxas)
+    return assemble_with_any(kernel.ptx, kernel.launch.target)
 
 
 def _look_up(
