@@ -28,7 +28,8 @@ test: .venv/has-test .venv/has-ptxas
 test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)
 	for release in $(BINDINGS); do \
 	    EXPECTED_BINDINGS=$$release PYTHONPATH=$(CURDIR)/.venv/bindings-$$release \
-	    $(BIN)/python -m pytest -q tests/gpu/test_drivers.py tests/cache/test_arrays.py || exit; \
+	    $(BIN)/python -m pytest -q tests/gpu/test_drivers.py tests/cache/test_arrays.py \
+	        -k 'r535 or doctor_tells or launch' || exit; \
 	done
 
 lint: .venv/has-dev

@@ -136,6 +136,9 @@ def _check_cache(path: str | None) -> _Check:
         return _Check("cache", "warning", found, advice)
     if warning := lock_warning(catalog.path):
         return _Check("cache", "warning", found, warning)
+    if any(entry.inaccurate for entry in entries):
+        advice = "Some f32 kernels are less accurate than FP32; `tune` replaces them."
+        return _Check("cache", "warning", found, advice)
     if any(entry.outdated for entry in entries):
         advice = "Some are from an older generator; `tune --force` may find faster kernels."
         return _Check("cache", "warning", found, advice)

@@ -6,10 +6,12 @@ import sys
 from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 
 from autoptx import search
 from autoptx.cache import store
 from autoptx.cache.store import Store
+from autoptx.cli import main
 from autoptx.integrations.pyfr import supplier
 from autoptx.integrations.pyfr.supplier import Need, Supplier, Tally
 from tests.cache.samples import A100, H100, A, make_tuning, operator, save
@@ -32,15 +34,26 @@ def tune_on(gpu, cubin=None):
     return tune_jobs
 
 
-@pytest.mark.parametrize("record", [False, True])
-def test_an_inaccurate_kernel_is_a_miss(tmp_path, monkeypatch, record):
-    path, spool = tmp_path / "cache.sqlite", tmp_path / "misses"
+@pytest.fixture
+def inaccurate_cache(tmp_path, monkeypatch):
+    path = tmp_path / "cache.sqlite"
     old = make_tuning(dtype="f32")
     (winner,) = old.winners
     winner = replace(winner, kernel=replace(winner.kernel, arithmetic="3xtf32"))
     with monkeypatch.context() as patch:
         patch.setattr(store, "GENERATOR", 1)
         Store(path).save(replace(old, winners=(winner,)))
+    return path
+
+
+def test_doctor_warns_of_an_inaccurate_kernel(inaccurate_cache):
+    result = CliRunner().invoke(main, ["doctor", "--cache", str(inaccurate_cache)])
+    assert "less accurate than FP32" in result.output
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_an_inaccurate_kernel_is_a_miss(inaccurate_cache, tmp_path, monkeypatch, record):
+    path, spool = inaccurate_cache, tmp_path / "misses"
     monkeypatch.setattr(supplier, "list_gpus", lambda: [H100])
     monkeypatch.setattr(search, "tune_jobs", tune_on(H100))
 

@@ -111,11 +111,7 @@ class Supplier:
         for need in needs:
             with suppress(Miss):
                 kernel = self._cache.find(need.a, need.n, gpu=gpu, **need.options)
-                if not kernel.inaccurate:
-                    need.kernel = kernel
-                elif spool := self._cache.spool:
-                    # Only a miss is recorded, and a lookup in an empty cache is one.
-                    Cache(b"", spool=spool).find(need.a, need.n, gpu=gpu, **need.options)
+                need.kernel = None if kernel.inaccurate else kernel
 
     def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
         jobs = []
