@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from autoptx.commands.output import say, say_command
+from autoptx.commands.shared.output import say, say_command
 from autoptx.errors import Terminated
 from autoptx.version import __version__
 

@@ -14,15 +14,17 @@ from autoptx.cache.reader import RUNTIME, RequestError, dtype_name, layout_name
 from autoptx.dtypes import DTYPES, DType, Element, Matrix
 from autoptx.errors import MatrixError, UsageError
 from autoptx.integers import ceil_div
-from autoptx.kernel import FAMILIES, Ranges
+from autoptx.kernel import FAMILIES
 from autoptx.matrix.checks import as_matrix, describe_entry
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Factor, Problem
+from autoptx.results import Ranges
 
 # No card holds this many columns, even of single bytes.
 MAX_N = 10**12
 
-# Before PTX 8.1, a kernel's arguments must fit 4352 bytes. Each of ours takes 8.
-_MAX_ARGS = 4352 // 8
+# From PTX 8.1, a kernel's arguments may take 32,764 bytes. Each of ours takes 8.
+_MAX_ARGS = 32_764 // 8
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")
@@ -32,7 +34,7 @@ _SECONDS_PER_UNIT = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h
 
 
 def make_problem(
-    a: ArrayLike,
+    a: ArrayLike | ConstantMatrix,
     *,
     dtype: object = "f64",
     alpha: float | str = 1,
@@ -46,7 +48,7 @@ def make_problem(
 ) -> Problem:
     """Check every option, and put it in the one form that the cache key uses."""
     element_types = parse_dtype(dtype)
-    matrix = as_matrix(a)
+    matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
     beta_factor = _parse_factor("beta", beta, element_types)
     if atomics and single_kernel:
         raise UsageError(
@@ -234,9 +236,9 @@ def _parse_buffers(name: str, rows: Iterable[int], total: int, side: str) -> tup
 
 
 def _check_values_fit(problem: Problem) -> None:
-    a, name = problem.a, problem.dtype.name
+    a, name = problem.a.dense(), problem.dtype.name
     if not problem.dtype.b.is_integer:
-        _refuse_any(a, ~np.isfinite(problem.rounded), f"overflows {name}")
+        _refuse_any(a, ~np.isfinite(problem.rounded.dense()), f"overflows {name}")
         return
     _refuse_any(a, a != np.rint(a), f"is not a whole number, as dtype {name} needs")
     _refuse_any(a, (a < -128) | (a > 255), "overflows both s8 and u8")

@@ -1,15 +1,15 @@
 """The product that a kernel must compute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from autoptx.cache.reader import KEY_DEFAULTS, RUNTIME, matrix_hash, options_key
-from autoptx.dtypes import DTYPES, DType, Matrix, round_to_tf32
-
-MAX_SIDE = 4096
+from autoptx.cache.reader import KEY_DEFAULTS, options_key
+from autoptx.dtypes import DTYPES, S8, U8, DType, Element, Matrix, round_to_tf32
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.operands import Signature, signature_of
 
 Factor = float | Literal["runtime"]
 
@@ -22,7 +22,7 @@ class Problem:
     `c_rows` give the rows in each, and are empty for a single buffer.
     """
 
-    a: Matrix
+    a: ConstantMatrix
     dtype: DType = DTYPES["f64"]
     alpha: Factor = 1.0
     beta: Factor = 0.0
@@ -35,15 +35,19 @@ class Problem:
 
     @property
     def m(self) -> int:
-        return int(self.a.shape[0])
+        return self.a.shape[0]
 
     @property
     def k(self) -> int:
-        return int(self.a.shape[1])
+        return self.a.shape[1]
 
-    @cached_property
+    def __getstate__(self) -> dict[str, Any]:
+        """What has been worked out is not sent to another process: it may be as large as A."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
     def hash(self) -> str:
-        return matrix_hash((self.m, self.k), (self.a + 0.0).astype("<f8").tobytes())
+        return self.a.hash
 
     @property
     def options(self) -> dict[str, Any]:
@@ -55,21 +59,27 @@ class Problem:
         return options_key(**self.options)
 
     @cached_property
-    def rounded(self) -> Matrix:
+    def rounded(self) -> ConstantMatrix:
         """A as the kernel holds it."""
-        if self.dtype.b.is_integer:
+        if self.dtype.b.is_integer or self.dtype.name == "f64":
             return self.a
-        return round_to_tf32(self.a) if self.dtype.name == "tf32" else self.dtype.b.round(self.a)
+        return self.a.map(self.round)
 
-    @cached_property
-    def extremes(self) -> tuple[float, float]:
-        """The least and the greatest entry of A."""
-        return float(self.a.min()), float(self.a.max())
+    def round(self, values: Matrix) -> Matrix:
+        """Some entries of A as the kernel holds them."""
+        return round_to_tf32(values) if self.dtype.name == "tf32" else self.a_element.round(values)
 
-    @cached_property
+    @property
+    def a_element(self) -> Element:
+        """How tensor cores are given A: like B, but integers are s8 unless an entry needs u8."""
+        if not self.dtype.b.is_integer:
+            return self.dtype.b
+        return U8 if self.a.extremes[1] > np.iinfo(np.int8).max else S8
+
+    @property
     def used_rows(self) -> int:
         """How many rows of B take part."""
-        return int(np.count_nonzero(self.rounded.any(axis=0)))
+        return len(self.rounded.used_columns)
 
     @property
     def bytes_per_column(self) -> int:
@@ -77,13 +87,10 @@ class Problem:
         passes = 1 if self.beta == 0 else 2
         return self.used_rows * self.dtype.b.size + passes * self.m * self.dtype.c.size
 
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self.a.shape, self.options)
+
     @property
     def args(self) -> tuple[str, ...]:
-        """The kernel's arguments in order: alpha and beta are doubles, the rest 64-bit integers."""
-        names = ["b", "c", "n", "ldb", "ldc"]
-        for operand, buffers in (("b", self.b_rows), ("c", self.c_rows)):
-            for index in range(2, len(buffers) + 1):
-                names += [f"{operand}{index}", f"ld{operand}{index}"]
-        if self.batch:
-            names += ["stride_b", "stride_c"]
-        return (*names, *(name for name in ("alpha", "beta") if getattr(self, name) == RUNTIME))
+        return self.signature.args

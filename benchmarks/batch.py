@@ -10,11 +10,11 @@ import click
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Buffer, Operands
 from autoptx.gpu.device import Device, LoadedKernel
-from autoptx.kernel import Tuning
 from autoptx.matrix import load_matrix
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
+from autoptx.results import Tuning
 from autoptx.search import Job
-from autoptx.search.bench import Bench
 from benchmarks.tuning import tune_afresh
 
 

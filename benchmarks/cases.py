@@ -72,7 +72,7 @@ class BenchCase:
             "streaming": self.streaming,
             "m": problem.m,
             "k": problem.k,
-            "nnz": int(np.count_nonzero(problem.a)),
+            "nnz": problem.a.nnz,
             "hard": self.survey.hard if self.survey else None,
         }
 

@@ -66,7 +66,7 @@ class Cusparselt:
         _call("SpMMACompressedSize", self._handle, self._plan, *map(ctypes.byref, sizes[:2]))
         _call("MatmulGetWorkspace", self._handle, self._plan, ctypes.byref(sizes[2]))
         self._a, scratch, self._workspace = (Allocation(max(size.value, 1)) for size in sizes)
-        dense = self._device.upload(element.encode(problem.rounded))
+        dense = self._device.upload(element.encode(problem.rounded.dense()))
         addresses = (ctypes.c_void_p(each.address) for each in (dense, self._a, scratch))
         _call("SpMMACompress", self._handle, self._plan, *addresses, self._stream)
         self._device.synchronize()

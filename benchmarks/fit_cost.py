@@ -15,10 +15,9 @@ from scipy.optimize import least_squares
 from autoptx.cache.catalog import Catalog
 from autoptx.config import read_config
 from autoptx.options import make_problem
-from autoptx.plan import list_candidates
-from autoptx.plan.cost import predict_ns
-from autoptx.plan.geometry import Geometry
-from autoptx.plan.workload import Workload, measure
+from autoptx.plan import Planner
+from autoptx.plan.gathered.cost import predict_ns
+from autoptx.plan.gathered.workload import Workload, count_work
 from autoptx.target import find_target
 
 TARGET = find_target("sm_90a")
@@ -38,14 +37,14 @@ def read_samples(path: str) -> Iterator[Sample]:
     seen = set()
     for entry in catalog.entries():
         problem = make_problem(catalog.matrix(entry.matrix), **entry.options)
-        named = {each.name: each for each in list_candidates(problem, TARGET).candidates}
+        named = {each.name: each for each in Planner(problem, TARGET).menu().candidates}
         for trial in catalog.trials([entry]):
             case = f"{problem.hash} {problem.key} {trial.n}"
             fresh = (case, trial.candidate) not in seen
             if trial.seconds and trial.candidate in named and fresh and entry.align >= 16:
                 seen.add((case, trial.candidate))
                 candidate = named[trial.candidate]
-                work = measure(Geometry(problem, TARGET, candidate))
+                work = count_work(problem, TARGET, candidate)
                 yield Sample(case, candidate.design, work, trial.n, 1e9 * trial.seconds)
 
 

@@ -18,7 +18,7 @@ from cuda.bindings import nvrtc
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Case, Placement
 from autoptx.problem import Problem
-from autoptx.search.assemble import AssemblerError, assemble, find_ptxas
+from autoptx.ptxas import AssemblerError, assemble, find_ptxas
 from autoptx.target import find_target
 from benchmarks.cases import BenchCase
 
@@ -41,12 +41,12 @@ class Product:
         problem, element = self.problem, self.problem.dtype.b
         if problem.dtype.name not in ("f64", "f32") or problem.layout != "row":
             return
-        if not problem.rounded.any():
+        if not problem.rounded.nnz:
             return
         number = int(self.arch.removeprefix("sm_"))
         for generator in (_LazyPtx, _LazyCuda):
             mm = generator(
-                problem.a.astype(element.storage),
+                problem.a.dense().astype(element.storage),
                 beta=problem.beta,
                 aligne=math.gcd(self.ld, _ALIGN_BYTES // element.size),
                 n=self.n,
@@ -83,7 +83,7 @@ class Recipe:
     @property
     def cost(self) -> int:
         """What to sort by: the time to build grows with the unrolled terms."""
-        return 0 if "dmma" in self.variant else int((self.product.problem.a != 0).sum())
+        return 0 if "dmma" in self.variant else self.product.problem.a.nnz
 
     def load(self) -> tuple[dict[str, Any], bytes]:
         """The launch data and the cubin. If the build failed, the first has only `error`."""

@@ -20,10 +20,10 @@ import numpy as np
 from autoptx.cache import reader
 from autoptx.cache.store import Store
 from autoptx.dtypes import Matrix
-from autoptx.kernel import Breadth, Tuning, Winner
 from autoptx.options import make_problem
 from autoptx.plan import list_candidates, shortlist
-from autoptx.search.assemble import assemble, find_ptxas
+from autoptx.ptxas import assemble, find_ptxas
+from autoptx.results import Breadth, Tuning, Winner
 from autoptx.target import find_target
 from autoptx.templates import generate
 from examples.demo_operator import face_interpolation

@@ -14,7 +14,7 @@ from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.libraries import peer_arithmetic
 from autoptx.gpu.timing import copy_rate
-from autoptx.search.bench import QUICK, Bench, Launcher
+from autoptx.measure.bench import QUICK, Bench, Launcher
 from benchmarks.cases import BenchCase
 from benchmarks.gimmik_build import Recipe
 from benchmarks.peers import Cusparse, Gimmik

@@ -87,14 +87,13 @@ class Cusparse:
     """SpMM with A in CSR form, for one n."""
 
     def __init__(self, device: Device, problem: Problem) -> None:
-        if problem.dtype.name not in _DATA_TYPES or not problem.rounded.any():
+        if problem.dtype.name not in _DATA_TYPES or not problem.rounded.nnz:
             raise PeerError("cuSPARSE is tried only in f64 and f32, and with some nonzero")
         self._problem, self._type = problem, _DATA_TYPES[problem.dtype.name]
         self._handle = _open_cusparse(device)
         self._workspace: Allocation | None = None
-        rows, columns = np.nonzero(problem.rounded)
-        starts = np.searchsorted(rows, np.arange(problem.m + 1))
-        values = problem.dtype.b.encode(problem.rounded[rows, columns])
+        starts, columns, nonzeros = problem.rounded.csr()
+        values = problem.dtype.b.encode(nonzeros)
         arrays = starts.astype(np.int32), columns.astype(np.int32), values
         self._arrays = [device.upload(array) for array in arrays]
         self._a = _create(

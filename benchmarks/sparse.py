@@ -18,10 +18,10 @@ from autoptx.errors import AutoptxError
 from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device
 from autoptx.gpu.libraries import peer_arithmetic
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
 from autoptx.problem import Problem
 from autoptx.search import Job
-from autoptx.search.bench import Bench
 from benchmarks.cases import streaming_size
 from benchmarks.cusparselt import Cusparselt
 from benchmarks.peers import PeerError

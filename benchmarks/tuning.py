@@ -14,9 +14,9 @@ import click
 from autoptx import plan
 from autoptx.errors import AutoptxError
 from autoptx.gpu import describe_gpu
-from autoptx.kernel import Tuning
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_sizes
+from autoptx.results import Tuning
 from autoptx.search import Job, tune_jobs
 from benchmarks.cases import streaming_size
 
@@ -59,11 +59,11 @@ def measure_loss(
 def recording(job: Job, tuning: Tuning) -> dict[str, Any]:
     """An exhaustive search's microseconds at each size, in the cost model's order, for replay."""
     target = describe_gpu().target
-    menu = plan.list_candidates(job.problem, target).candidates
+    planner = plan.Planner(job.problem, target)
     times = {(trial.candidate, trial.n): trial.seconds for trial in tuning.trials}
     sizes = {}
     for n in sorted({trial.n for trial in tuning.trials}):
-        ranked = [each.name for each in plan.shortlist(job.problem, target, menu, n, len(menu))]
+        ranked = [each.name for each in planner.shortlist(n)]
         sizes[n] = {name: round(1e6 * s, 3) for name in ranked if (s := times.get((name, n)))}
     return {"matrix": job.label, "gpu": tuning.gpu.name, "microseconds": sizes}
 

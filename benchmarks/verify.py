@@ -15,12 +15,12 @@ import click
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import Card
 from autoptx.matrix import load_matrix
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
 from autoptx.plan import list_candidates, shortlist
 from autoptx.problem import Problem
-from autoptx.search.assemble import find_ptxas
-from autoptx.search.bench import Bench
-from autoptx.search.builder import Builder, Built
+from autoptx.ptxas import find_ptxas
+from autoptx.search.workers.build_tasks import Builder, Built
 
 SIZES = (1, 33, 4097)
 

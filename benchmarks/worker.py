@@ -10,7 +10,7 @@ from typing import Any
 
 from autoptx.gpu.device import Device
 from autoptx.gpu.timing import warm_up
-from autoptx.search.process import Process
+from autoptx.search.workers.process import Process
 from benchmarks.measure import Measurement, Task
 
 HANG_SECONDS = 45

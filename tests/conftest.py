@@ -26,6 +26,6 @@ def device():
 
 @pytest.fixture(scope="session")
 def ptxas():
-    from autoptx.search.assemble import find_ptxas
+    from autoptx.ptxas import find_ptxas
 
     return find_ptxas() or pytest.skip("no ptxas was found")

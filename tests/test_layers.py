@@ -1,9 +1,15 @@
 """Holds the package to its architecture. Imports inside functions count too."""
 
 import ast
+import re
 import sys
+from dataclasses import fields
 from importlib.util import resolve_name
 from pathlib import Path
+
+import pytest
+
+from autoptx.plan import ALGORITHMS, Candidate
 
 PACKAGE = Path(__file__).parents[1] / "autoptx"
 
@@ -17,15 +23,20 @@ LAYERS = [
     "api",
     "report",
     "search",
+    "measure",
     "gpu",
     "header",
     "templates",
     "plan",
     "cache",
     "options",
-    "matrix",
+    "ptxas",
+    "results",
+    "tables",
     "kernel",
     "problem",
+    "matrix",
+    "operands",
     "target",
     "dtypes",
     "config",
@@ -92,3 +103,30 @@ def test_each_library_stays_in_its_layer():
 def test_reader_needs_only_the_standard_library():
     libraries = {library for module, _, library in IMPORTS if module == "autoptx.cache.reader"}
     assert "sqlite3" in libraries and libraries <= sys.stdlib_module_names
+
+
+def sources_outside(algorithm):
+    """The text of every module and template that does not belong to an algorithm."""
+    for path in sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.mako")]):
+        if algorithm not in path.relative_to(PACKAGE).parts:
+            yield path, path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
+def test_only_an_algorithm_knows_its_candidates(algorithm):
+    folder = f"autoptx.plan.{algorithm.name}"
+    importers = {module for module, name, _ in IMPORTS if name.startswith(f"{folder}.")}
+    assert {module for module in importers if not module.startswith(folder)} == {
+        "autoptx.plan.planner"
+    }
+    (kind,) = (each for each in Candidate.__subclasses__() if each.algorithm == algorithm.name)
+    own = {field.name for field in fields(kind)} - {field.name for field in fields(Candidate)}
+    # A field of two words is named nowhere else. One word, such as `height`, may mean other things.
+    compound = "|".join(name for name in own if "_" in name) or "$^"
+    named = re.compile(rf"\b(?:{compound})\b|\b(?:candidate|leader)\.(?:{'|'.join(own)})\b")
+    others = {each.name for each in ALGORITHMS}
+    assert not [
+        (path.name, named.search(text)[0])
+        for path, text in sources_outside(algorithm.name)
+        if others.isdisjoint(path.parts) and named.search(text)
+    ]

@@ -106,7 +106,7 @@ def test_problem_does_not_follow_later_changes_to_the_array():
     a = np.array(A, dtype=float)
     problem = make_problem(a)
     a[0, 0] = 9
-    assert problem.a.tolist() == A
+    assert problem.a.dense().tolist() == A
 
 
 def test_runtime_factors_and_fused_buffers_become_arguments():
@@ -154,7 +154,7 @@ def test_bad_options_name_their_cause(options, cause):
     ],
 )
 def test_entry_that_the_type_cannot_hold_is_named(dtype, held, not_held):
-    assert np.isfinite(make_problem([[0, 1], [held, 0]], dtype=dtype).rounded).all()
+    assert np.isfinite(make_problem([[0, 1], [held, 0]], dtype=dtype).rounded.dense()).all()
     with pytest.raises(MatrixError, match="row 2, column 1"):
         make_problem([[0, 1], [not_held, 0]], dtype=dtype)
 

@@ -28,8 +28,9 @@ from sqlalchemy.exc import DBAPIError
 from autoptx.cache import reader, schema
 from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch
 from autoptx.dtypes import Matrix
-from autoptx.kernel import GENERATOR, Arithmetic, Breadth, Kernel, Ranges, Status, Trial
+from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
 from autoptx.problem import Problem
+from autoptx.results import Breadth, Ranges, Status, Trial
 
 _LATEST_DATE = 2**35  # seconds since 1970: a thousand years on
 
@@ -46,6 +47,7 @@ class Entry:
     launch: Launch
     arithmetic: Arithmetic
     k_parts: int
+    algorithm: str
     timed_n: int
     seconds: float
     error: float
@@ -157,15 +159,15 @@ class Catalog:
                 raise CacheError(f"{self.path} has no matrix {matrix_hash!s:.12}")
             return read_matrix(db, matrix_hash)
 
-    def code(self, entry: Entry) -> tuple[Kernel, bytes]:
+    def code(self, entry: Entry) -> tuple[PtxKernel, bytes]:
         """An entry's kernel and its cubin."""
         with self.reading() as db:
             row = db.execute(select(schema.entries).where(schema.entries.c.id == entry.id)).first()
             if row is None:
                 raise CacheError(f"entry {entry.id} is no longer in {self.path}")
             ptx, cubin = read_blob(db, row.ptx).decode(), read_blob(db, row.cubin)
-        facts = entry.launch, entry.arithmetic, entry.k_parts
-        return Kernel(entry.candidate, entry.families, ptx, *facts), cubin
+        facts = entry.launch, entry.arithmetic, entry.k_parts, entry.algorithm
+        return PtxKernel(entry.candidate, entry.families, ptx, *facts), cubin
 
     @cached_property
     def _read_engine(self) -> Engine:

@@ -410,6 +410,7 @@ def read_facts(text: str) -> dict[str, Any]:
         facts[name] = tuple(map(int if name == "block" else str, facts[name].split()))
     for name in ("k_parts", *Launch._fields[4:]):
         facts[name] = int(facts[name])
+    facts.setdefault("algorithm", "gathered")  # the only one that 0.1.0 had
     facts["dependent_launch"] = bool(facts["dependent_launch"])
     return facts | {"launch": Launch(*(facts[name] for name in Launch._fields))}
 
@@ -708,6 +709,7 @@ class TunedKernel:
         self.entry, self.target, self.args, self.block, self.shared_bytes = self.launch[:5]
         self.max_n = self.launch.max_n
         self.candidate: str = facts["candidate"]
+        self.algorithm: str = facts["algorithm"]
         self.families: tuple[str, ...] = facts["families"]
         self.generator: int = row[2]
         self.inaccurate = is_inaccurate(facts["arithmetic"], self.generator)

@@ -26,10 +26,10 @@ from autoptx.cache.reader import (
     open_cache,
 )
 from autoptx.errors import UsageError
-from autoptx.kernel import Ranges
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_align, parse_sizes
 from autoptx.problem import Problem
+from autoptx.results import Ranges
 
 POLL_SECONDS = 1.0
 _REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")
@@ -159,7 +159,7 @@ class _Service:
         how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
         try:
             for gpu in self._gpus_for(request):
-                if self._cache.find(problem.a, request.n, gpu=gpu, **how).inaccurate:
+                if self._cache.find(problem.a.dense(), request.n, gpu=gpu, **how).inaccurate:
                     return "its kernel is an old one that is less accurate than FP32"
         except Miss as miss:
             return miss.reason

@@ -31,8 +31,9 @@ from autoptx.cache.catalog import (
 )
 from autoptx.cache.publish import clear_leftovers, replacing
 from autoptx.cache.reader import CacheError, Damage, Gpu
-from autoptx.kernel import GENERATOR, Tuning, Winner
+from autoptx.kernel import GENERATOR
 from autoptx.problem import Problem
+from autoptx.results import Tuning, Winner
 from autoptx.version import __version__
 
 _QUICK_COMPRESSION_FROM = 1 << 20  # bytes; other writers wait while a blob is compressed
@@ -258,8 +259,8 @@ def _add_matrix(db: Connection, problem: Problem) -> None:
     with suppress(Damage):  # it is new, or damaged and so mended here
         read_matrix(db, problem.hash)
         return
-    pattern = problem.a != 0
-    nonzeros = problem.a[pattern].astype("<f8")
+    pattern = problem.a.dense() != 0
+    nonzeros = problem.a.nonzeros().astype("<f8")
     row = {
         "hash": problem.hash,
         "m": problem.m,
@@ -302,7 +303,7 @@ def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
 
 def _entry_row(db: Connection, problem: Problem, winner: Winner) -> dict[str, Any]:
     kernel = winner.kernel
-    names = "candidate", "families", "arithmetic", "k_parts"
+    names = "candidate", "families", "arithmetic", "k_parts", "algorithm"
     values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()
     facts = "\n".join(f"{name}={_fact(value)}" for name, value in values.items())
     ptx, cubin = _add_blob(db, kernel.ptx.encode()), _add_blob(db, winner.cubin)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoptx.commands.flags import cache_option, json_option
-from autoptx.commands.output import print_json, say
+from autoptx.commands.shared.flags import cache_option, json_option
+from autoptx.commands.shared.output import print_json, say
 from autoptx.errors import AutoptxError, UsageError
 
 if TYPE_CHECKING:
@@ -230,7 +230,7 @@ def verify(run: bool, cache: str | None, as_json: bool) -> None:
     entries = [] if faults else catalog.entries()
     results: list[str] = []
     if run and not faults:
-        from autoptx.search.recheck import recheck_winners
+        from autoptx.measure.recheck import recheck_winners
 
         results += recheck_winners(catalog, entries)
     faults += filter(None, results)

@@ -4,8 +4,13 @@ from typing import Any
 
 import click
 
-from autoptx.commands.flags import json_option, matrices_argument, problem_options, target_option
-from autoptx.commands.output import print_json
+from autoptx.commands.shared.flags import (
+    json_option,
+    matrices_argument,
+    problem_options,
+    target_option,
+)
+from autoptx.commands.shared.output import print_json
 
 
 @click.command()
@@ -16,27 +21,30 @@ from autoptx.commands.output import print_json
 def candidates(paths: tuple[str, ...], target: str, as_json: bool, **settings: Any) -> None:
     """List the kernels that could be tried. Needs no GPU.
 
-    A family that has no candidate is listed with the reason.
+    A family or an algorithm that has no candidate is listed with the reason.
 
     \b
     Example:
       autoptx candidates m0.mtx --target sm_90 --dtype f16 --family mma-sp
     """
-    from autoptx.commands.problems import label_of, load_problem, report_rounding
+    from autoptx.commands.shared.problems import label_of, load_problem, report_rounding
     from autoptx.options import parse_align, parse_families
-    from autoptx.plan import list_candidates
+    from autoptx.plan import Planner
     from autoptx.target import find_target
 
     architecture, families = find_target(target), parse_families(settings["family"])
     parse_align(settings["align"])
     problem = load_problem(paths, settings)
     report_rounding(problem, label_of(paths))
-    menu = list_candidates(problem, architecture, families)
+    menu = Planner(problem, architecture, families).menu()
     if as_json:
-        fields = "name", "families", "design", "settings"
+        fields = "name", "algorithm", "families", "design", "settings"
         listed = [{name: getattr(one, name) for name in fields} for one in menu.candidates]
-        skipped = [{"family": one.family, "reason": one.reason} for one in menu.skipped]
-        print_json({"target": architecture.name, "candidates": listed, "skipped": skipped})
+        reasons = {
+            "skipped": [one._asdict() for one in menu.skipped],
+            "declined": [one._asdict() for one in menu.declined],
+        }
+        print_json({"target": architecture.name, "candidates": listed, **reasons})
         return
 
     from autoptx.report.console import print_line, print_table
@@ -45,5 +53,5 @@ def candidates(paths: tuple[str, ...], target: str, as_json: bool, **settings: A
         rows = ((one.name, ", ".join(one.families)) for one in menu.candidates)
         print_table(("candidate", "families"), rows)
     print_line(f"Candidates for {architecture.name}: {len(menu.candidates)}", "bold")
-    for one in menu.skipped:
-        print_line(f"No {one.family}: {one.reason}")
+    for name, reason in (*menu.skipped, *menu.declined):
+        print_line(f"No {name}: {reason}")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import click
 
-from autoptx.commands.flags import cache_option, json_option
-from autoptx.commands.output import print_json
+from autoptx.commands.shared.flags import cache_option, json_option
+from autoptx.commands.shared.output import print_json
 from autoptx.errors import AutoptxError, NoGpuError
 from autoptx.text import format_cuda_version
 from autoptx.version import __version__
@@ -103,7 +103,7 @@ def _try_gpu(card: "Card") -> _Check:
 
 
 def _check_assembler(cards: "list[Card]") -> _Check:
-    from autoptx.search.assemble import find_ptxas, ptxas_advice
+    from autoptx.ptxas import find_ptxas, ptxas_advice
 
     # GPUs of different generations may need different assemblers.
     needs: list[tuple[int | None, str | None]] = [(c.driver_version, c.arch) for c in cards]

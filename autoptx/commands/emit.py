@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from autoptx.commands.flags import (
+from autoptx.commands.shared.flags import (
     cache_option,
     matrices_argument,
     problem_options,
     target_option,
     warn_of_thousands,
 )
-from autoptx.commands.output import say, write_output
+from autoptx.commands.shared.output import say, write_output
 from autoptx.errors import UsageError
 
 _FORMAT_OF_SUFFIX = {".ptx": "ptx", ".cubin": "cubin", ".json": "json", ".h": "c", ".hpp": "c"}
@@ -54,7 +54,7 @@ def emit(paths: tuple[str, ...], output: str, form: str | None, **settings: Any)
       autoptx emit m0.mtx --n 1e6 --target sm_90 --format json
     """
     from autoptx.cache.reader import default_cache_path
-    from autoptx.commands.emitting import render
+    from autoptx.commands.shared.kernel_output import render
 
     form = form or _format_for(output)
     _check_combination(form, settings)

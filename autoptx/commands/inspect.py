@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from autoptx.commands.flags import json_option
-from autoptx.commands.output import print_json
+from autoptx.commands.shared.flags import json_option
+from autoptx.commands.shared.output import print_json
 from autoptx.text import printable
 
 
@@ -22,7 +22,7 @@ def inspect(path: str, as_json: bool) -> None:
     import numpy as np
 
     from autoptx.matrix import load_matrix
-    from autoptx.problem import Problem
+    from autoptx.matrix.constant import ConstantMatrix
     from autoptx.report.sparsity import ascii_picture, braille_picture
 
     a = load_matrix(path)
@@ -31,7 +31,7 @@ def inspect(path: str, as_json: bool) -> None:
     facts = {
         "shape": [m, k],
         "nnz": magnitudes.size,
-        "hash": Problem(a).hash,
+        "hash": ConstantMatrix(a).hash,
         "empty_rows": int(m - a.any(axis=1).sum()),
         "empty_columns": int(k - a.any(axis=0).sum()),
     }

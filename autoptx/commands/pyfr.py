@@ -2,8 +2,8 @@
 
 import click
 
-from autoptx.commands.flags import cache_option
-from autoptx.commands.output import say
+from autoptx.commands.shared.flags import cache_option
+from autoptx.commands.shared.output import say
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _mesh_argument = click.argument("mesh", type=_FILE)

@@ -2,8 +2,8 @@
 
 import click
 
-from autoptx.commands.flags import cache_option, json_option, matrices_argument
-from autoptx.commands.output import json_text, write_output
+from autoptx.commands.shared.flags import cache_option, json_option, matrices_argument
+from autoptx.commands.shared.output import json_text, write_output
 
 
 @click.command()
@@ -26,12 +26,12 @@ def report(paths: tuple[str, ...], output: str, cache: str | None, as_json: bool
     from autoptx.cache.catalog import Catalog
     from autoptx.cache.reader import Miss
     from autoptx.matrix import load_matrix
-    from autoptx.problem import Problem
+    from autoptx.matrix.constant import ConstantMatrix
     from autoptx.report.page import render_page
     from autoptx.report.sections import gather_sections, sections_json
 
     catalog = Catalog(cache)
-    hashes = {Problem(load_matrix(path)).hash: path for path in paths} or {"": "anything"}
+    hashes = {ConstantMatrix(load_matrix(path)).hash: path for path in paths} or {"": "anything"}
     entries = []
     for matrix, name in hashes.items():
         if not (found := catalog.entries(matrix)):

@@ -5,7 +5,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from autoptx.commands.flags import (
+from autoptx.commands.shared.flags import (
     cache_option,
     json_option,
     matrices_argument,
@@ -76,7 +76,7 @@ def tune(
                 flag = "--" + name.replace("_", "-")
                 raise UsageError(f"{flag} cannot go with --pending: each miss names its problem")
 
-    from autoptx.commands.tuning import Tuner
+    from autoptx.commands.shared.job_runner import Tuner
 
     tuner = Tuner(cache, device, scheduler, as_json)
     context.exit(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autoptx.dtypes import U8
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Buffer, Operands
 from autoptx.gpu.device import Allocation, Device
@@ -32,13 +33,13 @@ class Cublas:
 
     def __init__(self, device: Device, problem: Problem) -> None:
         dtype = problem.dtype
-        if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a.max() > 127):
+        if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a_element == U8):
             raise CublasError("cuBLAS has no product of unsigned integers")
         self.arithmetic = peer_arithmetic(dtype)
         self._problem = problem
         self._handle, _ = _open(device)
         # A is row-major, with a pitch that lets cuBLAS use its fastest kernels.
-        a = dtype.b.encode(problem.rounded)
+        a = dtype.b.encode(problem.rounded.dense())
         a = np.pad(a, ((0, 0), (0, -a.shape[1] % (16 // dtype.b.size))))
         self._a, self._lda = device.upload(a), a.shape[1]
 

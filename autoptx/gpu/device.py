@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
-from autoptx.kernel import Kernel
+from autoptx.kernel import PtxKernel
 
 Dimensions = tuple[int, int, int]
 
@@ -91,7 +91,7 @@ _C_TYPES = {int: ctypes.c_uint64, float: ctypes.c_double}
 class LoadedKernel(Function):
     """A generated kernel, launched by calling it with its operands."""
 
-    def __init__(self, device: "Device", kernel: Kernel, image: bytes | str) -> None:
+    def __init__(self, device: "Device", kernel: PtxKernel, image: bytes | str) -> None:
         super().__init__(device, image, kernel.launch.entry, kernel.launch.shared_bytes)
         self.kernel = kernel
 
@@ -154,7 +154,7 @@ class Device:
     def copy(self, destination: int, source: int, size: int) -> None:
         check(cuda.cuMemcpyDtoDAsync(destination, source, size, self.stream))
 
-    def load(self, kernel: Kernel, cubin: bytes | None = None) -> LoadedKernel:
+    def load(self, kernel: PtxKernel, cubin: bytes | None = None) -> LoadedKernel:
         """Load a kernel from its cubin, or have the driver compile its PTX."""
         return LoadedKernel(self, kernel, cubin or kernel.ptx)
 

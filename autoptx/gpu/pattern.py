@@ -64,7 +64,7 @@ def fill(
 class Checker:
     """Queues comparisons of C with a table, and fetches all their results in one go."""
 
-    _SLOTS = 4096  # every awkward case for the most buffers that a kernel's arguments can name
+    _SLOTS = 1 << 15  # every awkward case for the most buffers that a kernel's arguments can name
 
     def __init__(self, device: Device) -> None:
         self._device = device

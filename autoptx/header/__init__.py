@@ -11,7 +11,7 @@ from mako.template import Template
 from autoptx.cache.reader import MAX_BATCH, Gpu, Launch, TunedKernel, checksum, describe_option
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
-from autoptx.kernel import Kernel
+from autoptx.kernel import PtxKernel
 from autoptx.problem import Problem
 from autoptx.version import __version__
 
@@ -53,7 +53,7 @@ def render_header(kernels: Sequence[TunedKernel], name: str, label: str = "") ->
     return _render(choices, kernels[0].shape, kernels[0].options, name, label)
 
 
-def render_untuned_header(problem: Problem, kernel: Kernel, name: str, label: str = "") -> str:
+def render_untuned_header(problem: Problem, kernel: PtxKernel, name: str, label: str = "") -> str:
     """The header for one kernel, which serves every n on every GPU that can load it."""
     code = _Code(kernel.candidate, kernel.launch, kernel.ptx, cubin=b"")
     choice = _Choice(None, (1, min(kernel.launch.max_n, _LARGEST_N)), code)

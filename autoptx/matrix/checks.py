@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
-from autoptx.problem import MAX_SIDE
 
+MAX_SIDE = 4096
 MAX_ENTRIES = MAX_SIDE * MAX_SIDE
 
 

@@ -13,8 +13,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from autoptx.errors import MatrixError
-from autoptx.matrix.checks import MAX_ENTRIES, check_element_type, check_shape
-from autoptx.problem import MAX_SIDE
+from autoptx.matrix.checks import MAX_ENTRIES, MAX_SIDE, check_element_type, check_shape
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000

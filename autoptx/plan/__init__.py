@@ -1,17 +1,17 @@
 """From a problem to candidates, and from a candidate to the plan of its kernel."""
 
-from autoptx.plan.candidate import Candidate
-from autoptx.plan.ranking import assembly_bytes, neighbours, shortlist
-from autoptx.plan.space import Menu, Skipped, find_candidate, list_candidates, require_candidates
+from autoptx.plan.algorithm import Algorithm, Candidate, Menu, Skipped, Unfit
+from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.planner import ALGORITHMS, Planner
 
 __all__ = [
+    "ALGORITHMS",
+    "Algorithm",
     "Candidate",
+    "Grid",
     "Menu",
+    "Plan",
+    "Planner",
     "Skipped",
-    "assembly_bytes",
-    "find_candidate",
-    "list_candidates",
-    "neighbours",
-    "require_candidates",
-    "shortlist",
+    "Unfit",
 ]

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from autoptx.cache.catalog import Entry, group_rivals
-from autoptx.kernel import Breadth, Trial
 from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (
     WINNER_HEADINGS,
@@ -16,6 +15,7 @@ from autoptx.report.winners import (
     winner_notes,
     winner_row,
 )
+from autoptx.results import Breadth, Trial
 from autoptx.text import format_seconds
 
 _TRIAL_HEADINGS = (">n", "candidate", "status", ">time", ">error/bound", "detail")

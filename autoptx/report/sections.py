@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoptx.cache.catalog import Catalog, Entry, group_rivals
-from autoptx.kernel import FAMILIES, Status
+from autoptx.kernel import FAMILIES
 from autoptx.report.winners import winner_json
+from autoptx.results import Status
 
 Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) in order of n
 

@@ -10,8 +10,8 @@ from typing import Any
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.search.job import Event, Finished, Notice, OnEvent, Outcome
-from autoptx.search.order import Order, carry_out
-from autoptx.search.rig import Parts, Rig
+from autoptx.search.run_job import Order, carry_out
+from autoptx.search.workers.machine import Parts, Rig
 from autoptx.version import __version__
 
 try:

@@ -11,12 +11,12 @@ from autoptx.cache.reader import Gpu
 from autoptx.cache.store import Store
 from autoptx.errors import UsageError
 from autoptx.gpu import list_gpus
-from autoptx.kernel import Breadth, Winner
 from autoptx.options import MAX_N, parse_sizes
+from autoptx.results import Breadth, Winner
 from autoptx.search.job import Event, Finished, Job, OnEvent, Outcome
 from autoptx.search.local import LocalCrew
-from autoptx.search.order import Order
-from autoptx.search.rig import Parts
+from autoptx.search.run_job import Order
+from autoptx.search.workers.machine import Parts
 
 Devices = Sequence[int] | Literal["all"] | None
 

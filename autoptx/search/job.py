@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
-from autoptx.kernel import Ranges, Status, Trial, Tuning
+from autoptx.plan import Algorithm
 from autoptx.problem import Problem
+from autoptx.results import Ranges, Status, Trial, Tuning
 
 
 @dataclass(frozen=True)
@@ -14,7 +16,7 @@ class Job:
     """One problem, to be tuned for `ranges` of n.
 
     `candidates` names the only candidates to try, in place of the search's own choice.
-    `compare` times cuBLAS beside each winner.
+    `algorithms` are tried beside autoptx's own. `compare` times cuBLAS beside each winner.
     """
 
     problem: Problem
@@ -27,6 +29,7 @@ class Job:
     compare: bool = False
     label: str = ""
     candidates: tuple[str, ...] = ()
+    algorithms: tuple[Algorithm[Any], ...] = ()
 
 
 @dataclass(frozen=True)

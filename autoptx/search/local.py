@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from autoptx.search.job import Finished, Notice, OnEvent
-from autoptx.search.order import Order, carry_out
-from autoptx.search.process import Stopped
-from autoptx.search.rig import GpuWorker, Parts, Rig
+from autoptx.search.run_job import Order, carry_out
+from autoptx.search.workers.machine import GpuWorker, Parts, Rig
+from autoptx.search.workers.process import Stopped
 
 
 class LocalCrew:

@@ -6,30 +6,26 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mako.lookup import TemplateLookup
+from mako.template import Template
 
-from autoptx.kernel import Kernel
-from autoptx.plan.candidate import Candidate
-from autoptx.plan.plan import Plan
+from autoptx.kernel import PtxKernel
+from autoptx.plan import Candidate, Plan, Planner
 from autoptx.problem import Problem
+from autoptx.tables import BareKernel
 from autoptx.target import Target
-
-_NUMBERS_PER_LINE = 8
 
 
 @cache
-def _template() -> Any:
-    lookup = TemplateLookup([str(Path(__file__).parent)], filesystem_checks=False)
-    return lookup.get_template("kernel.mako")
+def _lookup() -> Any:
+    return TemplateLookup([str(Path(__file__).parent)], filesystem_checks=False)
 
 
-def _hex_lines(data: bytes) -> str:
-    """Little-endian 64-bit words as an initialiser, quickly: a table can have 16 million."""
-    words = np.frombuffer(data, dtype="<u8").astype(">u8").tobytes()
-    line = 8 * _NUMBERS_PER_LINE
-    lines = (words[first : first + line].hex(",", 8) for first in range(0, len(words), line))
-    return "0x" + ",\n0x".join(text.replace(",", ",0x") for text in lines)
+@cache
+def _template(name: str | Path) -> Any:
+    if Path(name).is_absolute():
+        return Template(filename=str(name), lookup=_lookup())
+    return _lookup().get_template(f"/{name}")
 
 
 def _facts(plan: Plan) -> dict[str, str]:
@@ -49,26 +45,31 @@ def _facts(plan: Plan) -> dict[str, str]:
     return {name: json.dumps(value) for name, value in facts.items()}
 
 
-def generate(problem: Problem, target: Target, candidate: Candidate) -> Kernel:
-    plan = Plan(problem, target, candidate)
-    labels = count()
-    ptx = _template().render(
+def render(plan: Plan) -> BareKernel:
+    """The kernel, with only a marker in each of its large tables."""
+    problem, candidate, labels = plan.problem, plan.candidate, count()
+    ptx = _template(plan.template).render(
         plan=plan,
         problem=problem,
         candidate=candidate,
-        geometry=plan.geometry,
-        unit=plan.unit,
-        word=f"b{8 * plan.unit.word_size}",
+        word=f"b{8 * problem.dtype.accumulator.size}",
         real=problem.dtype.accumulator.name,
         facts=_facts(plan),
-        hex_lines=_hex_lines,
         label=lambda name: f"{name}_{next(labels)}",
+        **plan.names(),
     )
-    return Kernel(
+    kernel = PtxKernel(
         candidate.name,
         candidate.families,
         ptx,
         plan.launch,
-        plan.unit.arithmetic,
-        candidate.k_parts,
+        plan.arithmetic,
+        plan.k_parts,
+        candidate.algorithm,
     )
+    return BareKernel(kernel, tuple(table for table in plan.tables if table.is_large))
+
+
+def generate(problem: Problem, target: Target, candidate: Candidate) -> PtxKernel:
+    """The complete kernel of one of autoptx's own candidates."""
+    return render(Planner(problem, target).plan(candidate)).complete(problem)

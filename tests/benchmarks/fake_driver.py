@@ -11,8 +11,8 @@ from autoptx.cache.reader import Gpu
 from autoptx.cache.store import Store
 from autoptx.gpu import Card, device, timing
 from autoptx.gpu.driver import cuda
-from autoptx.kernel import Breadth, Tuning, Winner
-from autoptx.plan import list_candidates, shortlist
+from autoptx.plan import Planner
+from autoptx.results import Breadth, Tuning, Winner
 from autoptx.target import find_target
 from autoptx.templates import generate
 from tests.ptx import Memory, run_kernel
@@ -31,8 +31,7 @@ def store_first_choices(jobs, *, cache, devices, on_event):
     for index, job in enumerate(jobs):
         problem, [(n, _)], tuning = job.problem, job.ranges, None
         if Store(cache).uncovered(problem, CARD.gpu, job.align, job.ranges, Breadth()):
-            candidates = list_candidates(problem, CARD.target).candidates
-            [choice] = shortlist(problem, CARD.target, candidates, n, 1)
+            choice = Planner(problem, CARD.target).first_choice(n)
             kernel = generate(problem, CARD.target, choice)
             winners = (Winner(n, n, kernel, kernel.ptx.encode(), n, 1e-6, 0),)
             tuning = Tuning(problem, CARD.gpu, job.align, Breadth(), winners, (), 1e9, "", "")

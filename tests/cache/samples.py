@@ -13,8 +13,9 @@ import numpy as np
 
 from autoptx.cache.reader import Gpu, Launch
 from autoptx.cache.store import Store
-from autoptx.kernel import GENERATOR, Breadth, Kernel, Status, Trial, Tuning, Winner
+from autoptx.kernel import GENERATOR, PtxKernel
 from autoptx.options import make_problem
+from autoptx.results import Breadth, Status, Trial, Tuning, Winner
 
 ROOT = Path(__file__).parents[2]
 H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
@@ -37,7 +38,7 @@ A = operator()
 
 def make_winner(problem, name, low, high, cubin=None):
     launch = Launch("product", "sm_90", problem.args, (128, 2, 1), 65536, 64, 2, 1000, MAX_N, True)
-    kernel = Kernel(name, ("scalar", "split-k"), f"ptx {name}", launch, "ieee", 2)
+    kernel = PtxKernel(name, ("scalar", "split-k"), f"ptx {name}", launch, "ieee", 2)
     cubin = f"cubin {name}\0".encode() if cubin is None else cubin
     return Winner(low, high, kernel, cubin, high, 2e-6, 0.25)
 

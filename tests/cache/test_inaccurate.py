@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from autoptx.cache import reader, upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import Breadth
+from autoptx.results import Breadth
 from tests.cache.samples import H100, A, layout, save
 from tests.cache.test_spool import Site
 from tests.cache.test_upkeep import document, run

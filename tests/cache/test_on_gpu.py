@@ -15,8 +15,9 @@ from click.testing import CliRunner
 import autoptx
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import Winner
-from autoptx.plan import list_candidates, shortlist
+from autoptx.options import make_problem
+from autoptx.plan import Planner
+from autoptx.results import Winner
 from autoptx.templates import generate
 from tests.cache.samples import ROOT, make_tuning, operator
 
@@ -74,9 +75,8 @@ def test_the_c_example(tuned, gcc, device):
 def store_untimed(path, device, cubin=None, code_for=A, **options):
     """Store a scalar kernel as if it had won, which spares a search."""
     tuning = make_tuning(A, gpu=device.card.gpu, **options)
-    problem, target = replace(tuning.problem, a=code_for), device.card.target
-    menu = list_candidates(problem, target, ("scalar",))
-    (candidate,) = shortlist(problem, target, menu.candidates, N, 1)
+    problem, target = replace(tuning.problem, a=make_problem(code_for).a), device.card.target
+    candidate = Planner(problem, target, ("scalar",)).first_choice(N)
     kernel = generate(problem, target, candidate)
     winner = Winner(1, N, kernel, cubin or device.assemble(kernel.ptx), N, 1e-6, 0.0)
     Store(path).save(replace(tuning, winners=(winner,)))

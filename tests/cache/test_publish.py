@@ -10,7 +10,7 @@ import pytest
 from autoptx.cache import publish, reader, upkeep
 from autoptx.cache.reader import CacheError
 from autoptx.cache.store import Store
-from autoptx.commands.output import write_output
+from autoptx.commands.shared.output import write_output
 from autoptx.errors import UsageError
 from tests.cache.samples import A, execute, layout, operator, run_python, save
 from tests.cache.test_processes import NOBODY, die_in_a_transaction, start

@@ -16,7 +16,7 @@ from autoptx.cache.catalog import Catalog
 from autoptx.cache.reader import format_ranges
 from autoptx.cache.store import Store
 from autoptx.header import render_header
-from autoptx.kernel import Status
+from autoptx.results import Status
 from tests.cache.samples import ROOT, execute, layout, save
 
 CACHE = ROOT / "tests/data/cache-v1.sqlite"

@@ -9,7 +9,7 @@ from autoptx.cache import reader, upkeep
 from autoptx.cache.locks import lock_warning
 from autoptx.cache.reader import CacheError, Miss, open_cache
 from autoptx.cache.store import Store
-from autoptx.kernel import Breadth
+from autoptx.results import Breadth
 from tests.cache.samples import A100, H100, A, execute, layout, make_tuning, operator, save
 
 

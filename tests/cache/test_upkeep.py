@@ -11,7 +11,7 @@ from autoptx import CacheError, open_cache
 from autoptx.cache import reader, upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import Breadth
+from autoptx.results import Breadth
 from tests.cache.samples import A100, A, execute, layout, operator, save
 
 

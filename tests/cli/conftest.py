@@ -18,7 +18,8 @@ from autoptx.cache import reader
 from autoptx.cache.reader import Gpu, Launch
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import Breadth, Kernel, Status, Trial, Tuning, Winner
+from autoptx.kernel import PtxKernel
+from autoptx.results import Breadth, Status, Trial, Tuning, Winner
 from autoptx.search import Comparison, Finished, Outcome, Progress, Started
 
 ROOT = Path(__file__).parents[2]
@@ -56,7 +57,7 @@ class FakeSearch:
 
     def _tuning(self, job):
         launch = Launch("k", "sm_90", job.problem.args, (128, 1, 1), 0, 256, 2, 999, 2**40, False)
-        kernel = Kernel("made-up", ("scalar",), "// ptx\n", launch, "ieee", 1)
+        kernel = PtxKernel("made-up", ("scalar",), "// ptx\n", launch, "ieee", 1)
         winners, trials = [], []
         for low, high in job.ranges:
             floor = job.problem.bytes_per_column * high / COPY_RATE
@@ -86,9 +87,11 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def search(monkeypatch):
     fake = FakeSearch()
-    monkeypatch.setattr("autoptx.commands.tuning.tune_jobs", fake)
-    monkeypatch.setattr("autoptx.commands.tuning.list_gpus", lambda: [GPU] * 3)
-    monkeypatch.setattr("autoptx.commands.tuning.describe_gpu", lambda _: SimpleNamespace(gpu=GPU))
+    monkeypatch.setattr("autoptx.commands.shared.job_runner.tune_jobs", fake)
+    monkeypatch.setattr("autoptx.commands.shared.job_runner.list_gpus", lambda: [GPU] * 3)
+    monkeypatch.setattr(
+        "autoptx.commands.shared.job_runner.describe_gpu", lambda _: SimpleNamespace(gpu=GPU)
+    )
     return fake
 
 

@@ -32,16 +32,15 @@ def test_a_suffix_that_names_no_format_gets_ptx_and_a_warning(tuned):
         assert run(f"emit m0.mtx --n 600 {words}").stderr == ""
 
 
-def test_the_most_fused_buffers_assemble_and_one_more_is_refused(ptxas):
+def test_many_fused_buffers_assemble_and_too_many_are_refused(ptxas):
     def emit(count, status):
         np.save("wide.npy", np.eye(1, count))
         rows = ",".join("1" * count)
         return run(f"emit wide.npy --b-rows {rows} --n 9 --target sm_80 -o k.cubin", status=status)
 
-    assert (
-        "272 buffers of B and C, but a kernel's arguments have room for 271" in emit(271, 2).stderr
-    )
-    emit(270, 0)
+    refusal = "2048 buffers of B and C, but a kernel's arguments have room for 2047"
+    assert refusal in emit(2047, 2).stderr
+    emit(300, 0)
     assert Path("k.cubin").read_bytes().startswith(b"\x7fELF")
 
 

@@ -69,8 +69,8 @@ def test_fusion_joins_files(search):
     run("tune m460.mtx m6.mtx --fuse sum")
     run("tune m0.mtx m6.mtx --fuse fan-out")
     total, fan = (job.problem for job in search.jobs)
-    assert np.array_equal(total.a, np.hstack([MATRICES["m460.mtx"], MATRICES["m6.mtx"]]))
-    assert np.array_equal(fan.a, np.vstack([MATRICES["m0.mtx"], MATRICES["m6.mtx"]]))
+    assert np.array_equal(total.a.dense(), np.hstack([MATRICES["m460.mtx"], MATRICES["m6.mtx"]]))
+    assert np.array_equal(fan.a.dense(), np.vstack([MATRICES["m0.mtx"], MATRICES["m6.mtx"]]))
     assert (total.b_rows, total.c_rows, fan.b_rows, fan.c_rows) == ((2, 3), (), (), (2, 4))
     assert "m0.mtx has 2 and m6.mtx has 4" in run("tune m0.mtx m6.mtx --fuse sum", status=2).stderr
 
@@ -196,7 +196,9 @@ def test_signal_ends_with_its_status_and_keeps_finished_work(search, stop):
 
 
 def test_real_search_on_two_scripted_models_of_gpu(monkeypatch):
-    monkeypatch.setattr("autoptx.commands.tuning.tune_jobs", partial(tune_jobs, parts=PARTS))
+    monkeypatch.setattr(
+        "autoptx.commands.shared.job_runner.tune_jobs", partial(tune_jobs, parts=PARTS)
+    )
     results = json.loads(run("tune m0.mtx --device 0,1 --compare --json").stdout)["results"]
     assert sorted(one["gpu"]["name"] for one in results) == [model.name for model in MODELS]
     for result in results:

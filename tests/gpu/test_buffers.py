@@ -5,7 +5,7 @@ from autoptx.dtypes import DTYPES
 from autoptx.gpu.buffers import Case, Placement
 from autoptx.gpu.pattern import pattern_ptx
 from autoptx.options import make_problem
-from autoptx.search.assemble import assemble
+from autoptx.ptxas import assemble
 
 A = np.ones((3, 5))
 

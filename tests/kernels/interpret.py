@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from autoptx.search.accuracy import make_accuracy_probe
-from autoptx.search.reference import make_reference
+from autoptx.measure.accuracy import make_accuracy_probe
+from autoptx.measure.reference import make_reference
 from tests.ptx import Memory, run_kernel
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from autoptx.dtypes import DTYPES
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
-from autoptx.plan import Candidate, list_candidates
-from autoptx.plan.instructions import INSTRUCTIONS
-from autoptx.plan.tensor_units import TensorUnit
+from autoptx.plan import Planner
+from autoptx.plan.gathered import GatheredCandidate
+from autoptx.plan.units.instructions import INSTRUCTIONS
+from autoptx.plan.units.tensor import TensorUnit
 from autoptx.target import find_target
 from autoptx.templates import generate
 
@@ -21,18 +22,18 @@ DEPTHS = range(1, 34)
 
 # One plain member of each family, made directly because listing takes longer than running.
 MEMBERS = {
-    "scalar": Candidate("fma", "direct", held=8),
-    "mma": Candidate("mma", "direct", held=2),
-    "mma-sp": Candidate("mma-sp", "direct", held=2),
-    "split-k": Candidate("mma", "direct", held=3, k_warps=3),
-    "pipelined": Candidate("mma", "staged", held=2, stages=2, a_home="shared"),
+    "scalar": GatheredCandidate("fma", "direct", held=8),
+    "mma": GatheredCandidate("mma", "direct", held=2),
+    "mma-sp": GatheredCandidate("mma-sp", "direct", held=2),
+    "split-k": GatheredCandidate("mma", "direct", held=3, k_warps=3),
+    "pipelined": GatheredCandidate("mma", "staged", held=2, stages=2, a_home="shared"),
 }
 # One of each way to run 3xTF32.
 SPLITTING = (
     MEMBERS["mma"],
     MEMBERS["mma-sp"],
-    Candidate("mma", "direct", held=2, unroll=2),
-    Candidate(
+    GatheredCandidate("mma", "direct", held=2, unroll=2),
+    GatheredCandidate(
         "wgmma",
         "ring",
         held=1,
@@ -93,7 +94,7 @@ def small_shapes(family, dtype, shapes):
 def one_of_each_kind(problem, target, seed=0):
     """A random candidate of each design, unit and feed. Rings are made to take several chunks."""
     kinds = {}
-    for candidate in list_candidates(problem, target).candidates:
+    for candidate in Planner(problem, target).menu().candidates:
         kind = candidate.design, candidate.unit, candidate.feed, candidate.atomic
         kinds.setdefault(kind, []).append(candidate)
     rng = random.Random(seed)

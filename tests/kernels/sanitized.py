@@ -7,7 +7,7 @@ import numpy as np
 
 from autoptx.gpu.device import Device
 from autoptx.options import make_problem
-from autoptx.search.assemble import assemble, find_ptxas
+from autoptx.ptxas import assemble, find_ptxas
 from autoptx.templates import generate
 from tests.kernels import samples
 

@@ -8,12 +8,13 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 
+from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
-from autoptx.plan import find_candidate, list_candidates, neighbours, shortlist
-from autoptx.plan.candidate import Unfit
-from autoptx.search.assemble import assemble, find_ptxas
+from autoptx.plan import Planner, Unfit
+from autoptx.plan.gathered import Gathered
+from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target, target_names
 from autoptx.templates import generate
 from autoptx.templates.syntax import divide
@@ -54,10 +55,9 @@ def test_every_kind_assembles(target):
 @pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
 def test_the_first_choice_for_an_odd_matrix_assembles(name, target):
     problem, target = make_problem(ODD_MATRICES[name]), find_target(target)
-    menu = list_candidates(problem, target)
+    planner = Planner(problem, target)
     for n in (1, 10**6):
-        (first,) = shortlist(problem, target, menu.candidates, n, 1)
-        kernel = generate(problem, target, first)
+        kernel = generate(problem, target, planner.first_choice(n))
         assert assemble(kernel.ptx, kernel.launch.target, find_ptxas())
 
 
@@ -67,14 +67,16 @@ def test_candidates_fit_small_shared_memory(target):
         make_problem(any_matrix(60, 300, "f32", 0.3), dtype="f32"),
         find_target(target),
     )
-    staged = list_candidates(problem, target, ["pipelined"]).candidates
+    staged = Planner(problem, target, ["pipelined"]).menu().candidates
     sizes = [generate(problem, target, c).launch.shared_bytes for c in staged[::9]]
     assert target.shared_per_block / 2 < max(sizes) <= target.shared_per_block
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])
 def test_the_largest_matrix_has_a_few_candidates(target):
-    menu = list_candidates(make_problem(np.ones((4096, 4096))), find_target(target))
+    menu = Planner(
+        make_problem(np.ones((4096, 4096))), find_target(target), algorithms=[Gathered()]
+    ).menu()
     assert 1 <= len(menu.candidates) <= 3
     assert "too large" in dict(menu.skipped)["split-k"]
 
@@ -83,30 +85,37 @@ def test_the_largest_matrix_has_a_few_candidates(target):
 def test_every_family_serves_a_small_matrix(shape):
     problem = make_problem(integer_matrix(*shape), dtype="f16")
     for family in FAMILIES:
-        candidates = list_candidates(problem, HOPPER, [family]).candidates
+        candidates = Planner(problem, HOPPER, [family]).menu().candidates
         assert candidates and all(family in candidate.families for candidate in candidates)
+
+
+@pytest.mark.parametrize("target", target_names())
+def test_every_type_has_a_first_choice_on_every_target(target):
+    for dtype in DTYPES:
+        problem = make_problem(integer_matrix(2, 3), dtype=dtype)
+        assert Planner(problem, find_target(target), ["mma", "split-k"]).first_choice(1000)
 
 
 def test_a_family_with_no_candidates_says_why():
     problem = make_problem(integer_matrix(16, 16))
-    assert list(list_candidates(problem, HOPPER).skipped) == [
+    assert list(Planner(problem, HOPPER).menu().skipped) == [
         ("mma-sp", "sm_90 has no mma-sp instruction for f64")
     ]
-    assert "no mma instruction" in dict(list_candidates(problem, find_target("75")).skipped)["mma"]
+    assert "no mma instruction" in dict(Planner(problem, find_target("75")).menu().skipped)["mma"]
     zero = make_problem(np.zeros((4, 4)))
-    assert "all zero" in dict(list_candidates(zero, HOPPER).skipped)["pipelined"]
+    assert "all zero" in dict(Planner(zero, HOPPER).menu().skipped)["pipelined"]
 
 
 def test_entries_that_would_overflow_tf32_keep_to_fma():
     problem = make_problem([[float(np.finfo(np.float32).max), 1.0]], dtype="f32")
-    menu = list_candidates(problem, HOPPER)
+    menu = Planner(problem, HOPPER).menu()
     assert {candidate.unit for candidate in menu.candidates} == {"fma"}
     assert "overflow" in dict(menu.skipped)["mma"]
 
 
 def test_atomics_need_permission():
     def atomic(**options):
-        menu = list_candidates(make_problem(integer_matrix(32, 64), **options), HOPPER)
+        menu = Planner(make_problem(integer_matrix(32, 64), **options), HOPPER).menu()
         return any(candidate.atomic for candidate in menu.candidates)
 
     assert atomic(beta=1, atomics=True)
@@ -116,7 +125,7 @@ def test_atomics_need_permission():
 def test_only_sm_90a_gets_wgmma():
     problem = make_problem(integer_matrix(64, 64), dtype="f32")
     units = [
-        {c.unit for c in list_candidates(problem, find_target(name)).candidates}
+        {c.unit for c in Planner(problem, find_target(name)).menu().candidates}
         for name in ("sm_90", "sm_90a", "sm_100")
     ]
     assert ["wgmma" in each for each in units] == [False, True, False]
@@ -130,11 +139,11 @@ def test_wgmma_needs_a_in_shared_memory():
 
 def test_names_identify_candidates():
     problem = make_problem(any_matrix(40, 90, "f32", 0.4), dtype="f32", beta=1, atomics=True)
-    candidates = list_candidates(problem, HOPPER).candidates
+    candidates = Planner(problem, HOPPER).menu().candidates
     assert len({candidate.name for candidate in candidates}) == len(candidates)
-    assert find_candidate(problem, HOPPER, candidates[-1].name) == candidates[-1]
+    assert Planner(problem, HOPPER).find(candidates[-1].name) == candidates[-1]
     with pytest.raises(UsageError, match="unknown candidate 'fast'"):
-        find_candidate(problem, HOPPER, "fast")
+        Planner(problem, HOPPER).find("fast")
 
 
 def test_a_problem_sent_to_another_process_gives_the_same_kernel():
@@ -146,10 +155,10 @@ def test_a_problem_sent_to_another_process_gives_the_same_kernel():
 
 def test_the_ranking_follows_the_problem():
     dense = make_problem(any_matrix(112, 84, "f64", 1.0))
-    menu = list_candidates(dense, HOPPER).candidates
-    (streaming,), (tiny,) = (shortlist(dense, HOPPER, menu, n, 1) for n in (10**6, 64))
+    planner = Planner(dense, HOPPER)
+    streaming, tiny = (planner.first_choice(n) for n in (10**6, 64))
     assert "mma" in streaming.families and tiny.row_blocks > 1
-    near = neighbours(dense, HOPPER, menu, streaming, 10**6, 5)
+    near = planner.neighbours(streaming, 10**6)[:5]
     assert len(near) == 5 and streaming not in near
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from autoptx.dtypes import DTYPES
 from autoptx.options import make_problem
-from autoptx.plan import Candidate, list_candidates
+from autoptx.plan import Planner
+from autoptx.plan.gathered import GatheredCandidate
 from autoptx.templates import generate
 from tests.kernels import samples
 from tests.kernels.interpret import interpret, rms_share
@@ -75,7 +76,7 @@ def test_every_instruction(record, problem, candidate):
 )
 def test_any_candidate_on_any_shape(m, k, density, dtype, options, pick):
     problem = make_problem(any_matrix(m, k, dtype, density), dtype=dtype, **options)
-    candidates = list_candidates(problem, HOPPER).candidates
+    candidates = Planner(problem, HOPPER).menu().candidates
     check(problem, candidates[pick % len(candidates)])
 
 
@@ -85,7 +86,7 @@ def test_chunks_of_a_gathered_matrix(unit, feed):
     line = np.eye(5)
     derivative = integer_matrix(5, 5)
     a = np.hstack([np.kron(line, derivative), np.kron(derivative, line), np.zeros((25, 3))])
-    candidate = Candidate(unit, feed, held=25, row_warps=2, stages=2, chunks=3, producers=2)
+    candidate = GatheredCandidate(unit, feed, held=25, row_warps=2, stages=2, chunks=3, producers=2)
     if unit == "wgmma":
         candidate = replace(candidate, column_warps=4, height=16, a_home="shared")
     check(make_problem(a, dtype="f32"), candidate)
@@ -94,13 +95,13 @@ def test_chunks_of_a_gathered_matrix(unit, feed):
 @pytest.mark.parametrize("blocks", [1, 4])
 def test_parts_of_k_may_be_empty(blocks):
     problem = make_problem(integer_matrix(9, 5), beta=1)
-    check(problem, Candidate("mma", "staged", held=2, k_warps=3, k_blocks=blocks))
+    check(problem, GatheredCandidate("mma", "staged", held=2, k_warps=3, k_blocks=blocks))
 
 
 def test_a_that_fits_neither_registers_nor_shared_memory():
     target = replace(HOPPER, shared_per_block=48 << 10)
     problem = make_problem(any_matrix(96, 64, "f64", 1.0))
-    candidate = Candidate("mma", "staged", strips=2, held=2, stages=2, a_home="registers")
+    candidate = GatheredCandidate("mma", "staged", strips=2, held=2, stages=2, a_home="registers")
     ptx = generate(problem, target, candidate).ptx
     assert "[%a_shared+" in ptx and "[%a_global+" in ptx
     check(problem, candidate, target)
@@ -159,7 +160,9 @@ def test_b_is_not_read_as_a_constant_under_dependent_launch():
 
 def test_a_bulk_copy_is_fenced_from_the_reads_before_it():
     problem = make_problem(integer_matrix(8, 8))
-    kernel = generate(problem, HOPPER, Candidate("mma", "bulk", held=1, stages=2, producers=1))
+    kernel = generate(
+        problem, HOPPER, GatheredCandidate("mma", "bulk", held=1, stages=2, producers=1)
+    )
     unfenced = replace(kernel, ptx=kernel.ptx.replace("fence.proxy.async.shared::cta;", ""))
     assert interpret(problem, kernel, 64) <= 1
     with pytest.raises(PtxError, match="proxy fence"):

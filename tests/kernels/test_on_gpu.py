@@ -12,10 +12,10 @@ from multiprocessing import get_context
 import pytest
 
 from autoptx.dtypes import DTYPES
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
-from autoptx.plan import Candidate
-from autoptx.search.assemble import assemble, find_ptxas
-from autoptx.search.bench import Bench
+from autoptx.plan.gathered import GatheredCandidate
+from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
 from autoptx.templates import generate
 from tests.kernels import samples
@@ -84,7 +84,7 @@ def test_a_ring_waits_for_reads_that_are_stuck_behind_loads_of_c(device, feed):
     if device.card.target.sm < 90:
         pytest.skip("the tile needs the shared memory of sm_90")
     problem = make_problem(samples.any_matrix(35, 60, "f64", 1.0), beta=1)
-    candidate = Candidate(
+    candidate = GatheredCandidate(
         "mma", feed, held=5, column_warps=8, stages=3, producers=4, a_home="shared"
     )
     with device.load(generate(problem, device.card.target, candidate)) as loaded:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from autoptx.cache.reader import Launch
-from autoptx.kernel import Kernel
-from autoptx.search.assemble import assemble
-from autoptx.search.builder import Builder, Built, Pick
+from autoptx.kernel import PtxKernel
+from autoptx.ptxas import assemble
+from autoptx.search.workers.build_tasks import Builder, Pick
+from autoptx.tables import BareKernel
 
 Candidate = namedtuple("Candidate", "name families", defaults=[("scalar",)])
 
@@ -44,7 +45,7 @@ def literal(value):
 def make_kernel(problem, flaw="right", max_tiles=4096):
     before, after = FLAWS[flaw]
     body = [f"mad.lo.u64 t, ldb, {8 * r}, in; ld.global.f64 x{r}, [t];" for r in range(problem.k)]
-    for row, values in enumerate(problem.alpha * problem.a):
+    for row, values in enumerate(problem.alpha * problem.a.dense()):
         body += [f"mad.lo.u64 out, ldc, {8 * row}, first; mov.f64 sum, {literal(0)};"]
         if problem.beta or flaw == "reads-c":
             body += [f"ld.global.f64 sum, [out]; mul.f64 sum, sum, {literal(problem.beta)};"]
@@ -77,14 +78,14 @@ ret;
     launch = Launch(
         "product", "sm_70", problem.args, (TILE, 1, 1), 0, TILE, 1, max_tiles, 2**40, False
     )
-    return Kernel(flaw, ("scalar",), ptx, launch, "ieee", 1)
+    return PtxKernel(flaw, ("scalar",), ptx, launch, "ieee", 1)
 
 
 @dataclass(frozen=True)
 class HandmadeBuilder(Builder):
     """Offers the flaws that a job names as its candidates."""
 
-    def count(self, problem):
+    def count(self, problem, sizes):
         return len(self.names)
 
     def propose(self, problem, asks):
@@ -92,4 +93,5 @@ class HandmadeBuilder(Builder):
 
     def build(self, problem, candidate):
         kernel = make_kernel(problem, candidate.name)
-        return Built(kernel, assemble(kernel.ptx, self.arch, self.ptxas) if self.ptxas else b"")
+        bare = BareKernel(kernel)
+        return bare.with_cubin(assemble(kernel.ptx, self.arch, self.ptxas)) if self.ptxas else bare

@@ -14,13 +14,15 @@ import numpy as np
 from autoptx.cache.reader import Gpu, Launch
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError
-from autoptx.kernel import Kernel, Status, Trial
+from autoptx.kernel import PtxKernel
 from autoptx.options import make_problem, parse_sizes
+from autoptx.ptxas import AssemblerError
+from autoptx.results import Status, Trial
 from autoptx.search import Comparison, Job
-from autoptx.search.assemble import AssemblerError
-from autoptx.search.builder import Builder, Built, Pick
-from autoptx.search.rig import Parts
-from autoptx.search.station import Station
+from autoptx.search.workers.build_tasks import Builder, Pick
+from autoptx.search.workers.gpu_tasks import Station
+from autoptx.search.workers.machine import Parts
+from autoptx.tables import BareKernel
 from autoptx.target import find_target
 from tests.search.handmade import Candidate
 
@@ -59,10 +61,10 @@ class ScriptedBuilder(Builder):
     def menu(self):
         return self.families or ("small", "large", "slow")
 
-    def count(self, problem):
+    def count(self, problem, sizes):
         return len(self.menu())
 
-    def count_lost(self, problem):
+    def count_lost(self, problem, sizes):
         return len(self.lost)
 
     def propose(self, problem, asks):
@@ -82,8 +84,8 @@ class ScriptedBuilder(Builder):
                     announce("assembling")
         max_n = 100 if name == "limited" else 2**40
         launch = Launch("entry", "sm_90", problem.args, (32, 1, 1), 0, 32, 1, 99, max_n, False)
-        kernel = Kernel(name, candidate.families, f"// {name}", launch, "ieee", 1)
-        return Built(kernel, name.removesuffix("-again").encode())
+        kernel = PtxKernel(name, candidate.families, f"// {name}", launch, "ieee", 1)
+        return BareKernel(kernel).with_cubin(name.removesuffix("-again").encode())
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class ScriptedStation(Station):
     def screen(self, problem, code, case, first_time, give_up_seconds):
         if os.environ.get("FAULTED"):
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
-        name = code[0].candidate
+        name = code.kernel.candidate
         if name == "faults":
             os.environ["FAULTED"] = "until this process ends"
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
@@ -128,12 +130,12 @@ class ScriptedStation(Station):
         return Trial(name, ("scalar",), case.n, status, seconds, 0.5, f"device {self.ordinal}")
 
     def final(self, problem, codes, case):
-        if any(kernel.candidate == "faults-late" for kernel, _ in codes):
+        if any(code.kernel.candidate == "faults-late" for code in codes):
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
         return [self.screen(problem, code, case, False, np.inf) for code in codes]
 
     def compare(self, problem, code, case):
-        return Comparison(case.n, 1e-6 * self.microseconds(code[0].candidate, case.n), 1.0)
+        return Comparison(case.n, 1e-6 * self.microseconds(code.kernel.candidate, case.n), 1.0)
 
     def microseconds(self, name, n):
         for recording in recordings().values():

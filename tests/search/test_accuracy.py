@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from autoptx.dtypes import F32
+from autoptx.measure import accuracy
+from autoptx.measure.accuracy import make_accuracy_probe
 from autoptx.options import make_problem
-from autoptx.search import accuracy
-from autoptx.search.accuracy import make_accuracy_probe
 
 
 def normal(m, k, seed=1):
@@ -26,7 +26,7 @@ def truncate(values):
 def multiply(probe, parts=1, backwards=False, rounding=F32.round):
     """FMA loops over interleaved parts of k, whose sums are then added."""
     reference, total = probe.reference, 0.0
-    a, b = reference.problem.rounded, reference.b
+    a, b = reference.problem.rounded.dense(), reference.b
     for part in range(parts):
         partial = np.zeros_like(reference.c)
         for index in range(part, len(b), parts)[:: -1 if backwards else 1]:

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from autoptx import ptxas as module
 from autoptx.options import make_problem
-from autoptx.plan.instructions import INSTRUCTIONS
-from autoptx.search import assemble as module
-from autoptx.search.assemble import (
+from autoptx.plan.units.instructions import INSTRUCTIONS
+from autoptx.ptxas import (
     AssemblerError,
     Ptxas,
     assemble,
@@ -13,8 +13,8 @@ from autoptx.search.assemble import (
     lost_families,
     ptxas_advice,
 )
-from autoptx.search.builder import Builder
 from autoptx.search.strategy import Ask
+from autoptx.search.workers.build_tasks import Builder
 from autoptx.target import find_target
 from tests.search.handmade import make_kernel
 
@@ -112,6 +112,6 @@ def test_the_driver_gets_what_ptxas_cannot_read_and_a_lost_family_is_not_offered
     ]
     sparse = [candidate for candidate in menus[0] if candidate not in menus[1]]
     assert sparse == [candidate for candidate in menus[0] if "mma-sp" in candidate.families]
-    assert reduced.count_lost(problem) == len(sparse)
-    assert full.build(problem, sparse[0]).cubin == b""
-    assert full.build(problem, menus[1][0]).cubin == b"12.2"
+    assert reduced.count_lost(problem, [1000]) == len(sparse)
+    assert full.build(problem, sparse[0]).parts == ()
+    assert full.build(problem, menus[1][0]).cubin(problem) == b"12.2"

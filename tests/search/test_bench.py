@@ -9,8 +9,8 @@ import pytest
 from autoptx.gpu.buffers import Case
 from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.timing import copy_rate
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
-from autoptx.search.bench import Bench
 from tests.gpu.interpreted import InterpretedDevice
 from tests.search.handmade import make_kernel
 

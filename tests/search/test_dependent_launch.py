@@ -7,10 +7,10 @@ import pytest
 
 from autoptx import plan, templates
 from autoptx.gpu.late_copy import LATE_COPY_PTX
+from autoptx.measure import bench
+from autoptx.measure.bench import Bench
 from autoptx.options import make_problem
-from autoptx.search import bench
-from autoptx.search.assemble import assemble
-from autoptx.search.bench import Bench
+from autoptx.ptxas import assemble
 from tests.gpu.interpreted import InterpretedDevice, InterpretedKernel
 from tests.search.handmade import make_kernel
 

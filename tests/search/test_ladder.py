@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoptx.options import parse_sizes
-from autoptx.search.ladder import Rung, make_ladder
+from autoptx.search.sizes import Rung, make_ladder
 
 SIZES = st.integers(0, 12).flatmap(lambda digits: st.integers(1, 10**digits))
 RANGES = st.lists(st.tuples(SIZES, SIZES).map(sorted), min_size=1, max_size=4).map(parse_sizes)

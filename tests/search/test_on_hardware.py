@@ -7,13 +7,13 @@ import pytest
 
 from autoptx.cache.store import Store
 from autoptx.config import read_config
-from autoptx.kernel import Status
+from autoptx.measure.recheck import recheck_winners
 from autoptx.options import make_problem
-from autoptx.plan import find_candidate
+from autoptx.plan import Planner
+from autoptx.results import Status
 from autoptx.search import Job, Notice, tune_jobs
-from autoptx.search.builder import Builder
-from autoptx.search.recheck import recheck_winners
-from autoptx.search.rig import Parts
+from autoptx.search.workers.build_tasks import Builder
+from autoptx.search.workers.machine import Parts
 from tests.search.handmade import HandmadeBuilder
 
 pytestmark = pytest.mark.gpu
@@ -65,7 +65,7 @@ class DriftingBuilder(Builder):
 
     def build(self, problem, candidate):
         built = super().build(replace(problem, alpha=1 + 14 * 2.0**-24), candidate)
-        return built._replace(kernel=replace(built.kernel, arithmetic="3xtf32"))
+        return replace(built, kernel=replace(built.kernel, arithmetic="3xtf32"))
 
 
 def test_an_inaccurate_f32_kernel_is_not_stored_and_fails_a_recheck(device, tmp_path):
@@ -80,8 +80,8 @@ def test_an_inaccurate_f32_kernel_is_not_stored_and_fails_a_recheck(device, tmp_
         assert list(recheck_winners(store, store.entries())) == [""]
         (winner,) = outcome.tuning.winners
         card = device.card
-        candidate = find_candidate(problem, card.target, winner.kernel.candidate)
-        kernel, _ = DriftingBuilder(card.target, card.arch, None).build(problem, candidate)
+        candidate = Planner(problem, card.target).find(winner.kernel.candidate)
+        kernel = DriftingBuilder(card.target, card.arch, None).build(problem, candidate).kernel
         drifting = replace(winner, kernel=kernel, cubin=device.assemble(kernel.ptx))
     with Store(tmp_path / "drifting.sqlite") as store:
         store.save(replace(outcome.tuning, winners=(drifting,)), "drifting")

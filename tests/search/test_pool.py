@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from autoptx.options import make_problem
-from autoptx.search.pool import Pool, Task
+from autoptx.search.workers.build_pool import Pool, Task
 
 PROBLEM = make_problem([[1.0]])
 

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoptx.dtypes import round_to_tf32
+from autoptx.measure.reference import make_reference
 from autoptx.options import make_problem
-from autoptx.search.reference import make_reference
 
 A = np.random.default_rng(0).standard_normal((6, 200))
 
@@ -17,7 +17,9 @@ def multiply(reference, a=None):
     problem = reference.problem
     kept = problem.dtype.accumulator.round
     total = np.zeros_like(reference.c)
-    for column, row in zip((problem.rounded if a is None else a).T, reference.b, strict=True):
+    for column, row in zip(
+        (problem.rounded.dense() if a is None else a).T, reference.b, strict=True
+    ):
         total = kept(total + kept(np.outer(column, row)))
     total = kept(kept(reference.alpha) * total) + kept(kept(reference.beta) * reference.c)
     return problem.dtype.c.round(kept(total))
@@ -41,7 +43,7 @@ def test_plain_arithmetic_is_within_the_bound_at_any_scale(dtype, k, magnitude, 
 
 def test_a_missing_correction_of_3xtf32_shows_only_in_a_column_with_one_nonzero():
     reference = make_reference(make_problem(np.tile(A, 4), dtype="f32"), 19)
-    without_low_half = multiply(reference, round_to_tf32(reference.problem.a))
+    without_low_half = multiply(reference, round_to_tf32(reference.problem.a.dense()))
     wrong = np.abs(without_low_half - reference.expected) > reference.bound("3xtf32")
     assert list(np.flatnonzero(wrong.any(axis=0))) == [2, 18]
 

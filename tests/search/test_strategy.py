@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from autoptx.kernel import Status, Trial
+from autoptx.results import Status, Trial
 from autoptx.search.strategy import Strategy, search
 from tests.search.scripted import recordings
 

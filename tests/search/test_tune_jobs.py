@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from autoptx import ptxas as assemble
 from autoptx.cache.store import Store
 from autoptx.config import read_config
-from autoptx.kernel import Breadth, Status
-from autoptx.search import Finished, Notice, Progress, Started, assemble, rig, tune_jobs
+from autoptx.results import Breadth, Status
+from autoptx.search import Finished, Notice, Progress, Started, tune_jobs
+from autoptx.search.workers import machine as rig
 from tests.search.scripted import BROKEN_DEVICE, LARGEST_N, MODELS, PARTS, make_job
 
 ROOT = Path(__file__).parents[2]
@@ -181,7 +183,8 @@ def processes_with(mark):
 # It has no `if __name__` guard, as a user's script need not.
 SCRIPT = """
 import signal, sys
-from autoptx.search import rig, tune_jobs
+from autoptx.search import tune_jobs
+from autoptx.search.workers import machine as rig
 from tests.search.scripted import PARTS, announce, make_job
 signal.signal(signal.SIGINT, signal.default_int_handler)
 rig.usable_cores = lambda: 2

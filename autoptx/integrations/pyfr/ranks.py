@@ -14,7 +14,7 @@ from typing import Any
 from autoptx.cache.catalog import explained
 from autoptx.cache.reader import snapshot
 from autoptx.cache.store import Store
-from autoptx.kernel import Tuning
+from autoptx.results import Tuning
 
 _WRITER = 0
 

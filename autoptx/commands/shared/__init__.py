@@ -1,0 +1,1 @@
+"""What the commands share, or import late so that `--help` stays quick."""

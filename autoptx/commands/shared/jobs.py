@@ -1,0 +1,155 @@
+"""From the arguments of `tune` (files, directories and TOML job files) to jobs."""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from autoptx.commands.shared.output import say
+from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
+from autoptx.errors import MatrixError, UsageError
+from autoptx.options import (
+    parse_align,
+    parse_budget,
+    parse_families,
+    parse_sizes,
+    thousands_warning,
+)
+from autoptx.search import Job
+
+_MATRIX_NAME = re.compile(r"[^.].*\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*", re.IGNORECASE | re.DOTALL)
+_JOB_FILE_VERSION = 1
+_MAX_JOB_FILE_BYTES = 1 << 20
+
+Refusal = tuple[str, MatrixError]  # a label, and why it has no job
+# What to put before an error in the options, the paths, and the options.
+_Request = tuple[str, Sequence[str], Settings]
+
+
+def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], list[Refusal]]:
+    """A matrix that cannot be used is set aside; a mistyped option stops everything."""
+    jobs: list[Job] = []
+    refusals: list[Refusal] = []
+    for origin, group, options in _expand(_requests(paths, settings), refusals):
+        label = label_of(group)
+        try:
+            search = search_settings(options)
+            job = Job(
+                load_problem(group, options), parse_sizes(options["n"]), label=label, **search
+            )
+        except MatrixError as error:
+            refusals.append((label, error))
+        except UsageError as error:
+            raise UsageError(f"{origin}{error}") from None
+        else:
+            report_rounding(job.problem, label)
+            jobs.append(job)
+    return jobs, refusals
+
+
+def search_settings(settings: Settings) -> dict[str, Any]:
+    """The fields of a `Job` that say how to search."""
+    budget = settings["budget"]
+    return {
+        "align": parse_align(settings["align"]),
+        "families": parse_families(settings["family"]),
+        "budget_seconds": None if budget is None else parse_budget(budget),
+        **{name: settings[name] for name in ("exhaustive", "force", "compare")},
+    }
+
+
+def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_Request]:
+    if settings["fuse"]:
+        yield "", paths, settings
+        return
+    for path in paths:
+        if path.lower().endswith(".toml"):
+            yield from _read_job_file(path, settings)
+        else:
+            yield "", [path], settings
+
+
+def _expand(requests: Iterable[_Request], refusals: list[Refusal]) -> Iterator[_Request]:
+    """One request for each job. A directory that gives no matrix is added to `refusals`."""
+    for origin, paths, options in requests:
+        if options["fuse"]:
+            yield origin, paths, options
+            continue
+        for path in paths:
+            try:
+                yield from ((origin, [file], options) for file in _matrix_files(path))
+            except MatrixError as error:
+                refusals.append((label_of([path]) or path, error))
+
+
+def _matrix_files(path: str) -> list[str]:
+    try:
+        if not path or not Path(path).is_dir():
+            return [path]
+        files = [file for file in Path(path).iterdir() if _MATRIX_NAME.fullmatch(file.name)]
+    except OSError as error:
+        raise MatrixError(f"{path}: {error.strerror}") from None
+    if not files:
+        raise MatrixError(f"the directory {path} has no .mtx, .npy or .npz file")
+    return sorted(map(str, files))
+
+
+def _read_job_file(path: str, settings: Settings) -> Iterator[_Request]:
+    document = _read_toml(path)
+    version = document.pop("version", _JOB_FILE_VERSION)
+    if version not in (_JOB_FILE_VERSION, str(_JOB_FILE_VERSION)):
+        raise UsageError(
+            f"{path}: this autoptx reads job files of version {_JOB_FILE_VERSION} only, "
+            f"not {version!r}"
+        )
+    tables = document.pop("job", None)
+    if not tables or not isinstance(tables, list) or not all(type(t) is dict for t in tables):
+        raise UsageError(f'{path}: each job is a [[job]] table with a key matrix = "FILE"')
+    defaults = _override(settings, document, f"{path}: ")
+    for number, table in enumerate(tables, 1):
+        origin = f"{path}, job {number}: "
+        names = table.pop("matrix", None)
+        names = names if isinstance(names, list) else [names]
+        if not names or not all(isinstance(name, str) and "\0" not in name for name in names):
+            raise UsageError(f"{origin}'matrix' must be a file, a directory or a list of them")
+        options = _override(defaults, table, origin)
+        yield origin, [str(Path(path).parent / name) for name in names], options
+
+
+def _read_toml(path: str) -> dict[str, Any]:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_JOB_FILE_BYTES + 1)
+        if len(data) > _MAX_JOB_FILE_BYTES:
+            raise ValueError(f"a job file is limited to {_MAX_JOB_FILE_BYTES >> 20} MiB")
+        return tomllib.loads(data.decode("utf-8-sig"), parse_float=_parse_float)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not a usable TOML file: {error}") from None
+
+
+def _parse_float(text: str) -> float | str:
+    """A number that a double may have lost stays text, so that its option can refuse it."""
+    number = float(text)
+    return number if number and math.isfinite(number) else text
+
+
+def _override(settings: Settings, table: dict[str, Any], origin: str) -> Settings:
+    merged = dict(settings)
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in settings:
+            known = ", ".join(sorted(option.replace("_", "-") for option in settings))
+            raise UsageError(f"{origin}unknown key {key!r}; the options are {known}")
+        is_flag = isinstance(settings[name], bool)
+        if is_flag != isinstance(value, bool):
+            raise UsageError(f"{origin}{key} must {'' if is_flag else 'not '}be true or false")
+        # Every other value is read as it would be on the command line.
+        items = value if isinstance(value, list) else [value]
+        merged[name] = value if is_flag else ", ".join(map(str, items))
+        if name == "n" and (warning := thousands_warning(merged[name])):
+            say(f"{origin}{warning}")
+    return merged

@@ -1,0 +1,137 @@
+"""The content that `emit` writes, from the cache or straight from the generator."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autoptx.cache.reader import Miss, TunedKernel, open_cache, path_argument
+from autoptx.commands.shared.output import json_text, say
+from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
+from autoptx.errors import UsageError
+from autoptx.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
+from autoptx.options import parse_align, parse_families, parse_sizes
+from autoptx.problem import Problem
+from autoptx.tables import BareKernel
+from autoptx.target import Target, find_target
+from autoptx.text import format_span
+
+_LABEL = "MATRIX"
+_JSON_FORMAT = 1
+
+
+def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
+    n = 0 if settings["n"] is None else _one_size(settings["n"])
+    target = None if settings["target"] is None else find_target(settings["target"])
+    problem, label = load_problem(paths, settings), label_of(paths)
+    if target:
+        report_rounding(problem, label)
+        bare = _generate(problem, target, n, settings)
+        if form == "cubin":
+            return _assemble(bare, problem)
+        kernel = bare.complete(problem)
+        if form == "c":
+            from autoptx.header import render_untuned_header
+
+            return render_untuned_header(problem, kernel, settings["name"], label).encode()
+        return _as_text(kernel, form, n)
+    cache = open_cache(settings["cache"])
+    if form == "c":
+        from autoptx.header import render_header
+
+        winners = _look_up(cache.find_all, problem, paths, settings)
+        _report_fit(winners, n=0)
+        return render_header(winners, settings["name"], label).encode()
+    winner = _look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
+    _report_fit([winner], n)
+    return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)
+
+
+def _one_size(text: str) -> int:
+    (low, high), *others = parse_sizes(text)
+    if others or low != high:
+        raise UsageError(f"emit takes one n, not {text}; --format c covers every tuned n")
+    return low
+
+
+def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> BareKernel:
+    from autoptx import templates
+    from autoptx.plan import Planner
+
+    families = parse_families(settings["family"])
+    aligned = parse_align(settings["align"]) >= VECTOR_BYTES
+    if settings["candidate"] is None:
+        planner = Planner(problem, target, families)
+        candidate = planner.first_choice(n, aligned)
+    else:
+        planner = Planner(problem, target)
+        candidate = planner.find(settings["candidate"])
+        if families and not set(families) & set(candidate.families):
+            raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
+    bare = templates.render(planner.plan(candidate))
+    kernel = bare.kernel
+    if n > kernel.launch.max_n:
+        raise UsageError(f"{kernel.candidate} takes n up to {kernel.launch.max_n}, not {n}")
+    say(
+        f"{kernel.candidate} is untuned: it was neither timed nor verified on a GPU. "
+        "After `autoptx tune`, --gpu in place of --target gives tuned kernels."
+    )
+    return bare
+
+
+def _assemble(bare: BareKernel, problem: Problem) -> bytes:
+    from autoptx.ptxas import assemble_with_any
+
+    cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
+    return bare.with_cubin(cubin).cubin(problem)
+
+
+def _look_up(
+    find: Callable[..., Any], problem: Problem, paths: Sequence[str], settings: Settings, **how: Any
+) -> Any:
+    how |= {"gpu": settings["gpu"], "exact": settings["exact"], "label": _LABEL}
+    try:
+        return find(
+            problem.a.dense(), align=parse_align(settings["align"]), **how, **problem.options
+        )
+    except Miss as miss:
+        # The reader knows one matrix, and a fused operator may come from several files.
+        words = [*map(path_argument, paths)]
+        words += ["--fuse", settings["fuse"]] if settings["fuse"] else []
+        raise Miss(miss.reason, miss.command.replace(_LABEL, shlex.join(words), 1)) from None
+
+
+def _report_fit(winners: Sequence[TunedKernel], n: int) -> None:
+    if any(winner.near_match for winner in winners):
+        gap = max(winner.difference for winner in winners)
+        say(
+            f"Near match: tuned for a matrix that differs from this one by {gap:.1e} of its "
+            "largest entry. --exact forbids this."
+        )
+    if n and not winners[0].in_range:
+        span = format_span(*winners[0].n_range)
+        say(f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}.")
+    if any(winner.inaccurate for winner in winners):
+        say(
+            "Inaccurate: an old 3xTF32 kernel, with more error than FP32 arithmetic has. "
+            "`autoptx tune` replaces it."
+        )
+    elif any(winner.generator < GENERATOR for winner in winners):
+        say("Made by an older generator; `autoptx tune --force` may find a faster kernel.")
+
+
+def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
+    if form == "ptx":
+        return kernel.ptx.encode()
+    document = {
+        "format": _JSON_FORMAT,
+        "candidate": kernel.candidate,
+        "algorithm": kernel.algorithm,
+        "families": kernel.families,
+        "tuned": isinstance(kernel, TunedKernel),
+        **kernel.launch._asdict(),
+        "grid": kernel.launch.grid(n),
+    }
+    if isinstance(kernel, TunedKernel):
+        fit = "n_range", "in_range", "near_match", "difference", "inaccurate"
+        document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
+    return json_text(document | {"ptx": kernel.ptx}).encode()

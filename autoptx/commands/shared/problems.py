@@ -1,0 +1,99 @@
+"""From matrix files and the shared options to a problem."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autoptx.commands.shared.output import say
+from autoptx.dtypes import Matrix
+from autoptx.errors import MatrixError, UsageError
+from autoptx.matrix import load_matrix
+from autoptx.matrix.checks import check_shape
+from autoptx.options import make_problem
+from autoptx.problem import Problem
+from autoptx.text import printable
+
+Settings = Mapping[str, Any]  # option values, by the names that click gives them
+
+
+def label_of(paths: Sequence[str]) -> str:
+    return " + ".join(Path(path).name for path in paths)
+
+
+def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
+    """The problem of one file, or of several that `--fuse` joins."""
+    buffers = {name: _parse_counts(name, settings[name]) for name in ("b_rows", "c_rows")}
+    if settings["fuse"]:
+        a = _fuse(paths, settings["fuse"], buffers)
+    elif len(paths) > 1:
+        raise UsageError("give one matrix, or join several with --fuse sum or --fuse fan-out")
+    else:
+        a = load_matrix(paths[0])
+    try:
+        return make_problem(
+            a,
+            dtype=settings["dtype"],
+            alpha=settings["alpha"],
+            beta=settings["beta"],
+            layout=settings["layout"],
+            batch=settings["batch"],
+            atomics=settings["allow_atomics"],
+            single_kernel=settings["single_kernel"],
+            b_rows=buffers["b_rows"],
+            c_rows=buffers["c_rows"],
+        )
+    except MatrixError as error:
+        raise MatrixError(f"{' + '.join(paths)}: {error}") from None
+
+
+def report_rounding(problem: Problem, label: str) -> None:
+    if problem.rounded is problem.a:
+        return
+    given = problem.a.nonzeros()
+    held = problem.round(given)
+    changed = held != given
+    if not changed.any():
+        return
+    gap = np.abs(held - given).max() / problem.a.largest
+    nonzeros, lost = given.size, given.size - np.count_nonzero(held)
+    say(
+        f"{printable(label)}: rounding A to {problem.dtype.name} changes {changed.sum():,} of "
+        f"{nonzeros:,} nonzeros, by up to {gap:.1e} of the largest"
+        + (f"; {lost:,} of them become zero" if lost else "")
+    )
+
+
+def _parse_counts(name: str, value: str | None) -> tuple[int, ...]:
+    if value is None:
+        return ()
+    try:
+        return tuple(int(count) for count in value.split(","))
+    except ValueError:
+        raise UsageError(f"{name} must be whole numbers such as 64,96, not {value!r}") from None
+
+
+def _fuse(paths: Sequence[str], kind: str, buffers: dict[str, tuple[int, ...]]) -> Matrix:
+    """Join the matrices into one A, and note in `buffers` how its operand is divided."""
+    if kind not in ("sum", "fan-out"):
+        raise UsageError(f"unknown fusion {kind!r}; choose sum or fan-out")
+    if len(paths) < 2:
+        raise UsageError(f"a {kind} needs at least two matrices")
+    axis, name, shared = (1, "b_rows", "rows") if kind == "sum" else (0, "c_rows", "columns")
+    parts: list[Matrix] = []
+    for path in paths:
+        parts.append(load_matrix(path))
+        shape, first = list(parts[-1].shape), parts[0].shape
+        if shape[1 - axis] != first[1 - axis]:
+            raise MatrixError(
+                f"the matrices of a {kind} need equally many {shared}, but {paths[0]} has "
+                f"{first[1 - axis]} and {path} has {shape[1 - axis]}"
+            )
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        check_shape(shape)
+    counts = tuple(part.shape[axis] for part in parts)
+    if buffers[name] not in ((), counts):
+        raise UsageError(f"{name} must be {counts} for these matrices, or left out")
+    buffers[name] = counts
+    return np.concatenate(parts, axis=axis)

@@ -1,0 +1,1 @@
+"""Checks a product against numpy, and times it."""

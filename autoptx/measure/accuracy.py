@@ -1,0 +1,146 @@
+"""Checks that an f32 kernel is about as accurate as plain FP32 arithmetic.
+
+The bound on each entry must allow for the worst case, so it cannot see a small error that is
+everywhere, such as the drift of a tensor core's truncating sums. The root-mean-square (RMS) error
+of the whole result shows it. That may be 8 x 2^-24 of the result's RMS, or twice the error of an
+FP32 loop of fused multiply-adds (FMA) if that is more.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autoptx.dtypes import F32, Matrix
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.measure.reference import Reference, log2_row_sum, trial_factors
+from autoptx.problem import Problem
+
+_UNIT = 2.0**-24
+_ALLOWED_UNITS = 8
+_ALLOWED_LOOP_RATIO = 2
+_SMALLEST_NORMAL = 2.0**-126  # a result below this may be flushed to zero
+
+# Even one row of A then has 125 results for each kind of B. Their RMS error varies by about a
+# tenth, so chance does not put one FMA loop at twice another.
+_COLUMNS = 251
+_EMULATED_ROWS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """The columns of a product that have one kind of B."""
+
+    name: str
+    reference: Reference
+    columns: slice
+
+    def share(self, got: Matrix) -> float:
+        error = self._error(got)
+        return error / self._allowed(error)
+
+    def describe(self, got: Matrix) -> str:
+        error = self._error(got)
+        unit = max(_UNIT * self._size, _SMALLEST_NORMAL)
+        return (
+            f"the RMS error with {self.name} B is {error / unit:.1f} x 2^-24 of the result, "
+            f"and f32 allows {self._allowed(error) / unit:.1f}"
+        )
+
+    def _error(self, got: Matrix) -> float:
+        error = _rms(got[:, self.columns] - self.reference.expected[:, self.columns])
+        return math.inf if math.isnan(error) else error
+
+    def _allowed(self, error: float) -> float:
+        """The slow emulation of the loop is skipped for an `error` that passes without it."""
+        fixed = max(_ALLOWED_UNITS * _UNIT * self._size, _SMALLEST_NORMAL)
+        return fixed if error <= fixed else max(fixed, _ALLOWED_LOOP_RATIO * self._loop_error)
+
+    @cached_property
+    def _size(self) -> float:
+        return _rms(self.reference.expected[:, self.columns])
+
+    @cached_property
+    def _loop_error(self) -> float:
+        """The RMS error of the FMA loop, from rounding A and alpha and from rounding its sums."""
+        problem, b = self.reference.problem, self.reference.b[:, self.columns]
+        alpha = float(F32.round(self.reference.alpha))
+        of_inputs = _rms(alpha * (problem.rounded @ b) - self.reference.expected[:, self.columns])
+        rows, weights = _sample_rows(problem.rounded.dense(), b)
+        a = problem.rounded.tile(rows, range(problem.k))
+        errors = F32.round(alpha * _fma_loop(a, b)) - alpha * (a @ b)
+        return math.sqrt(of_inputs**2 + weights @ np.mean(errors**2, axis=1))
+
+
+class AccuracyProbe:
+    """Operands to run a kernel on, in `reference`, and the judge of its result."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.reference = reference
+        self._samples = (
+            _Sample("normal", reference, slice(0, None, 2)),
+            _Sample("positive", reference, slice(1, None, 2)),
+        )
+
+    def share(self, got: Matrix) -> float:
+        """The RMS error of `got` as a share of what is allowed: at most 1 passes."""
+        return max(sample.share(got) for sample in self._samples)
+
+    def describe(self, got: Matrix) -> str:
+        """The error and the limit in words, for the kind of B that does worse."""
+        return max(self._samples, key=lambda sample: sample.share(got)).describe(got)
+
+
+def make_accuracy_probe(problem: Problem, columns: int = _COLUMNS) -> AccuracyProbe:
+    """A probe for an f32 problem. Even columns of B are normal, and odd ones absolute values.
+
+    C starts as zero, since beta*C would only add to the result and so hide the product's error.
+    """
+    if problem.dtype.name != "f32" or columns < 2:
+        raise ValueError("the accuracy probe is for dtype f32, and needs two columns or more")
+    alpha, beta = trial_factors(problem)
+    b = np.random.default_rng(0).standard_normal((problem.k, columns))
+    b[:, 1::2] = np.abs(b[:, 1::2])
+    b = F32.round(b * _scale_of_b(problem.rounded, alpha))
+    return AccuracyProbe(Reference(problem, b, np.zeros((problem.m, columns)), alpha, beta))
+
+
+def _scale_of_b(a: ConstantMatrix, alpha: float) -> float:
+    """A power of two that keeps B, the sums and the result far from overflow and underflow."""
+    gain, log2_alpha = log2_row_sum(a), math.log2(abs(alpha) or 1)
+    centred = min(max(-gain - log2_alpha / 2, -80), 100)
+    return 2.0 ** math.floor(min(centred, 124 - gain - max(0, log2_alpha)))
+
+
+def _sample_rows(a: Matrix, b: Matrix) -> tuple[np.ndarray, Matrix]:
+    """Some rows of A, and weights that turn their squared errors into the mean over all rows.
+
+    Each step of the loop errs in proportion to the sum so far. Rows are drawn in proportion to
+    the expected squares of those sums, so that a few large rows among small ones are not missed.
+    """
+    m = len(a)
+    if m <= _EMULATED_ROWS or not a.any():
+        return np.arange(m), np.full(m, 1 / m)
+    mean, variance = b.mean(), b.var()
+    nonzeros = (row[row != 0] for row in a)
+    sizes = np.array(
+        [variance * np.cumsum(x**2).sum() + np.sum((mean * np.cumsum(x)) ** 2) for x in nonzeros]
+    )
+    chances = sizes / sizes.sum()
+    rows = np.searchsorted(np.cumsum(chances), (np.arange(_EMULATED_ROWS) + 0.5) / _EMULATED_ROWS)
+    return rows, 1 / (m * _EMULATED_ROWS * chances[rows])
+
+
+def _fma_loop(a: Matrix, b: Matrix) -> Matrix:
+    """A*B with k in order, and one rounding to f32 for each nonzero of A."""
+    longest = np.count_nonzero(a, axis=1).max()
+    places = np.argsort(a == 0, axis=1, kind="stable")[:, :longest]
+    total = np.zeros((len(a), b.shape[1]), np.float32)
+    for place, value in zip(places.T, np.take_along_axis(a, places, axis=1).T, strict=True):
+        total = (value[:, None] * b[place] + total).astype(np.float32)  # f64 holds the product
+    return total.astype(np.float64)
+
+
+def _rms(values: Matrix) -> float:
+    return math.sqrt(np.mean(values**2))

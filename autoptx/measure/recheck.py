@@ -1,0 +1,39 @@
+"""Verifies stored winners again, on the GPU and driver at hand."""
+
+from collections.abc import Iterator
+
+from autoptx.cache.catalog import Catalog, Entry
+from autoptx.cache.reader import Miss
+from autoptx.gpu.device import Device
+from autoptx.gpu.driver import CudaError
+from autoptx.measure.bench import Bench
+from autoptx.options import make_problem
+
+
+def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
+    """For each entry of the attached GPU, what is wrong with it, or an empty string."""
+    device = Device()
+    ours = [entry for entry in entries if entry.gpu == device.card.gpu]
+    if entries and not ours:
+        raise Miss(f"{catalog.path} has nothing to run on {device.card.gpu}")
+    for entry in ours:
+        subject = f"entry {entry.id} ({entry.candidate})"
+        kernel, cubin = catalog.code(entry)
+        try:
+            bench = Bench(device, make_problem(catalog.matrix(entry.matrix), **entry.options))
+            try:
+                loaded = device.load(kernel, cubin)
+            except CudaError:
+                loaded = device.load(kernel)  # as a solver would
+            with loaded:
+                verdict = bench.check_awkward(loaded)
+                if verdict.ok:
+                    verdict = bench.verify(loaded, max(1, bench.largest_n(entry.timed_n)))
+                if verdict.ok:
+                    verdict = bench.check_accuracy(loaded)
+        except CudaError as error:
+            yield f"{subject}: {error}{'; later entries were not run' * error.sticky}"
+            if error.sticky:
+                return
+        else:
+            yield "" if verdict.ok else f"{subject}: {verdict.detail}"

@@ -1,0 +1,191 @@
+"""Test operands, their product in FP64, and how far a right kernel may stray from it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autoptx.cache.reader import RUNTIME
+from autoptx.dtypes import Element, Matrix
+from autoptx.kernel import Arithmetic
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.problem import Problem
+
+# Per float type: the unit roundoff, the smallest normal number, and the exponent of overflow.
+_FORMATS = {
+    "f64": (2.0**-53, 2.0**-1022, 1024),
+    "f32": (2.0**-24, 2.0**-126, 128),
+    "f16": (2.0**-11, 2.0**-14, 15),
+    "bf16": (2.0**-8, 2.0**-126, 127),
+}
+
+# Per way of multiplying: roundings for each nonzero product, and the relative error of one product.
+# Tensor cores align and truncate, which costs four roundings; B may be truncated to tf32.
+_PATHS = {
+    "ieee": (1, 0.0),
+    "mma-16bit": (4, 0.0),
+    "tf32": (4, 2.0**-10),
+    "3xtf32": (13, 17 * 2.0**-24),
+}
+
+_SPECIAL_EVERY = 16  # one column in so many has a single nonzero, and one more has small integers
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """One product. `b` and `c` (C beforehand) hold values that their types store exactly."""
+
+    problem: Problem
+    b: Matrix
+    c: Matrix
+    alpha: float
+    beta: float
+
+    @cached_property
+    def expected(self) -> Matrix:
+        """C afterwards, from A as it was given."""
+        product = self.problem.a @ self.b
+        if self.problem.dtype.c.is_integer:
+            total = int(self.alpha) * product.astype(np.int64)
+            total += int(self.beta) * self.c.astype(np.int64)
+            return total.astype(np.int32).astype(np.float64)  # wraps, as the GPU does
+        return self.alpha * product + (self.beta * self.c if self.beta else 0.0)
+
+    def bound(self, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> Matrix:
+        """The largest error of each entry, for any order of summation."""
+        dtype = self.problem.dtype
+        if dtype.c.is_integer:
+            return np.zeros_like(self.expected)
+        if arithmetic == "tf32" and dtype.name != "tf32":
+            arithmetic = "3xtf32"  # no other type may give up bits, whatever the kernel claims
+        per_product, product_error = _PATHS[arithmetic]
+        unit, smallest, _ = _FORMATS[dtype.accumulator.name]
+        roundings = per_product * self._products + (k_parts + 3)
+        summation = roundings * unit / (1 - roundings * unit)
+
+        output = underflow = 0.0
+        if dtype.c != dtype.accumulator:
+            stores = k_parts if self.problem.atomics else 1
+            output = stores * _FORMATS[dtype.c.name][0]
+            underflow = output * _FORMATS[dtype.c.name][1]
+        # An f32 subnormal may be flushed; an f64 one is only rounded.
+        tiny = 2.0**-1074 if dtype.name == "f64" else smallest
+        floor = roundings * (max(1.0, abs(self.alpha)) * tiny) + underflow
+
+        fixed = sum(map(math.log1p, (self._rounding_of_a, product_error, output)))
+        weight = self._weight_for_3xtf32 if arithmetic == "3xtf32" else self._weight
+        bound = np.expm1(fixed + np.log1p(summation)) * weight + floor
+        if dtype.name == "f64":
+            bound *= 2  # the reference has the same error
+        return np.where(self._exact_columns, output * weight, bound)
+
+    def error(self, got: Matrix, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> float:
+        """The largest error of `got` as a share of its bound: a right kernel gives at most 1."""
+        with np.errstate(all="ignore"):
+            distance = np.abs(got - self.expected)
+            shares = np.where(distance == 0, 0.0, distance / self.bound(arithmetic, k_parts))
+        return float(np.where(np.isnan(shares), np.inf, shares).max())
+
+    @cached_property
+    def _products(self) -> Matrix:
+        return self.problem.a.map(_is_nonzero) @ _is_nonzero(self.b)
+
+    @cached_property
+    def _rounding_of_a(self) -> float:
+        given = self.problem.a.nonzeros()
+        if np.array_equal(given, self.problem.round(given)):
+            return 0.0
+        dtype = self.problem.dtype
+        return 2.0**-11 + 2.0**-23 if dtype.name == "tf32" else _FORMATS[dtype.b.name][0]
+
+    @cached_property
+    def _weight(self) -> Matrix:
+        return self._magnitudes(_FORMATS[self.problem.dtype.b.name][1])
+
+    @cached_property
+    def _weight_for_3xtf32(self) -> Matrix:
+        return self._magnitudes(2.0**-103)  # below this the low half of a split is subnormal
+
+    def _magnitudes(self, smallest: float) -> Matrix:
+        def magnitude(x: Matrix) -> Matrix:
+            return np.where(x == 0, 0.0, np.maximum(np.abs(x), smallest))
+
+        weight = abs(self.alpha) * (self.problem.a.map(magnitude) @ magnitude(self.b))
+        return weight + np.abs(self.beta * self.c) if self.beta else weight
+
+    @cached_property
+    def _exact_columns(self) -> np.ndarray:
+        """Where all inputs are small integers, no path rounds anything but its output."""
+        constants = np.append(self.problem.a.nonzeros(), [self.alpha, self.beta])
+        if not _is_small_integer(constants).all():
+            return np.zeros(self.b.shape[1], dtype=bool)
+        exact = _is_small_integer(self.b).all(axis=0) & (self._weight < 2**24).all(axis=0)
+        return np.asarray(exact & (_is_small_integer(self.c).all(axis=0) | (self.beta == 0)))
+
+
+def make_reference(
+    problem: Problem, columns: int, *, seed: int = 0, runtime_beta: float | None = None
+) -> Reference:
+    """Random operands, among them columns with one nonzero and columns of small integers.
+
+    A long sum has a wide bound, in which a missing correction term could hide; a single product
+    has a narrow one. Small integers must come out exactly, if A's entries are such too.
+    """
+    dtype = problem.dtype
+    alpha, beta = trial_factors(problem, runtime_beta)
+    random = np.random.default_rng(seed)
+    b = _draw(random, dtype.b, problem.k, columns)
+    c = _draw(random, dtype.c, problem.m, columns)
+    singles = np.arange(2, columns, _SPECIAL_EVERY)
+    used = problem.a.used_columns
+    if used.size:
+        kept = np.resize(random.permutation(used), singles.size)
+        b[:, singles] *= np.arange(problem.k)[:, None] == kept
+    if not dtype.c.is_integer:
+        b *= _headroom(dtype.c, log2_row_sum(problem.a) + math.log2(max(1.0, abs(alpha))))
+        c *= _headroom(dtype.c, math.log2(max(1.0, abs(beta))))
+    return Reference(problem, dtype.b.round(b + 0.0), dtype.c.round(c), alpha, beta)
+
+
+def trial_factors(problem: Problem, runtime_beta: float | None = None) -> tuple[float, float]:
+    """The problem's alpha and beta, with values to test with for those given at run time."""
+    alpha, beta = (-3.0, 2.0) if problem.dtype.c.is_integer else (-1.25, 0.75)
+    if problem.alpha != RUNTIME:
+        alpha = float(problem.alpha)
+    if problem.beta != RUNTIME:
+        beta = float(problem.beta)
+    elif runtime_beta is not None:
+        beta = runtime_beta
+    return alpha, beta
+
+
+def _draw(random: np.random.Generator, element: Element, rows: int, columns: int) -> Matrix:
+    if element.is_integer:
+        limits = np.iinfo(element.storage)
+        low, high = max(limits.min, -(2**20)), min(limits.max, 2**20)
+        return random.integers(low, high, (rows, columns), endpoint=True).astype(np.float64)
+    values = random.standard_normal((rows, columns)).clip(-4, 4)
+    values[:, 5::_SPECIAL_EVERY] = np.rint(values[:, 5::_SPECIAL_EVERY])
+    return values
+
+
+def log2_row_sum(a: ConstantMatrix) -> float:
+    """The base-2 logarithm of the largest sum of magnitudes in a row, or 0 if A is zero."""
+    if not a.largest:
+        return 0.0
+    sums = a.map(lambda x: np.abs(x / a.largest)) @ np.ones((a.shape[1], 1))
+    return math.log2(a.largest) + math.log2(sums.max())
+
+
+def _is_nonzero(values: Matrix) -> Matrix:
+    return np.asarray(values != 0, dtype=np.float64)
+
+
+def _headroom(element: Element, log2_gain: float) -> float:
+    """A power of two to scale an operand by, so that the result cannot overflow."""
+    return math.ldexp(1.0, min(0, _FORMATS[element.name][2] - 4 - math.ceil(log2_gain)))
+
+
+def _is_small_integer(values: Matrix) -> np.ndarray:
+    return np.asarray((values == np.rint(values)) & (np.abs(values) <= 127))

@@ -1,0 +1,50 @@
+"""The algorithm for an A that is small enough to stay on an SM.
+
+Rows that use the same columns are grouped, and each group's columns are gathered into tiles. A is
+held as literals in the code, or as tensor-core fragments. `docs/architecture.md` has an example.
+"""
+
+from collections.abc import Collection, Sequence
+
+from autoptx.plan import roofline
+from autoptx.plan.algorithm import Algorithm, Menu
+from autoptx.plan.gathered.candidate import GatheredCandidate
+from autoptx.plan.gathered.cost import estimate_ns
+from autoptx.plan.gathered.plan import GatheredPlan
+from autoptx.plan.gathered.space import list_candidates
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+# The looped form gathers A in doubles, and makes a few copies on the way to its table.
+_BUILD_BYTES_PER_ENTRY = 32
+
+
+class Gathered(Algorithm[GatheredCandidate]):
+    name = GatheredCandidate.algorithm
+    share = 3  # it has hundreds of candidates, where the others have tens
+
+    def roofline(self, problem: Problem, target: Target, n: int) -> float:
+        rate = max(
+            roofline.fma_rate(problem.dtype, target), roofline.mma_rate(problem.dtype, target)
+        )
+        math = roofline.math_ns(target, problem.rounded.nnz * n, rate)
+        return roofline.LAUNCH_NS + max(math, roofline.memory_ns(problem, target, n))
+
+    def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
+        return list_candidates(problem, target, families)
+
+    def estimate(
+        self,
+        problem: Problem,
+        target: Target,
+        candidates: Sequence[GatheredCandidate],
+        n: int,
+        aligned: bool,
+    ) -> Sequence[float]:
+        return estimate_ns(problem, target, candidates, n, aligned)
+
+    def plan(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> GatheredPlan:
+        return GatheredPlan(problem, target, candidate)
+
+    def build_bytes(self, problem: Problem, candidate: GatheredCandidate) -> int:
+        return _BUILD_BYTES_PER_ENTRY * problem.m * problem.k * candidate.is_compact

@@ -1,0 +1,184 @@
+"""Everything that the templates of the gathered algorithm print, worked out from a candidate."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoptx.kernel import VECTOR_BYTES
+from autoptx.plan.gathered.candidate import GatheredCandidate
+from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
+from autoptx.plan.gathered.looped import CompactWarp
+from autoptx.plan.gathered.resources import Resources
+from autoptx.plan.gathered.steps import BlockWork, plan_block
+from autoptx.plan.gathered.tables import NO_ROW, IndexTable, house_packets
+from autoptx.plan.gathered.unrolled import UnrolledWarp
+from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.ops import Op, RegisterFile
+from autoptx.problem import Problem
+from autoptx.tables import Table
+from autoptx.target import Target
+
+
+class RowList(NamedTuple):
+    """Where each block's list of rows lies in `indices`."""
+
+    at: int
+    block_bytes: int
+
+
+class GatheredPlan(Plan):
+    """`roles` has one program for each warp of each block of a tile, apart from their columns."""
+
+    template = "gathered/kernel.mako"
+    candidate: GatheredCandidate
+    no_row = NO_ROW
+
+    def __init__(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> None:
+        super().__init__(problem, target, candidate)
+        self.geometry = geometry = Geometry(problem, target, candidate)
+        self.resources = Resources(geometry)
+        self.unit = unit = geometry.unit
+        self.arithmetic, self.k_parts = unit.arithmetic, candidate.k_parts
+        signature, dtype = problem.signature, problem.dtype
+        copied = VECTOR_BYTES * candidate.is_staged
+        self.b = self.in_global(signature.b, unit.columns * dtype.b.size, alignment=copied)
+        self.c = self.in_global(signature.c, unit.columns * dtype.c.size)
+        self.indices = IndexTable()
+        self.compact: CompactWarp | None = None
+        self.staged_rows: RowList | None = None
+        self.partial_rows: RowList | None = None
+        self.roles: list[list[Op]]
+        blocks = [plan_block(geometry, outline) for outline in geometry.outline.blocks]
+        if candidate.is_compact:
+            self._plan_compact(blocks)
+        else:
+            self._plan_unrolled(blocks)
+        if candidate.is_staged:
+            # A block with fewer rows than the others reads a row of B again.
+            spare = max(row for block in blocks for row in block.b_rows)
+            self.staged_rows = self._row_list([block.b_rows for block in blocks], spare)
+        if geometry.has_partials:
+            self.partial_rows = self._row_list([block.c_rows for block in blocks], NO_ROW)
+        self.tables, self.grid = self._tables(), self._grid()
+
+    def names(self) -> dict[str, Any]:
+        return {"geometry": self.geometry, "resources": self.resources, "unit": self.unit}
+
+    def _plan_compact(self, blocks: list[BlockWork]) -> None:
+        self.compact = warp = CompactWarp(self.resources, blocks, self.indices)
+        self.fragments, self.roles = warp.fragments, [warp.program()]
+        self.value_registers, self.fragment_registers = warp.strips.file.used, warp.file.used
+
+    def _plan_unrolled(self, blocks: list[BlockWork]) -> None:
+        geometry = self.geometry
+        warps = [
+            [
+                UnrolledWarp(geometry, block, passes, part, self.indices)
+                for passes in block.warps
+                for part in range(self.candidate.k_warps)
+            ]
+            for block in blocks
+        ]
+        self.fragments = house_packets(
+            self.resources, [[w.packets for w in block] for block in warps]
+        )
+        every = [warp for block in warps for warp in block]
+        self.roles = [warp.program() for warp in every]
+        self.value_registers = max(warp.strips.file.used for warp in every)
+        self.fragment_registers = max(warp.stream.file.used if warp.stream else 0 for warp in every)
+
+    def _row_list(self, lists: list[list[int]], padding: int) -> RowList | None:
+        """None if no table is needed, as every block has rows 0, 1, 2 and so on."""
+        longest = max(map(len, lists))
+        if all(rows == list(range(longest)) for rows in lists):
+            return None
+        padded = [row for rows in lists for row in (*rows, *[padding] * (longest - len(rows)))]
+        return RowList(self.indices.add(padded), 2 * longest)
+
+    def _tables(self) -> list[Table]:
+        tables = [
+            Table.of("fragments", np.frombuffer(self.fragments.data, np.uint64), alignment=16),
+            Table.of("indices", np.array(self.indices.values, np.uint16)),
+        ]
+        if self.compact:
+            tables.append(Table.of("starts", np.array(self.compact.starts, np.uint32)))
+        return tables
+
+    def _grid(self) -> Grid:
+        geometry, candidate, blocks = self.geometry, self.candidate, self.resources.resident_blocks
+        resident_tiles = max(1, self.target.sm_count * blocks // geometry.blocks_per_tile)
+        # Told how many registers it has, ptxas uses them all: it reads earlier, and spills sooner.
+        told = (
+            candidate.eager
+            or self.resources.register_split
+            or (candidate.is_persistent and blocks > 1)
+        )
+        return Grid(
+            threads=geometry.threads,
+            shared_bytes=geometry.fragments_at + self.fragments.shared_packets * PACKET_BYTES,
+            tile_columns=geometry.tile_columns,
+            blocks_per_tile=geometry.blocks_per_tile,
+            resident_tiles=resident_tiles if candidate.is_persistent else None,
+            cluster=geometry.cluster,
+            resident_blocks=blocks if told else None,
+        )
+
+    @property
+    def copy_modes(self) -> tuple[str, ...]:
+        """The ways in which a tile may be moved between global and shared memory."""
+        return ("vector", "element") if self.problem.layout == "row" else ("element",)
+
+    def copies_async(self, mode: str) -> bool:
+        return mode == "vector" or self.b.element.size >= 4
+
+    @property
+    def reads_old_c(self) -> bool:
+        return self.problem.beta != 0 and not self.candidate.atomic
+
+    @property
+    def resident_registers(self) -> list[list[str]]:
+        """The packets of A that stay in registers: the first of every warp."""
+        file = RegisterFile("%a")
+        return [
+            file.take(16 // self.unit.word_size) for _ in range(self.fragments.register_packets)
+        ]
+
+    def pick_spacing(self, operand: str) -> int:
+        """Entries of `indices` between the rows of neighbouring lanes."""
+        by_quads = operand == "b" and not self.unit.uses_ldmatrix
+        packed = self.compact and by_quads and self.unit.instruction
+        return packed.per_register if packed else 1
+
+    @property
+    def idles_spare_lanes(self) -> bool:
+        """With one column each, lanes past n can skip the program, which then needs no guards."""
+        one_column = self.unit.columns * self.candidate.strips == 1
+        return one_column and self.problem.layout == "row" and not self.candidate.producers
+
+    @property
+    def body_modes(self) -> tuple[str, ...]:
+        """How each copy of the warps' programs reaches global memory.
+
+        Stores can be predicated both ways in one copy. Loads cannot: two that share a
+        destination would wait for each other.
+        """
+        if self.idles_spare_lanes:
+            return ("vector",)
+        if self.problem.layout == "col" or self.unit.columns == 1:
+            return ("element",)
+        candidate = self.candidate
+        only_stores = candidate.is_staged and not self.geometry.c_window and not candidate.atomic
+        return ("either",) if only_stores else ("vector", "element")
+
+    @property
+    def is_specific(self) -> bool:
+        return self.unit.uses_wgmma
+
+    def ptx_needs(self) -> Sequence[tuple[int, int]]:
+        needs = [(7, 1)] * bool(self.candidate.producers)
+        if self.unit.instruction:
+            needs.append(self.unit.instruction.ptx_version)
+        if self.candidate.feed == "bulk" or self.unit.uses_wgmma:
+            needs.append((8, 0))
+        return needs

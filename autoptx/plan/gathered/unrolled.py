@@ -1,0 +1,158 @@
+"""Writes out the program of one warp, with every read issued ahead of its use."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from autoptx.matrix.tiling import PADDING
+from autoptx.plan import ops
+from autoptx.plan.gathered.geometry import Geometry
+from autoptx.plan.gathered.steps import BlockWork, PassWork, Step
+from autoptx.plan.gathered.strips import Strips
+from autoptx.plan.gathered.tables import FragmentStream, IndexTable, Packet
+from autoptx.plan.kernel_plan import literal
+from autoptx.plan.ops import Op, Registers
+from autoptx.plan.units.base import Fragment
+from autoptx.plan.units.tensor import TensorUnit
+
+_PACKETS_AHEAD = 2
+
+
+class _Reads:
+    """Reads in the order in which they are needed, issued `window` ahead."""
+
+    def __init__(self, window: int) -> None:
+        self.window = window
+        self.queue: list[list[Op]] = []
+        self._issued = 0
+
+    def issue(self, needed: int) -> Iterator[Op]:
+        while self._issued < min(needed + self.window, len(self.queue)):
+            yield from self.queue[self._issued]
+            self._issued += 1
+
+
+class UnrolledWarp:
+    """One role: the passes of one share of the rows, and every `k_warps`-th of their steps."""
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        block: BlockWork,
+        passes: list[PassWork],
+        part: int,
+        indices: IndexTable,
+    ) -> None:
+        self.geometry, self.part, self.indices = geometry, part, indices
+        self.unit = unit = geometry.unit
+        self.strips = Strips(geometry)
+        self.stream = FragmentStream(unit) if isinstance(unit, TensorUnit) else None
+        self._block = block
+        self._b = _Reads(geometry.b_window)
+        self._a = _Reads(_PACKETS_AHEAD)
+        self._c = _Reads(max(0, geometry.c_window - len(unit.outputs)) + (geometry.c_window > 0))
+        # Each beat is some work, and how many reads of B, A and C must come before it.
+        self._beats: list[tuple[list[Op], tuple[int, int, int]]] = []
+        self._chunk = -1
+        self._fence: list[Op] = []
+
+        for index, one in enumerate(passes):
+            if index or geometry.candidate.is_persistent:
+                self._fence = [ops.Fence()]
+            self._run_pass(one, one.steps[part :: geometry.candidate.k_warps])
+        if geometry.candidate.producers:
+            self._b.queue.append([*self._advance_to(geometry.chunks - 1), ops.ReleaseChunk()])
+            self._beat([])
+
+    @property
+    def packets(self) -> list[Packet]:
+        return self.stream.packets if self.stream else []
+
+    def program(self) -> list[Op]:
+        code: list[Op] = []
+        for work, needs in self._beats:
+            for reads, needed in zip((self._b, self._a, self._c), needs, strict=True):
+                code += reads.issue(needed)
+            code += work
+        return code
+
+    def _beat(self, work: list[Op]) -> None:
+        self._a.queue += [[packet.read] for packet in self.packets[len(self._a.queue) :]]
+        self._beats.append((work, (len(self._b.queue), len(self._a.queue), len(self._c.queue))))
+
+    def _run_pass(self, one: PassWork, steps: list[Step]) -> None:
+        products = [(index, group) for index, step in enumerate(steps) for group in step.groups]
+        if not self.geometry.candidate.held:
+            products.sort(key=lambda product: product[1])
+        last_step = {group: index for index, group in products}
+        operands: dict[int, list[Any]] = {}
+        sums: dict[int, list[Registers]] = {}
+        windows: dict[int, list[tuple[list[Any], Fragment]]] = defaultdict(list)
+        begun: set[int] = set()
+        for index, group in products:
+            if index not in operands:
+                operands[index] = self._read(steps[index])
+            if group not in sums:
+                sums[group] = self._start_sums()
+            for fragment in self._fragments(group, steps[index]):
+                windows[group].append((operands[index], fragment))
+                if len(windows[group]) == self.unit.window or last_step[group] == index:
+                    window, empty = windows.pop(group), group not in begun
+                    self._beat(self.strips.multiply(sums[group], window, empty=empty))
+                    begun.add(group)
+            if last_step[group] == index:
+                self._write(group, sums[group])
+        for group in one.groups:
+            if group not in sums:
+                self._write(group, self._start_sums())
+
+    def _start_sums(self) -> list[Registers]:
+        sums = self.strips.new_sums()
+        self._beat(list(map(ops.Clear, sums)))
+        return sums
+
+    def _advance_to(self, chunk: int) -> Iterator[Op]:
+        """A warp passes through every chunk of the ring, even one it has no use for."""
+        while self._chunk < chunk:
+            if self._chunk >= 0:
+                yield ops.ReleaseChunk()
+            yield ops.AwaitChunk()
+            self._chunk += 1
+
+    def _read(self, step: Step) -> list[Any]:
+        candidate = self.geometry.candidate
+        sources = self._block.sources(self.geometry, step)
+        rows = [
+            self.indices.rows([sources[p] for p in load], "b", len(load))
+            for load in self.unit.loads
+        ]
+        reads, prepare, operands = self.strips.read_step(rows)
+        reads, self._fence = self._fence + reads, []
+        self._b.queue.append(
+            [*self._advance_to(step.chunk), *reads] if candidate.producers else reads
+        )
+        self._beat(prepare)
+        return operands
+
+    def _fragments(self, group: int, step: Step) -> list[Fragment]:
+        a, rows = self.geometry.problem.rounded, self.geometry.structure.groups[group]
+        tile = a.tile([*rows, *[PADDING] * (self.unit.height - len(rows))], step.columns)
+        if self.stream is None:
+            return [Fragment([literal(tile.item(), self.unit.dtype.accumulator)])]
+        return self.stream.add(tile)
+
+    def _write(self, group: int, sums: list[Registers]) -> None:
+        geometry = self.geometry
+        code = self.strips.finish(sums)
+        members = geometry.structure.groups[group]
+        for output in self.unit.outputs:
+            present = [members[index] for index in output.rows if index < len(members)]
+            if not present:
+                continue
+            places = [self._block.destination(geometry, row) for row in present]
+            rows = self.indices.rows(places, "c", len(output.rows))
+            read, write = self.strips.write(sums, output, rows, self.part)
+            if read:
+                self._c.queue.append(read)
+            code.append(write)
+        self._beat(code)

@@ -1,0 +1,36 @@
+"""How an SM shares out its registers and shared memory, by the CUDA programming guide."""
+
+from autoptx.integers import ceil_div
+from autoptx.target import Target
+
+_QUARTER_REGISTERS = 16384  # each quarter of an SM has its own register file
+_MOST_REGISTERS = 255
+_REGISTER_STEP = 8
+_SHARED_STEP = 256
+_RESERVED_SHARED = 1024  # for each block, from sm_80
+_PRODUCER_REGISTERS = 56  # ptxas fits the copy loops in these without spilling
+
+
+def register_limit(threads: int) -> int:
+    """The registers that each thread can have, with so many threads on an SM."""
+    warps = ceil_div(threads // 32, 4)
+    registers = _QUARTER_REGISTERS // (32 * warps) // _REGISTER_STEP * _REGISTER_STEP
+    return min(_MOST_REGISTERS, registers)
+
+
+def split_registers(consumer_warps: int) -> tuple[int, int] | None:
+    """The registers of a consumer and of a producer, if four producer warps give up theirs.
+
+    This is for `setmaxnreg`, with one block on an SM. A lone warpgroup of consumers gains nothing.
+    """
+    groups, spare = divmod(consumer_warps, 4)
+    if groups < 2 or spare:
+        return None
+    pool = (groups + 1) * register_limit(128 * (groups + 1)) - _PRODUCER_REGISTERS
+    return pool // groups // _REGISTER_STEP * _REGISTER_STEP, _PRODUCER_REGISTERS
+
+
+def shared_limit(target: Target, blocks: int) -> int:
+    """The bytes of shared memory that each block can have, with so many blocks on an SM."""
+    share = target.shared_per_sm // blocks // _SHARED_STEP * _SHARED_STEP
+    return min(share - _RESERVED_SHARED * (target.sm >= 80), target.shared_per_block)

@@ -1,0 +1,157 @@
+"""The candidates of all algorithms for one problem, and which of them are worth building."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from autoptx.errors import UsageError
+from autoptx.kernel import FAMILIES
+from autoptx.plan.algorithm import Algorithm, Candidate, Declined, Menu, Skipped, Unfit
+from autoptx.plan.gathered import Gathered
+from autoptx.plan.kernel_plan import Plan
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+ALGORITHMS: tuple[Algorithm[Any], ...] = (Gathered(),)
+
+_ASSEMBLER_BYTES = 400 << 20  # what ptxas takes for the longest code that is offered
+# An algorithm is tried at an n if its roofline is within this factor of the best one's.
+_WORTH_TRYING = 1.5
+# Each pick makes the rest of its design look this much slower, as their estimates err alike.
+_CROWDING = 1.015
+# To a search for neighbours, each setting that differs from the leader's costs this factor.
+_COST_OF_A_CHANGE = 1.03
+
+
+class Planner:
+    """Lists and ranks candidates that have one of `families`, and none of `without`.
+
+    An algorithm lists its candidates only when they are first needed, since that may take seconds.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        target: Target,
+        families: Collection[str] = (),
+        *,
+        without: Collection[str] = (),
+        algorithms: Sequence[Algorithm[Any]] = ALGORITHMS,
+    ) -> None:
+        self._problem, self._target = problem, target
+        self._families, self._without = set(families or FAMILIES), set(without)
+        self._algorithms = {algorithm.name: algorithm for algorithm in algorithms}
+        self._menus: dict[str, Menu] = {}
+
+    def menu(self) -> Menu:
+        """Every candidate, and why any of the families or algorithms has none."""
+        menus = list(map(self._menu_of, self._algorithms.values()))
+        candidates = tuple(candidate for menu in menus for candidate in menu.candidates)
+        missing = self._families.difference(*(candidate.families for candidate in candidates))
+        reasons = dict(skipped for menu in reversed(menus) for skipped in menu.skipped)
+        return Menu(
+            candidates,
+            tuple(
+                Skipped(family, reasons.get(family, "no algorithm offers it for this matrix"))
+                for family in FAMILIES
+                if family in missing
+            ),
+            tuple(declined for menu in menus for declined in menu.declined),
+        )
+
+    def find(self, name: str) -> Candidate:
+        """The candidate of that name, or a UsageError."""
+        # A name that starts with an algorithm's spares the others their listing.
+        for algorithm in sorted(
+            self._algorithms.values(), key=lambda a: not name.startswith(a.name)
+        ):
+            for candidate in self._menu_of(algorithm).candidates:
+                if candidate.name == name:
+                    return candidate
+        raise UsageError(
+            f"unknown candidate {name!r} for this problem on {self._target.name}; "
+            "`autoptx candidates` lists them"
+        )
+
+    def shortlist(self, n: int, aligned: bool = True) -> list[Candidate]:
+        """The candidates worth trying at `n`, best first.
+
+        Each algorithm that is worth trying has its share of any first few.
+        """
+        places = {
+            candidate: index / algorithm.share
+            for algorithm in self._worth_trying(n)
+            for index, candidate in enumerate(self._ranked(algorithm, n, aligned))
+        }
+        return sorted(places, key=places.__getitem__)
+
+    def first_choice(self, n: int, aligned: bool = True) -> Candidate:
+        """The head of the shortlist, or a UsageError that says why there is none."""
+        for candidate in self.shortlist(n, aligned):
+            return candidate
+        reasons = "; ".join(f"{one.family}: {one.reason}" for one in self.menu().skipped)
+        raise UsageError(f"there is no candidate on {self._target.name} ({reasons})")
+
+    def neighbours(self, leader: Candidate, n: int) -> list[Candidate]:
+        """Promising candidates that differ little from `leader`, best first."""
+        times = self._estimates(self._algorithms[leader.algorithm], n, aligned=True)
+
+        def distance(candidate: Candidate) -> float:
+            changes = sum(value != vars(leader)[name] for name, value in vars(candidate).items())
+            return math.sqrt(times[candidate]) * _COST_OF_A_CHANGE**changes
+
+        return sorted((c for c in times if c.kind == leader.kind and c != leader), key=distance)
+
+    def plan(self, candidate: Candidate) -> Plan:
+        return self._algorithms[candidate.algorithm].plan(self._problem, self._target, candidate)
+
+    def build_bytes(self, candidate: Candidate) -> int:
+        """About the most memory that planning and assembling a candidate takes."""
+        extra = self._algorithms[candidate.algorithm].build_bytes(self._problem, candidate)
+        return _ASSEMBLER_BYTES + extra
+
+    def _menu_of(self, algorithm: Algorithm[Any]) -> Menu:
+        if algorithm.name not in self._menus:
+            try:
+                algorithm.roofline(self._problem, self._target, 1)
+                menu = algorithm.candidates(self._problem, self._target, self._families)
+            except Unfit as reason:
+                menu = Menu((), declined=(Declined(algorithm.name, str(reason)),))
+            wanted = tuple(
+                candidate
+                for candidate in menu.candidates
+                if self._families.intersection(candidate.families)
+                and self._without.isdisjoint(candidate.families)
+            )
+            self._menus[algorithm.name] = Menu(wanted, menu.skipped, menu.declined)
+        return self._menus[algorithm.name]
+
+    def _worth_trying(self, n: int) -> Iterator[Algorithm[Any]]:
+        """The algorithms that have candidates and a roofline near the best, best first."""
+        rooflines = {}
+        for algorithm in self._algorithms.values():
+            with suppress(Unfit):
+                rooflines[algorithm] = algorithm.roofline(self._problem, self._target, n)
+        best = math.inf
+        for algorithm in sorted(rooflines, key=rooflines.__getitem__):
+            if rooflines[algorithm] <= _WORTH_TRYING * best and self._menu_of(algorithm).candidates:
+                best = min(best, rooflines[algorithm])
+                yield algorithm
+
+    def _estimates(
+        self, algorithm: Algorithm[Any], n: int, aligned: bool
+    ) -> dict[Candidate, float]:
+        candidates = self._menu_of(algorithm).candidates
+        times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
+        limit = algorithm.hopeless_ratio * min(times)
+        return {c: time for c, time in zip(candidates, times, strict=True) if time <= limit}
+
+    def _ranked(self, algorithm: Algorithm[Any], n: int, aligned: bool) -> list[Candidate]:
+        times = self._estimates(algorithm, n, aligned)
+        ahead: Counter[tuple[str, str]] = Counter()
+        for candidate in sorted(times, key=times.__getitem__):
+            times[candidate] *= _CROWDING ** ahead[candidate.design, candidate.kind]
+            ahead[candidate.design, candidate.kind] += 1
+        return sorted(times, key=times.__getitem__)

@@ -1,0 +1,38 @@
+"""What a GPU can do at best: the rates of its units, and the time that a product needs at them."""
+
+from autoptx.dtypes import DType
+from autoptx.plan.units.instructions import find_instruction
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+CLOCK_GHZ = 1.75  # about what data-centre cards sustain under load
+LAUNCH_NS = 1500  # an empty kernel in a graph, on an H200
+FP32_FMA = 128  # for each clock and SM
+# Over dense mma.sync, from loops of each instruction alone on an H200.
+WGMMA_SPEEDUP, SPARSE_SPEEDUP = 1.8, 1.5
+
+
+def fma_rate(dtype: DType, target: Target) -> float:
+    """Multiply-adds for each clock and SM, without tensor cores."""
+    return target.fp64_fma if dtype.name == "f64" else FP32_FMA
+
+
+def mma_rate(dtype: DType, target: Target) -> float:
+    """Multiply-adds for each clock and SM by dense mma.sync, or 0 if there is no instruction."""
+    instruction = find_instruction(dtype.name, target.sm, sparse=False)
+    if instruction is None:
+        return 0
+    if dtype.name == "f64":
+        return target.fp64_mma
+    products = 3 if dtype.name == "f32" else 1
+    return target.tf32_mma * instruction.per_register / products
+
+
+def math_ns(target: Target, multiply_adds: float, rate: float) -> float:
+    """The time of some arithmetic that is spread over all SMs."""
+    return multiply_adds / (rate * target.sm_count * CLOCK_GHZ)
+
+
+def memory_ns(problem: Problem, target: Target, n: int) -> float:
+    """The time to move B and C once."""
+    return n * problem.bytes_per_column / target.bandwidth_gb_s

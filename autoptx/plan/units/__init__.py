@@ -1,0 +1,1 @@
+"""The instructions and units that multiply, and which lane holds what."""

@@ -1,0 +1,53 @@
+"""Finds the unit for some choices."""
+
+from functools import cache
+from typing import NamedTuple
+
+from autoptx.dtypes import DType, Element
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.units.base import Unit
+from autoptx.plan.units.fma import FmaUnit
+from autoptx.plan.units.instructions import Mma, find_instruction
+from autoptx.plan.units.tensor import LdmatrixUnit, TransposedUnit, UprightUnit, WarpgroupUnit
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+_LARGEST_TF32 = 2.0**128 - 2.0**117
+
+
+class UnitChoice(NamedTuple):
+    kind: str  # fma, mma, mma-ld, wgmma or mma-sp
+    rows: int  # of a tile, where the kind leaves that open
+    access_bytes: int  # of C, for each lane of the fma unit
+    b_is_shared: bool
+    shuffles_b: bool
+    splits_a: bool  # with 3xTF32, A is stored whole and split when it is used
+
+
+def require_instruction(problem: Problem, target: Target, kind: str) -> Mma:
+    """The tensor-core instruction for the problem's type, or `Unfit`."""
+    instruction = find_instruction(problem.dtype.name, target.sm, sparse=kind.endswith("-sp"))
+    if instruction is None:
+        raise Unfit(f"{target.name} has no {kind} instruction for {problem.dtype.name}")
+    if problem.dtype.name == "f32" and problem.a.largest >= _LARGEST_TF32:
+        raise Unfit("an entry of A is so large that splitting it into tf32 would overflow")
+    return instruction
+
+
+def select_unit(problem: Problem, target: Target, choice: UnitChoice) -> Unit:
+    instruction = (
+        None if choice.kind == "fma" else require_instruction(problem, target, choice.kind)
+    )
+    return _make_unit(choice, problem.dtype, instruction, problem.a_element)
+
+
+@cache
+def _make_unit(choice: UnitChoice, dtype: DType, mma: Mma | None, a_element: Element) -> Unit:
+    if mma is None:
+        return FmaUnit(dtype, choice.access_bytes // dtype.c.size, choice.rows)
+    if choice.kind == "wgmma":
+        return WarpgroupUnit(dtype, mma, a_element, choice.rows)
+    if choice.kind == "mma":
+        return TransposedUnit(dtype, mma, a_element, choice.splits_a, choice.shuffles_b)
+    upright = LdmatrixUnit if choice.b_is_shared and dtype.b.size == 2 else UprightUnit
+    return upright(dtype, mma, a_element, choice.splits_a)

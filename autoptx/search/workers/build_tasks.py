@@ -1,0 +1,83 @@
+"""The work of a search that needs only a CPU. Its methods run in the pool's processes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from autoptx import templates
+from autoptx.plan import ALGORITHMS, Algorithm, Candidate, Planner
+from autoptx.problem import Problem
+from autoptx.ptxas import Ptxas, assemble
+from autoptx.search.strategy import Ask
+from autoptx.search.workers.process import KEPT_PROBLEMS
+from autoptx.tables import BareKernel
+from autoptx.target import Target
+
+
+class Pick(NamedTuple):
+    """A candidate, and the memory that building it takes."""
+
+    candidate: Candidate
+    memory: int
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes kernels for one job and GPU. What `ptxas` cannot read is left to the driver.
+
+    `lost` names the families that neither can assemble.
+    """
+
+    target: Target
+    arch: str
+    ptxas: Ptxas | None
+    families: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    aligned: bool = True
+    lost: tuple[str, ...] = ()
+    algorithms: tuple[Algorithm[Any], ...] = ALGORITHMS
+
+    def count(self, problem: Problem, sizes: Sequence[int]) -> int:
+        """The most that are worth trying at any of `sizes`. If the GPU has none, this says why."""
+        if not self.names:
+            _planner(problem, replace(self, lost=())).first_choice(sizes[-1])
+        return max(len(self._choices(problem, Ask(n, 1))) for n in sizes)
+
+    def count_lost(self, problem: Problem, sizes: Sequence[int]) -> int:
+        """How many more candidates there would be with a newer assembler."""
+        return replace(self, lost=()).count(problem, sizes) - self.count(problem, sizes)
+
+    def propose(self, problem: Problem, asks: Sequence[Ask]) -> list[list[Pick]]:
+        planner = _planner(problem, self)
+        limits = [None if self.names else ask.limit for ask in asks]
+        return [
+            [Pick(each, planner.build_bytes(each)) for each in self._choices(problem, ask)[:limit]]
+            for ask, limit in zip(asks, limits, strict=True)
+        ]
+
+    def build(self, problem: Problem, candidate: Candidate) -> BareKernel:
+        """The kernel, which is assembled unless that is left to the driver."""
+        bare = templates.render(_planner(problem, self).plan(candidate))
+        ptx, arch = bare.kernel.ptx, bare.kernel.arch_for(self.arch)
+        if self.ptxas and self.ptxas.reads(ptx):
+            return bare.with_cubin(assemble(ptx, arch, self.ptxas))
+        return bare
+
+    def _choices(self, problem: Problem, ask: Ask) -> Sequence[Candidate]:
+        planner = _planner(problem, self)
+        if self.names:
+            return list(map(planner.find, self.names))
+        if ask.limit is None:
+            return planner.menu().candidates
+        if ask.leader:
+            return planner.neighbours(planner.find(ask.leader), ask.n)
+        return planner.shortlist(ask.n, self.aligned)
+
+
+@lru_cache(KEPT_PROBLEMS)
+def _planner(problem: Problem, builder: Builder) -> Planner:
+    families = () if builder.names else builder.families
+    return Planner(
+        problem, builder.target, families, without=builder.lost, algorithms=builder.algorithms
+    )

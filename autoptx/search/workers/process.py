@@ -1,0 +1,188 @@
+"""Calls functions in a child process that may hang, crash or be killed, and is then replaced.
+
+`multiprocessing` would import the user's main script again in each child, and Dask's workers may
+not use it at all.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from autoptx.problem import Problem
+
+T = TypeVar("T")
+
+# A child remembers the latest problems, and with them what it has worked out about each.
+KEPT_PROBLEMS = 24
+_KEPT_BYTES = 256 << 20
+
+_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Stopped(Exception):
+    """The search has been shut down."""
+
+
+class ProcessHung(Exception):
+    """A call ran out of time."""
+
+
+class ProcessDied(Exception):
+    """A call ended with the process."""
+
+    def __init__(self, status: int) -> None:
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        super().__init__(f"the worker process ended: {cause}")
+        self.killed = status == -signal.SIGKILL  # which is how Linux frees memory
+
+
+class _Remembered(NamedTuple):
+    key: int
+    problem: Problem | None  # None if the child has it
+    kept: tuple[int, ...]
+
+
+class Process:
+    """One thread at a time may `call`; any thread may `kill` or `close`."""
+
+    def __init__(self, *, nice: int = 0, preload: Sequence[str] = ()) -> None:
+        self._arguments = [str(nice), *preload]
+        self._lock = threading.Lock()
+        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._problems: dict[int, Problem] = {}
+        self._killed = self._closed = False
+
+    def knows(self, problem: Problem) -> bool:
+        return id(problem) in self._problems
+
+    def start(self) -> bool:
+        """Make sure that a child is running. Returns whether it is a new one."""
+        # An idle child sends nothing, so anything to read is the end of its connection.
+        if self._child and (self._killed or self._child[1].poll()):
+            self._reap()
+        with self._lock:
+            if self._closed:
+                raise Stopped
+            if self._child:
+                return False
+            self._child, self._killed = _spawn(self._arguments), False
+            return True
+
+    def call(self, function: Callable[..., T], *args: Any, timeout: float | None = None) -> T:
+        """Return or raise what `function(*args)` does in the child."""
+        self.start()
+        assert self._child
+        connection = self._child[1]
+        if args and isinstance(args[0], Problem):
+            args = (self._remember(args[0]), *args[1:])
+        try:
+            connection.send((function, args))
+            if not connection.poll(timeout):
+                self._reap()
+                raise ProcessHung(f"no answer in {timeout:.0f} s")
+            value: T
+            value, error = connection.recv()
+        except (EOFError, OSError):
+            status = self._reap()
+            raise (Stopped() if self._closed else ProcessDied(status)) from None
+        if error:
+            raise error
+        return value
+
+    def kill(self) -> None:
+        """End the child and all that it started. The next call gets a new one."""
+        with self._lock:
+            if self._child and self._child[0].returncode is None:
+                self._killed = True
+                with suppress(ProcessLookupError):
+                    os.killpg(self._child[0].pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        """Kill the child for good. `join` waits for it."""
+        self._closed = True
+        self.kill()
+
+    def join(self) -> None:
+        """After `close`, and once no call is in progress."""
+        if self._child:
+            self._reap()
+
+    def _reap(self) -> int:
+        self.kill()
+        with self._lock:
+            assert self._child
+            (child, connection), self._child = self._child, None
+        self._problems = {}
+        connection.close()
+        child.communicate()
+        return child.returncode
+
+    def _remember(self, problem: Problem) -> _Remembered:
+        known = self._problems.pop(id(problem), None) is not None
+        while (
+            len(self._problems) >= KEPT_PROBLEMS
+            or sum(kept.a.nbytes for kept in self._problems.values()) > _KEPT_BYTES
+        ):
+            del self._problems[next(iter(self._problems))]
+        self._problems[id(problem)] = problem
+        return _Remembered(id(problem), None if known else problem, tuple(self._problems))
+
+
+def _spawn(arguments: list[str]) -> tuple["subprocess.Popen[bytes]", Connection]:
+    ours, theirs = Pipe()
+    package_home = str(Path(__file__).parents[3])
+    path = os.pathsep.join([*map(os.path.abspath, sys.path), package_home])
+    code = f"from {__name__} import serve; serve()"
+    with theirs:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-c", code, str(theirs.fileno()), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env=os.environ | dict.fromkeys(_BLAS_THREADS, "1") | {"PYTHONPATH": path},
+            process_group=0,  # Ctrl-C is the parent's to handle, and a kill takes ptxas along
+        )
+    return child, ours
+
+
+def serve() -> None:
+    """The child's main function."""
+    descriptor, nice, *preload = sys.argv[1:]
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    os.nice(int(nice))
+    for module in preload:
+        import_module(module)
+    connection = Connection(int(descriptor))
+    problems: dict[int, Problem] = {}
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, args = connection.recv()
+            if args and isinstance(args[0], _Remembered):
+                key, problem, kept = args[0]
+                problems[key] = problem or problems[key]
+                problems = {key: problems[key] for key in kept}
+                args = (problems[key], *args[1:])
+            connection.send(_attempt(function, args))
+
+
+def _attempt(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    try:
+        return function(*args), None
+    except Exception as error:
+        error.add_note(f"In a worker process:\n{traceback.format_exc()}")
+        return None, error
+
+
+def _die_with_parent() -> None:
+    # Nothing is ever written to this pipe, which closes however the parent ends.
+    os.read(0, 1)
+    os.killpg(0, signal.SIGKILL)

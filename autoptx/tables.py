@@ -1,0 +1,140 @@
+"""The constant arrays that a kernel carries, and kernels that are waiting for them.
+
+ptxas is slow to read a large table as text: 13 s for a dense 4096 x 4096 matrix. So the search
+assembles a *bare* kernel, in which each large table starts with a marker and is otherwise zero.
+The table's bytes are then written over that place in the cubin.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoptx.errors import AutoptxError
+from autoptx.kernel import PtxKernel
+from autoptx.problem import Problem
+
+_TEXT_BYTES = 32 << 10  # ptxas reads a table of this size in a few milliseconds
+_WORDS_PER_LINE = 8
+
+TableMaker = Callable[[Problem], bytes]
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """The maker of a table whose bytes are known already."""
+
+    data: bytes
+
+    def __call__(self, problem: Problem) -> bytes:
+        return self.data
+
+
+@dataclass(frozen=True)
+class Table:
+    """An array of `size` bytes in global memory, declared as PTX `word`s.
+
+    `make` must pickle, and compare equal to any maker of the same bytes: a frozen dataclass does.
+    Candidates with equal tables then share the work of making them.
+    """
+
+    name: str
+    size: int
+    make: TableMaker
+    word: str = "b64"
+    alignment: int = 16
+
+    @staticmethod
+    def of(name: str, values: NDArray[Any], alignment: int = 0) -> "Table":
+        """A table of an array's bytes. An empty array gives one zero, since PTX needs a size."""
+        data, size = values.tobytes() or bytes(values.itemsize), values.itemsize
+        word = "b64" if size == 8 else f"u{8 * size}"
+        return Table(name, len(data), Verbatim(data), word, alignment or size)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > _TEXT_BYTES
+
+    @property
+    def marker(self) -> bytes:
+        return hashlib.sha256(f"autoptx table {self.name}".encode()).digest()
+
+    def content(self, problem: Problem) -> bytes:
+        data = self.make(problem)
+        if len(data) != self.size:
+            raise ValueError(f"the table {self.name} has {len(data)} bytes, not {self.size}")
+        return data
+
+    def declaration(self, start: bytes) -> str:
+        """The PTX for this table, if it begins with the bytes `start` and goes on with zeros."""
+        word_bytes = int(self.word[1:]) // 8
+        words = np.frombuffer(start, dtype=f"<u{word_bytes}")
+        text = "\n" + _hex_lines(words) if word_bytes == 8 else ",".join(map(str, words.tolist()))
+        array = f".{self.word} {self.name}[{self.size // word_bytes}]"
+        return f".global .align {self.alignment} {array} = {{{text}}};"
+
+    def bare_declaration(self, problem: Problem) -> str:
+        return self.declaration(self.marker if self.is_large else self.content(problem))
+
+
+@dataclass(frozen=True)
+class BareKernel:
+    """A kernel whose PTX lacks the content of its large `tables`.
+
+    Once it is assembled, `parts` is its cubin, with each such table in place of its bytes.
+    """
+
+    kernel: PtxKernel
+    tables: tuple[Table, ...] = ()
+    parts: tuple[bytes | Table, ...] = ()
+
+    def with_cubin(self, cubin: bytes) -> "BareKernel":
+        """This kernel, given what an assembler made of its PTX."""
+        parts: list[bytes | Table] = []
+        end = 0
+        for start, table in sorted(
+            ((cubin.find(table.marker), table) for table in self.tables), key=lambda pair: pair[0]
+        ):
+            stop = start + table.size
+            zeros = cubin.count(0, start + len(table.marker), stop)
+            if start < end or zeros != table.size - len(table.marker):
+                raise AutoptxError(f"the assembler left no room for the table {table.name}")
+            parts += [cubin[end:start], table]
+            end = stop
+        return replace(self, parts=(*parts, cubin[end:]))
+
+    def cubin(
+        self, problem: Problem, content: Callable[[Table, Problem], bytes] = Table.content
+    ) -> bytes:
+        """The complete cubin. `content` may be a version of `Table.content` that remembers."""
+        return b"".join(
+            content(part, problem) if isinstance(part, Table) else part for part in self.parts
+        )
+
+    def complete(
+        self, problem: Problem, content: Callable[[Table, Problem], bytes] = Table.content
+    ) -> PtxKernel:
+        """The kernel with all its tables in its PTX."""
+        ptx = self.kernel.ptx
+        for table in self.tables:
+            ptx = ptx.replace(
+                table.declaration(table.marker), table.declaration(content(table, problem))
+            )
+        return replace(self.kernel, ptx=ptx)
+
+
+def _hex_lines(words: NDArray[Any]) -> str:
+    """64-bit words as an initialiser, with no loop in Python: a table can have 16 million."""
+    count, width = len(words), len("0x0123456789abcdef,")
+    spare = -count % _WORDS_PER_LINE
+    digits = np.pad(words, (0, spare)).astype(">u8").tobytes().hex().encode()
+    lines = np.full(
+        ((count + spare) // _WORDS_PER_LINE, _WORDS_PER_LINE * width + 1), ord("\n"), np.uint8
+    )
+    fields = lines[:, :-1].reshape(len(lines), _WORDS_PER_LINE, width)
+    fields[..., :2], fields[..., -1] = tuple(b"0x"), ord(",")
+    fields[..., 2:-1] = np.frombuffer(digits, np.uint8).reshape(len(lines), _WORDS_PER_LINE, -1)
+    return str(lines.ravel()[: -len(",\n") - spare * width].data, "ascii")

@@ -1,0 +1,84 @@
+## Brings the fragments of A to their homes, and reads them from there.
+<%!
+    from autoptx.plan.gathered.geometry import PACKET_BYTES
+    from autoptx.templates.syntax import words
+%>\
+\
+<%def name="set_up()">\
+<% table = plan.fragments %>\
+    mov.u64 %a_global, fragments;
+% if table.shared_packets:
+${copy_to_shared(table)}\
+% endif
+% if unit.uses_wgmma:
+## The address in 16-byte units; blocks lie 128 bytes apart along k, and 512 along the rows.
+    add.u32 %r0, %arena, ${geometry.fragments_at};
+    bfe.u32 %r0, %r0, 4, 14;
+    cvt.u64.u32 %a_descriptor, %r0;
+    or.b64 %a_descriptor, %a_descriptor, ${hex(128 // 16 << 16 | 512 // 16 << 32)};
+% elif unit.instruction:
+    mad.wide.u32 %a_global, %lane, 16, %a_global;
+% endif
+% if table.register_packets:
+    mad.wide.u32 %at, %role, ${table.register_packets * PACKET_BYTES}, %a_global;
+% for packet, registers in enumerate(plan.resident_registers):
+<% suffix, destination = words(registers, word) %>\
+    ld.global.nc.${suffix} ${destination}, [%at+${packet * PACKET_BYTES}];
+% endfor
+% endif
+% if plan.compact:
+${find_start()}\
+% endif
+</%def>\
+\
+## The feed waits for these copies before the first tile.
+<%def name="copy_to_shared(table)">\
+<% again = label("COPY_A") %>\
+    mad.lo.u32 %a_shared, %lane, 16, %arena;
+    mad.wide.u32 %d1, %part, ${table.shared_packets * PACKET_BYTES}, %a_global;
+    mov.u32 %slot, %thread;
+${again}:
+    .pragma "nounroll";
+    setp.lt.u32 %p, %slot, ${table.shared_packets * 32};
+    mad.wide.u32 %at, %slot, 16, %d1;
+    mad.lo.u32 %r0, %slot, 16, %arena;
+    @%p cp.async.cg.shared.global [%r0+${geometry.fragments_at}], [%at+${table.shared_at}], 16;
+    add.u32 %slot, %slot, ${geometry.consumers};
+    setp.lt.u32 %p, %slot, ${table.shared_packets * 32};
+    @%p bra ${again};
+</%def>\
+\
+<%def name="find_start()">\
+    mov.b64 %a_first, %a_global;
+    mov.u64 %at, starts;
+    mad.wide.u32 %at, %role, 16, %at;
+% for index in range(4):
+    ld.global.nc.u32 %start${index}, [%at+${4 * index}];
+% endfor
+</%def>\
+\
+<%def name="rewind(round_bytes)">\
+% if plan.fragments.shared_packets:
+    mad.lo.u32 %a_shared, %lane, 16, %arena;
+    mad.lo.u32 %a_shared, %start3, ${round_bytes}, %a_shared;
+% else:
+    mad.wide.u32 %a_global, %start3, ${round_bytes}, %a_first;
+% endif
+</%def>\
+\
+<%def name="advance(round_bytes)">\
+% if plan.fragments.shared_packets:
+    add.u32 %a_shared, %a_shared, ${round_bytes};
+% else:
+    add.u64 %a_global, %a_global, ${round_bytes};
+% endif
+</%def>\
+\
+<%def name="read_a(op, mode)">\
+<% suffix, destination = words(op.registers, word) %>\
+% if op.home == "shared" and op.registers:
+    ld.shared.${suffix} ${destination}, [%a_shared+${geometry.fragments_at + op.offset}];
+% elif op.home == "global":
+    ld.global.nc.${suffix} ${destination}, [%a_global+${op.offset}];
+% endif
+</%def>\

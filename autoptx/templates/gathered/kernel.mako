@@ -1,0 +1,98 @@
+## The body of a gathered kernel: the loop over tiles of columns.
+<%inherit file="/module.mako"/>\
+<%namespace name="entry" file="/entry.mako"/>\
+<%! from autoptx.templates.syntax import divide %>\
+<%namespace name="access" file="access.mako"/>\
+<%namespace name="feed" file="feed.mako"/>\
+<%namespace name="fragments" file="fragments.mako"/>\
+<%namespace name="partials" file="partials.mako"/>\
+<%namespace name="program" file="program.mako"/>\
+${declarations()}\
+${entry.arguments()}\
+${identity()}\
+${feed.set_up()}\
+% if resources.register_split:
+    setmaxnreg.inc.sync.aligned.u32 ${resources.register_split[0]};
+% endif
+${fragments.set_up()}\
+${entry.await_earlier_kernel()}\
+${feed.start()}\
+TILE:
+${feed.next_tile()}\
+${access.measure_tile("%column")}\
+${program.bodies()}\
+% if geometry.has_partials:
+${partials.reduce()}\
+% endif
+ADVANCE:
+% if candidate.is_persistent:
+    add.s64 %column, %column, %hop;
+    setp.lt.s64 %p, %column, %n;
+    @%p bra.uni TILE;
+% endif
+    ret;
+% if candidate.producers:
+PRODUCER:
+% if resources.register_split:
+    setmaxnreg.dec.sync.aligned.u32 ${resources.register_split[1]};
+% endif
+${entry.await_earlier_kernel()}\
+${feed.produce()}\
+    ret;
+% endif
+\
+<%def name="declarations()">\
+    .reg .pred %p, %q, %live, %wanted, %misaligned, %ragged, %reads_c, %copies<8>;
+    .reg .b16 %half<2>;
+    .reg .b32 %r<4>, %thread, %lane, %warp, %role, %part, %left, %row, %rows<8>, %slot, %room;
+    .reg .b32 %b_row, %b_select, %b_vector, %b_room, %c_row, %c_select, %c_vector, %c_room;
+    .reg .b32 %arena, %b_shared, %a_shared, %stage, %phase, %staged, %into, %first, %count, %rounds;
+    .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<4>, %passes, %chunk;
+    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table;
+    .reg .b64 %d<2>, %n, %column, %from, %hop, %at, %pitch, %a_global, %b_picks, %c_picks, %list;
+% for buffer in plan.b.buffers + plan.c.buffers:
+    .reg .b64 %${buffer.name}, %ld${buffer.name}, %${buffer.name}_lane;
+% endfor
+    .reg .${word} %alpha, %beta, %old<8>, %sum<8>, %term<8>, %packed<4>, %element;
+    .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
+% if unit.uses_wgmma:
+    .reg .b32 %window<${unit.window_words}>;
+% endif
+</%def>\
+\
+<%def name="identity()">\
+    mov.u32 %thread, %tid.x;
+    and.b32 %lane, %thread, 31;
+    shr.u32 %warp, %thread, 5;
+    mov.u32 %r1, %ctaid.x;
+${divide("%r0", "%part", "%r1", geometry.blocks_per_tile)}\
+    mul.wide.u32 %column, %r0, ${geometry.tile_columns};
+% if candidate.is_persistent:
+    mov.u32 %r1, %nctaid.x;
+${divide("%r0", "%r2", "%r1", geometry.blocks_per_tile)}\
+    mul.wide.u32 %hop, %r0, ${geometry.tile_columns};
+% endif
+${divide("%role", "%r1", "%warp", candidate.column_warps)}\
+    mad.lo.u32 %role, %part, ${candidate.row_warps * candidate.k_warps}, %role;
+% for name, row, vector in (("b", unit.b_row, unit.b_vector), ("c", unit.c_row, unit.c_vector)):
+${lane_function(f"%{name}_row", row)}\
+${lane_function(f"%{name}_vector", vector)}\
+    mad.lo.u32 %${name}_vector, %r1, ${candidate.strips * unit.across}, %${name}_vector;
+## For prmt: two bytes, then their sign twice, which is zero.
+    mad.lo.u32 %${name}_select, %${name}_row, 0x2222, 0x9910;
+    mov.u64 %${name}_picks, indices;
+    mad.wide.u32 %${name}_picks, %${name}_row, ${2 * plan.pick_spacing(name)}, %${name}_picks;
+% endfor
+% if plan.launch.shared_bytes:
+    mov.u32 %arena, arena;
+% endif
+</%def>\
+\
+<%def name="lane_function(result, fields)">\
+    mov.u32 ${result}, 0;
+% for source, width, destination in fields:
+    shr.u32 %r0, %lane, ${source};
+    and.b32 %r0, %r0, ${(1 << width) - 1};
+    mad.lo.u32 ${result}, %r0, ${1 << destination}, ${result};
+% endfor
+</%def>\

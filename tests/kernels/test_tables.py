@@ -1,0 +1,47 @@
+"""Large tables are left out of the PTX that is assembled, and written into its cubin."""
+
+import numpy as np
+import pytest
+
+from autoptx import templates
+from autoptx.errors import AutoptxError
+from autoptx.options import make_problem
+from autoptx.plan import Planner
+from autoptx.plan.gathered import GatheredCandidate
+from autoptx.ptxas import assemble_with_any
+from autoptx.tables import Table
+from autoptx.target import find_target
+from tests.kernels.samples import any_matrix
+
+PROBLEM = make_problem(any_matrix(200, 100, "f64", 1.0))
+LOOPED = GatheredCandidate("fma", "direct", held=1, unroll=4)
+
+
+def render(target):
+    return templates.render(Planner(PROBLEM, find_target(target)).plan(LOOPED))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90", "sm_120"])
+def test_a_filled_cubin_is_that_of_the_complete_ptx(target):
+    bare = render(target)
+    complete = bare.complete(PROBLEM)
+    assert [table.name for table in bare.tables] == ["fragments", "indices"]
+    assert len(bare.kernel.ptx) < len(complete.ptx) / 20
+    assembled = bare.with_cubin(assemble_with_any(bare.kernel.ptx, target))
+    assert assembled.cubin(PROBLEM) == assemble_with_any(complete.ptx, target)
+
+
+def test_a_cubin_with_no_room_for_a_table_is_refused():
+    bare = render("sm_90")
+    for cubin in (b"", b"".join(table.marker + b"\1" * table.size for table in bare.tables)):
+        with pytest.raises(AutoptxError, match="no room for the table"):
+            bare.with_cubin(cubin)
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 16])
+def test_words_are_written_eight_to_a_line(count):
+    words = np.arange(count, dtype=np.uint64) << np.uint64(59)
+    text = Table.of("t", words).bare_declaration(PROBLEM)
+    lines = text.removesuffix("};").splitlines()[1:]
+    assert [int(word, 16) for word in "".join(lines).split(",")] == words.tolist()
+    assert len(lines) == (count + 7) // 8
