@@ -29,8 +29,9 @@ class Kernel(reader.TunedKernel):
         alpha: float | None = None,
         beta: float | None = None,
     ) -> None:
-        """Queue C = alpha*A*B + beta*C on `stream`, or on the current stream of C's library.
+        """Queue C = alpha*A*B + beta*C on `stream`, or else on the stream that C or B names.
 
+        The launch follows earlier work on the stream of every array, and precedes its later work.
         B is (k, n) and C is (m, n), with the count first for a batch. A fused kernel takes a list
         of arrays for `b` or `c`. `alpha` and `beta` are for kernels that take them at run time.
         """
@@ -85,7 +86,14 @@ def tune(
     """
     from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
-    from autoptx.options import make_problem, parse_align, parse_budget, parse_families, parse_sizes
+    from autoptx.options import (
+        make_problem,
+        parse_align,
+        parse_budget,
+        parse_families,
+        parse_sizes,
+        thousands_warning,
+    )
     from autoptx.search import tune_jobs
     from autoptx.search.job import Event, Job, Notice
 
@@ -103,6 +111,8 @@ def tune(
         force=force,
         label=label,
     )
+    if isinstance(n, str) and (warning := thousands_warning(n)):
+        warnings.warn(warning.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
         if warning := lock_warning(store.path):
             warn_of(Notice(warning))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from autoptx.cache.reader import RUNTIME, TunedKernel
-from autoptx.dtypes import DTYPES, Element
+from autoptx.dtypes import Element
 from autoptx.errors import UsageError
 from autoptx.gpu import tensors
-from autoptx.gpu.contexts import context_of, function_of
-from autoptx.gpu.driver import check, cuda
+from autoptx.gpu.contexts import code_of, context_of
 from autoptx.gpu.streams import ordered_stream, stream_handle
+from autoptx.operands import Operand, signature_of
 
 # Each element's name in PyTorch, and in the CUDA array interface, which has no bf16 but its bits.
 _SPELLINGS = {
@@ -27,10 +27,10 @@ _SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class _Buffer:
+class _Matrices:
     """One array of B or C, which is `count` matrices. `ld` and `stride` are in elements."""
 
-    name: str
+    operand: Operand
     array: Any
     address: int
     count: int
@@ -41,7 +41,7 @@ class _Buffer:
     size: int  # the bytes of its elements
     extent: int  # the bytes from its first element to the end of its last
 
-    def overlaps(self, other: "_Buffer") -> bool:
+    def overlaps(self, other: "_Matrices") -> bool:
         """Whether the two surely share memory. Slices that interleave need not."""
         low, high = (self, other) if self.address <= other.address else (other, self)
         solid = low.size == low.extent
@@ -53,58 +53,55 @@ class Launcher:
 
     def __init__(self, kernel: TunedKernel) -> None:
         self._kernel, self._options = kernel, kernel.options
-        self._dtype = DTYPES[kernel.options["dtype"]]
+        self._signature = signature_of(kernel.shape, kernel.options)
         self._types = tuple(
-            ctypes.c_double if name in ("alpha", "beta") else ctypes.c_uint64
+            ctypes.c_double if name in self._signature.factors else ctypes.c_uint64
             for name in kernel.args
         )
 
     def __call__(self, b: Any, c: Any, stream: Any, alpha: Any, beta: Any) -> None:
-        kernel, (m, k) = self._kernel, self._kernel.shape
-        inputs = self._buffers("b", b, k, self._dtype.b)
-        outputs = self._buffers("c", c, m, self._dtype.c)
-        buffers, first = inputs + outputs, inputs[0]
-        named = {"n": first.n, "stride_b": first.stride, "stride_c": outputs[0].stride}
-        for buffer in buffers:
-            if buffer.n != first.n:
-                raise UsageError(f"b has {first.n} columns, but {buffer.name} has {buffer.n}")
-            if buffer.count != first.count:
-                raise UsageError(f"b is a batch of {first.count}, but c of {buffer.count}")
-            named |= {buffer.name: buffer.address, f"ld{buffer.name}": buffer.ld}
+        kernel = self._kernel
+        inputs, outputs = self._matrices(self._signature.b, b), self._matrices(self._signature.c, c)
+        matrices, first = inputs + outputs, inputs[0]
+        named = {"n": first.n}
+        for each in matrices:
+            operand = each.operand
+            if each.n != first.n:
+                raise UsageError(f"b has {first.n} columns, but {operand.name} has {each.n}")
+            if each.count != first.count:
+                raise UsageError(f"b is a batch of {first.count}, but c of {each.count}")
+            named |= {operand.name: each.address, operand.ld: each.ld, operand.stride: each.stride}
         values = named | self._factor("alpha", alpha) | self._factor("beta", beta)
         grid = kernel.grid(first.n, first.count)
         requested = None if stream is None else stream_handle(stream)
         if not first.size:
             return
-        for one, other in itertools.combinations(buffers, 2):
-            if other.name.startswith("c") and one.overlaps(other):
-                raise UsageError(f"{one.name} and {other.name} share memory")
+        for one, other in itertools.combinations(matrices, 2):
+            if other.operand.side == "c" and one.overlaps(other):
+                raise UsageError(f"{one.operand.name} and {other.operand.name} share memory")
         arguments = tuple(values[name] for name in kernel.args), self._types
-        with context_of(buffer.address for buffer in buffers) as context:
-            function = function_of(kernel, context)
-            shape = *grid, *kernel.block, kernel.shared_bytes
+        with context_of(each.address for each in matrices) as context:
+            code = code_of(kernel, context)
             with ordered_stream(requested, (each.stream for each in outputs + inputs)) as handle:
-                check(cuda.cuLaunchKernel(function, *shape, handle, arguments, 0))
+                code.launch(grid, kernel.block, handle, arguments)
         for output in outputs:
             if tensors.is_cuda_tensor(output.array):
                 tensors.mark_written(output.array)
 
-    def _buffers(self, operand: str, arrays: Any, total: int, element: Element) -> list[_Buffer]:
-        heights = self._options[f"{operand}_rows"] or (total,)
+    def _matrices(self, operands: tuple[Operand, ...], arrays: Any) -> list[_Matrices]:
         arrays = arrays if isinstance(arrays, list | tuple) else [arrays]
-        if len(arrays) != len(heights):
+        if len(arrays) != len(operands):
+            heights = " and ".join(str(operand.rows) for operand in operands)
             raise UsageError(
-                f"this kernel takes {operand} as {len(heights)} array(s), of "
-                f"{' and '.join(map(str, heights))} rows, but got {len(arrays)}"
+                f"this kernel takes {operands[0].side} as {len(operands)} array(s), of "
+                f"{heights} rows, but got {len(arrays)}"
             )
-        return [
-            self._buffer(f"{operand}{number if number > 1 else ''}", array, rows, element)
-            for number, (array, rows) in enumerate(zip(arrays, heights, strict=True), 1)
-        ]
+        return list(map(self._matrix, operands, arrays))
 
-    def _buffer(self, name: str, array: Any, rows: int, element: Element) -> _Buffer:
+    def _matrix(self, operand: Operand, array: Any) -> _Matrices:
+        name, rows, element = operand.name, operand.rows, operand.element
         address, shape, strides, stream = _describe(name, array, element)
-        batch, by_row = self._options["batch"], self._options["layout"] == "row"
+        batch, by_row = self._signature.batch, self._options["layout"] == "row"
         if len(shape) != 2 + batch or shape[-2] != rows:
             wanted = f"({'count, ' * batch}{rows}, n)"
             raise UsageError(f"{name} has shape {shape}, but this kernel needs {wanted}")
@@ -125,11 +122,11 @@ class Launcher:
                 raise UsageError(f"the matrices of {name} run backwards or overlap")
         size = count * rows * n * element.size
         extent = ((count - 1) * stride + (lines - 1) * ld + length) * element.size
-        return _Buffer(name, array, address, count, n, ld, stride, stream, size, extent)
+        return _Matrices(operand, array, address, count, n, ld, stride, stream, size, extent)
 
     def _factor(self, name: str, value: Any) -> dict[str, float]:
         built_in = self._options[name]
-        if built_in != RUNTIME:
+        if name not in self._signature.factors:
             if value is not None and value != built_in:
                 raise UsageError(
                     f"this kernel has {name} = {built_in} built in; tune with {name}={RUNTIME!r} "
@@ -138,7 +135,9 @@ class Launcher:
             return {}
         if value is None:
             raise UsageError(f"this kernel takes {name} at run time: pass {name}=")
-        if self._dtype.c.is_integer and not (value % 1 == 0 and -(2**31) <= value < 2**31):
+        if self._signature.c[0].element.is_integer and not (
+            value % 1 == 0 and -(2**31) <= value < 2**31
+        ):
             raise UsageError(f"{name} must be a whole number that fits s32, not {value}")
         return {name: float(value)}
 

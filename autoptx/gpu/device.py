@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.gpu.buffers import Operands
+from autoptx.gpu.code import Dimensions, LoadedCode, assemble_with_driver
 from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
 from autoptx.kernel import PtxKernel
-
-Dimensions = tuple[int, int, int]
 
 _ARENA_STEP = 256 << 20
 
@@ -28,23 +27,12 @@ class Allocation:
 
 
 class Function:
-    """One entry of a module that stays loaded until `close`, or the end of a `with` block."""
+    """Code that runs on a device's stream, and is unloaded by `close` or by leaving `with`."""
 
     def __init__(self, device: "Device", image: bytes | str, entry: str, shared_bytes: int) -> None:
         self._device = device
-        self._shared_bytes = shared_bytes
-        if isinstance(image, str):
-            image = image.encode() + b"\0"
-        log, options = _error_log()
-        self._module = check(cuda.cuModuleLoadDataEx(image, *options), log)
-        try:
-            self._handle = check(cuda.cuModuleGetFunction(self._module, entry.encode()))
-            if shared_bytes:
-                limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                check(cuda.cuFuncSetAttribute(self._handle, limit, shared_bytes))
-        except BaseException:
-            self.close()
-            raise
+        self._code = LoadedCode(image, entry, shared_bytes)
+        self._handle = self._code.handle
 
     def launch(
         self, grid: Dimensions, block: Dimensions, args: Sequence[Any], *, dependent: bool = False
@@ -55,28 +43,12 @@ class Function:
         """
         values = tuple(getattr(arg, "value", arg) for arg in args)
         types = tuple(_C_TYPES.get(type(arg), type(arg)) for arg in args)
-        shared, stream = self._shared_bytes, self._device.stream
-        if not dependent:
-            check(
-                cuda.cuLaunchKernel(self._handle, *grid, *block, shared, stream, (values, types), 0)
-            )
-            return
-        attribute = cuda.CUlaunchAttribute()
-        attribute.id = (
-            cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        )
-        attribute.value.programmaticStreamSerializationAllowed = 1
-        config = cuda.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = block
-        config.sharedMemBytes, config.hStream = shared, stream
-        config.attrs, config.numAttrs = [attribute], 1
-        check(cuda.cuLaunchKernelEx(config, self._handle, (values, types), 0))
+        self._code.launch(grid, block, self._device.stream, (values, types), dependent)
 
     def close(self) -> None:
-        # Unchecked: after a fault these fail too, and would hide the first error.
+        # Unchecked: after a fault this fails too, and would hide the first error.
         cuda.cuStreamSynchronize(self._device.stream)
-        cuda.cuModuleUnload(self._module)
+        self._code.unload()
 
     def __enter__(self) -> Self:
         return self
@@ -116,7 +88,7 @@ class Device:
         check(cuda.cuStreamSynchronize(self.stream))
 
     def reset_l2(self) -> None:
-        """Return lines that a kernel gave a high priority to normal. They outlast the kernel."""
+        """Undo any priority that a kernel gave to lines of L2, which would outlast the kernel."""
         self.synchronize()
         if self.card.gpu.capability >= (8, 0):
             cuda.cuCtxResetPersistingL2Cache()  # unchecked: a MIG slice has nothing to reset
@@ -164,21 +136,4 @@ class Device:
 
     def assemble(self, ptx: str) -> bytes:
         """The cubin that the driver's own compiler makes."""
-        log, options = _error_log()
-        source = ptx.encode() + b"\0"
-        link = check(cuda.cuLinkCreate(*options))
-        try:
-            kind = cuda.CUjitInputType.CU_JIT_INPUT_PTX
-            check(cuda.cuLinkAddData(link, kind, source, len(source), b"PTX", 0, [], []), log)
-            address, size = check(cuda.cuLinkComplete(link), log)
-            return ctypes.string_at(int(address), size)
-        finally:
-            cuda.cuLinkDestroy(link)
-
-
-def _error_log() -> tuple[bytearray, tuple[int, list[Any], list[Any]]]:
-    """A buffer, and the JIT options that have the compiler's errors written into it."""
-    log = bytearray(1024)
-    option = cuda.CUjit_option
-    names = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-    return log, (len(names), names, [log, len(log)])
+        return assemble_with_driver(ptx)

@@ -9,9 +9,9 @@ from typing import Any
 from mako.template import Template
 
 from autoptx.cache.reader import MAX_BATCH, Gpu, Launch, TunedKernel, checksum, describe_option
-from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.kernel import PtxKernel
+from autoptx.operands import Signature, signature_of
 from autoptx.problem import Problem
 from autoptx.version import __version__
 
@@ -69,8 +69,7 @@ def _render(
             "and use only letters, digits and _"
         )
     codes = list(dict.fromkeys(choice.code for choice in choices))
-    args = codes[0].launch.args
-    parameters = list(_parameters(args, options["dtype"]))
+    signature = signature_of(shape, options)
     source = files(__name__).joinpath("header.h.mako").read_text(encoding="utf-8")
     text: str = Template(source, strict_undefined=True).render(
         name=name,
@@ -81,9 +80,10 @@ def _render(
         options=", ".join(describe_option(*item) for item in options.items() if item[1]),
         choices=choices,
         codes=codes,
-        args=args,
-        parameters=parameters,
-        faults=list(_argument_faults(args, shape, options)),
+        args=signature.args,
+        batched=signature.batch,
+        parameters=list(_parameters(signature)),
+        faults=list(_argument_faults(signature, options["layout"])),
         max_batch=MAX_BATCH,
         largest_n=_LARGEST_N,
         comment=_comment,
@@ -92,31 +92,25 @@ def _render(
     return text
 
 
-def _parameters(args: Sequence[str], dtype: str) -> Iterator[str]:
-    """The kernel's own arguments, with a batch's count after its strides."""
-    pointers = {
-        "b": f"const {_C_TYPES[DTYPES[dtype].b.name]} *",
-        "c": f"{_C_TYPES[DTYPES[dtype].c.name]} *",
-    }
-    for arg in args:
-        number = "double " if arg in ("alpha", "beta") else "int64_t "
-        yield pointers.get(arg.rstrip("0123456789"), number) + arg
-        if arg == "stride_c":
+def _parameters(signature: Signature) -> Iterator[str]:
+    """The C declaration of each of the kernel's arguments. A batch's count follows its strides."""
+    types = dict.fromkeys(signature.factors, "double ")
+    for operand in signature.operands:
+        const = "const " if operand.side == "b" else ""
+        types[operand.name] = f"{const}{_C_TYPES[operand.element.name]} *"
+    for arg in signature.args:
+        yield types.get(arg, "int64_t ") + arg
+        if arg == signature.c[0].stride:
             yield "int64_t count"
 
 
-def _argument_faults(
-    args: Sequence[str], shape: tuple[int, int], options: dict[str, Any]
-) -> Iterator[str]:
+def _argument_faults(signature: Signature, layout: str) -> Iterator[str]:
     """C conditions, under any of which a launch would go out of bounds."""
-    dtype = DTYPES[options["dtype"]]
-    for operand, rows, size in (("b", shape[1], dtype.b.size), ("c", shape[0], dtype.c.size)):
-        for arg in args:
-            if arg.rstrip("0123456789") == operand:
-                least = rows if options["layout"] == "col" else "n"
-                yield f"!{arg} || (uintptr_t){arg} % {size} || ld{arg} < {least}"
-    if options["batch"]:
-        yield "stride_b < 0 || stride_c < (count > 1)"
+    for each in signature.operands:
+        least = each.rows if layout == "col" else "n"
+        yield f"!{each.name} || (uintptr_t){each.name} % {each.element.size} || {each.ld} < {least}"
+    if signature.batch:
+        yield f"{signature.b[0].stride} < 0 || {signature.c[0].stride} < (count > 1)"
 
 
 def _string(text: str) -> str:

@@ -1,5 +1,4 @@
 <%
-    batched = "stride_c" in args
     signature = f"int {name}_launch({', '.join(parameters)}, void *stream)"
 %>\
 /* C = alpha*A*B + beta*C for the ${shape[0]} x ${shape[1]} matrix ${comment(label or name)}: ${options}.

@@ -61,14 +61,41 @@ def use_every_driver_function(path):
     with timing.graph_of(device, lambda: None) as replay:
         assert timing.time_each(device, [replay]) == [0.25]
     assert timing.copy_rate(device) > 0
-    sharing.ctypes.CDLL = lambda _: WorkingNvml()
-    sharing.count_other_processes(0)
+    sharing._count_processes = lambda bus: 3
+    assert sharing.count_other_processes(0) == 2
     print(*called)
 
 
-class WorkingNvml:
-    def __getattr__(self, name):
-        return lambda *_: 0
+NVML = """
+#include <string.h>
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus) { return strcmp(bus, "ffff:ff:ff.f"); }
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count)
+{
+    enum { INSUFFICIENT_SIZE = 7 };
+    unsigned room = *count;
+    *count = 3;
+    return room < 3 ? INSUFFICIENT_SIZE : 0;
+}
+"""
+
+
+def count_others():
+    from autoptx.gpu.device import Device
+    from autoptx.gpu.sharing import count_other_processes
+
+    Device()
+    print(count_other_processes(0))
+
+
+def test_other_processes_are_counted_where_nvml_can_tell(environment, gcc, tmp_path):  # noqa: F811
+    pytest.importorskip("cuda.bindings.nvml")
+    assert call(count_others, env=environment) == "0"  # no real GPU is on the mock's bus
+    (tmp_path / "nvml.c").write_text(NVML)
+    gcc("-shared", "-fPIC", tmp_path / "nvml.c", "-o", tmp_path / "libnvidia-ml.so.1")
+    environment["LD_LIBRARY_PATH"] += f":{tmp_path}"
+    assert call(count_others, env=environment) == "2"
 
 
 def test_every_driver_function_that_the_package_calls_exists_in_r535(environment, tmp_path):
