@@ -111,8 +111,8 @@ def tune(
         force=force,
         label=label,
     )
-    if isinstance(n, str) and (warning := thousands_warning(n)):
-        warnings.warn(warning.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
+    if isinstance(n, str) and (comma := thousands_warning(n)):
+        warnings.warn(comma.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
         if warning := lock_warning(store.path):
             warn_of(Notice(warning))
