@@ -8,17 +8,18 @@ from statistics import geometric_mean
 import click
 
 from autoptx.errors import AutoptxError
-from autoptx.gpu.buffers import Buffer, Operands
+from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.matrix import load_matrix
-from autoptx.measure.bench import Bench
+from autoptx.measure.timing import time_launchers
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.results import Tuning
 from autoptx.search import Job
 from benchmarks.tuning import tune_afresh
 
 
-def _item(buffer: Buffer, index: int) -> tuple[Buffer]:
+def _item(buffer: DeviceMatrix, index: int) -> tuple[DeviceMatrix]:
     return (replace(buffer, address=buffer.address + 8 * index * buffer.stride),)
 
 
@@ -29,7 +30,7 @@ def launch_each(kernel: LoadedKernel, operands: Operands) -> None:
 
 
 def compare(device: Device, batched: Tuning, single: Tuning, n: int) -> list[float]:
-    bench = Bench(device, batched.problem)
+    verifier = Verifier(device, batched.problem)
     first, second = batched.winners[0], single.winners[0]
     with (
         device.load(first.kernel, first.cubin) as whole,
@@ -37,9 +38,9 @@ def compare(device: Device, batched: Tuning, single: Tuning, n: int) -> list[flo
     ):
         launchers = [whole, lambda operands: launch_each(one, operands)]
         for launcher in launchers:
-            if not (verdict := bench.verify(launcher, n, k_parts=second.kernel.k_parts)).ok:
+            if not (verdict := verifier.verify(launcher, n, k_parts=second.kernel.k_parts)).ok:
                 raise AutoptxError(f"a wrong answer: {verdict.detail}")
-        return bench.time(launchers, n)
+        return time_launchers(verifier.inputs, launchers, n)
 
 
 @click.command(help=__doc__)

@@ -44,7 +44,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class BenchCase:
+class SuiteCase:
     """One product. A sum of operators has one of `parts` for each launch that a peer needs."""
 
     matrix: str
@@ -127,7 +127,7 @@ def streaming_size(problem: Problem) -> int:
 
 def list_cases(
     operators: Sequence[str], sets: Iterable[OptionSet], surveys: Surveys
-) -> list[BenchCase]:
+) -> list[SuiteCase]:
     """An operator is a matrix file, or several that are joined by `+` into a sum."""
     load = cache(load_matrix)
     cases = {}
@@ -143,7 +143,7 @@ def list_cases(
     return list(cases.values())
 
 
-def _make_case(name: str, matrices: list[Any], options: OptionSet, surveys: Surveys) -> BenchCase:
+def _make_case(name: str, matrices: list[Any], options: OptionSet, surveys: Surveys) -> SuiteCase:
     if len({len(matrix) for matrix in matrices}) > 1:
         raise UsageError(f"the terms of {name} differ in their numbers of rows")
     shared: dict[str, Any] = {"dtype": options.dtype, "layout": options.layout}
@@ -158,7 +158,7 @@ def _make_case(name: str, matrices: list[Any], options: OptionSet, surveys: Surv
     n = options.n or streaming_size(problem)
     surveyed = options.layout == "row" and not options.odd_pitch
     survey = surveys.get((name, options.dtype, n, problem.beta)) if surveyed else None
-    return BenchCase(name, problem, parts, n, options.n is None, options.odd_pitch, survey)
+    return SuiteCase(name, problem, parts, n, options.n is None, options.odd_pitch, survey)
 
 
 def _parse_size(text: str) -> int:

@@ -16,11 +16,11 @@ import gimmik
 from cuda.bindings import nvrtc
 
 from autoptx.errors import AutoptxError
-from autoptx.gpu.buffers import Case, Placement
+from autoptx.measure.placement import Case, Placement
 from autoptx.problem import Problem
 from autoptx.ptxas import AssemblerError, assemble, find_ptxas
 from autoptx.target import find_target
-from benchmarks.cases import BenchCase
+from benchmarks.cases import SuiteCase
 
 FORMAT = 1
 ENTRY = "gimmik_mm"
@@ -91,7 +91,7 @@ class Recipe:
         return json.loads(header), cubin
 
 
-def list_recipes(case: BenchCase, arch: str, folder: Path) -> list[list[Recipe]]:
+def list_recipes(case: SuiteCase, arch: str, folder: Path) -> list[list[Recipe]]:
     """For each part, the variants that the survey names, or else all of them."""
     recipes = []
     for part in case.parts:

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from autoptx.cache.catalog import Catalog
 from autoptx.errors import AutoptxError
-from autoptx.gpu.buffers import Case, Operands
-from autoptx.gpu.cublas import Cublas
+from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
-from autoptx.gpu.libraries import peer_arithmetic
-from autoptx.gpu.timing import copy_rate
-from autoptx.measure.bench import QUICK, Bench, Launcher
-from benchmarks.cases import BenchCase
+from autoptx.measure.cublas import Cublas
+from autoptx.measure.placement import Case
+from autoptx.measure.reference import library_arithmetic
+from autoptx.measure.timing import QUICK, copy_rate, time_launchers
+from autoptx.measure.verify import Verifier
+from benchmarks.cases import SuiteCase
 from benchmarks.gimmik_build import Recipe
 from benchmarks.peers import Cusparse, Gimmik
 
@@ -34,7 +35,7 @@ class Peer(NamedTuple):
 class Task:
     """`banned` names peers that have brought down a worker."""
 
-    case: BenchCase
+    case: SuiteCase
     recipes: list[list[Recipe]]
     cache: Path
     banned: Collection[str] = ()
@@ -55,27 +56,25 @@ class Measurement:
             return self._compare()
 
     def _compare(self) -> dict[str, Any]:
-        case, bench = self._task.case, Bench(self._device, self._task.case.problem)
+        case, verifier = self._task.case, Verifier(self._device, self._task.case.problem)
         winner = self._load_winner()
         dependent = partial(winner, dependent=True)
         kernel = winner.kernel
         ours: list[Launcher] = [winner, dependent] if kernel.launch.dependent_launch else [winner]
         for launch in ours:
-            verdict = bench.verify(
+            verdict = verifier.verify(
                 launch, self._placed, arithmetic=kernel.arithmetic, k_parts=kernel.k_parts
             )
             if not verdict.ok:
                 raise AutoptxError(f"{kernel.candidate} gives a wrong answer: {verdict.detail}")
 
         if len(case.parts) == 1:
-            peers = self._finalists(bench, self._task.recipes[0])
+            peers = self._finalists(verifier, self._task.recipes[0])
         else:
-            peers = self._chains(bench)
+            peers = self._chains(verifier)
         launchers = ours + [peer.launch for peer in peers]
-        # Only a streaming kernel leaves marks in L2 that the next contender would gain from.
-        self._device.reset_l2()
         micros = [
-            1e6 * each for each in bench.time(launchers, self._n, self._align, apart=case.streaming)
+            1e6 * each for each in time_launchers(verifier.inputs, launchers, self._n, self._align)
         ]
         best: dict[str, dict[str, Any]] = {}
         for time, peer in sorted(zip(micros[len(ours) :], peers, strict=True), key=lambda x: x[0]):
@@ -97,49 +96,61 @@ class Measurement:
             raise AutoptxError("the cache has no winner for this case")
         return self._resources.enter_context(self._device.load(*catalog.code(entries[0])))
 
-    def _finalists(self, bench: Bench, recipes: Sequence[Recipe]) -> list[Peer]:
+    def _finalists(self, verifier: Verifier, recipes: Sequence[Recipe]) -> list[Peer]:
         """The peers that are right, and fast enough to be worth timing with care."""
-        device, problem = self._device, bench.problem
+        device, problem = self._device, verifier.problem
         peers = [
             peer
             for recipe in recipes
-            for peer in self._try(bench, "gimmik", recipe.variant, partial(Gimmik, device, recipe))
+            for peer in self._try(
+                verifier, "gimmik", recipe.variant, partial(Gimmik, device, recipe)
+            )
         ]
         if len(peers) > FINALISTS:
-            peers = self._fastest_first(bench, peers)[:FINALISTS]
-        peers += self._try(bench, "cublas", "cublas", partial(Cublas, device, problem))
-        for sparse in self._try(bench, "cusparse", "cusparse", partial(Cusparse, device, problem)):
+            peers = self._fastest_first(verifier, peers)[:FINALISTS]
+        peers += self._try(verifier, "cublas", "cublas", partial(Cublas, device, problem))
+        for sparse in self._try(
+            verifier, "cusparse", "cusparse", partial(Cusparse, device, problem)
+        ):
             launchers = [peer.launch for peer in (sparse, *peers)]
-            own, *others = bench.time(launchers, self._n, self._align, give_up_seconds=0)
+            own, *others = time_launchers(
+                verifier.inputs, launchers, self._n, self._align, give_up_seconds=0
+            )
             if own < _HOPELESS_RATIO * min(others, default=own) + _LAUNCH_SECONDS:
                 peers.append(sparse)
             else:
                 self._left_out[sparse.name] = f"one launch took {1e6 * own:.0f} us"
         return peers
 
-    def _chains(self, bench: Bench) -> list[Peer]:
+    def _chains(self, verifier: Verifier) -> list[Peer]:
         """For a sum: each library's best launch for every term, and the best of any library."""
         ranked = []
         for part, recipes in zip(self._task.case.parts, self._task.recipes, strict=True):
-            part_bench = Bench(self._device, part)
-            ranked.append(self._fastest_first(part_bench, self._finalists(part_bench, recipes)))
+            part_verifier = Verifier(self._device, part)
+            ranked.append(
+                self._fastest_first(part_verifier, self._finalists(part_verifier, recipes))
+            )
         chains: dict[str, Peer] = {}
         for library in ("gimmik", "cublas", "cusparse", "mixed"):
             usable = [[p for p in peers if library in (p.library, "mixed")] for peers in ranked]
             if all(usable):
                 name = " + ".join(peers[0].name for peers in usable)
                 launch = partial(_launch_terms, [peers[0].launch for peers in usable])
-                if name not in chains and self._is_right(bench, name, launch):
+                if name not in chains and self._is_right(verifier, name, launch):
                     chains[name] = Peer(library, name, launch)
         return list(chains.values())
 
-    def _fastest_first(self, bench: Bench, peers: list[Peer]) -> list[Peer]:
+    def _fastest_first(self, verifier: Verifier, peers: list[Peer]) -> list[Peer]:
         if len(peers) < 2:
             return peers
-        times = bench.time([peer.launch for peer in peers], self._n, self._align, QUICK)
+        times = time_launchers(
+            verifier.inputs, [peer.launch for peer in peers], self._n, self._align, QUICK
+        )
         return [peers[index] for index in sorted(range(len(peers)), key=times.__getitem__)]
 
-    def _try(self, bench: Bench, library: str, name: str, load: Callable[[], Any]) -> list[Peer]:
+    def _try(
+        self, verifier: Verifier, library: str, name: str, load: Callable[[], Any]
+    ) -> list[Peer]:
         """The peer, if it loads and gets every entry right."""
         if name in self._task.banned:
             return []
@@ -149,7 +160,7 @@ class Measurement:
             launch = load()
             if hasattr(launch, "close"):
                 self._resources.callback(launch.close)
-            if self._is_right(bench, name, launch):
+            if self._is_right(verifier, name, launch):
                 peers = [Peer(library, name, launch)]
         except AutoptxError as error:
             self._device.synchronize()  # raises if the error has spoilt the context
@@ -157,9 +168,9 @@ class Measurement:
         self._announce("")
         return peers
 
-    def _is_right(self, bench: Bench, name: str, launch: Launcher) -> bool:
-        allowed = peer_arithmetic(bench.problem.dtype)
-        verdict = bench.verify(launch, self._placed, arithmetic=allowed)
+    def _is_right(self, verifier: Verifier, name: str, launch: Launcher) -> bool:
+        allowed = library_arithmetic(verifier.problem.dtype)
+        verdict = verifier.verify(launch, self._placed, arithmetic=allowed)
         if not verdict.ok:
             self._left_out[name] = f"wrong answer: {verdict.detail}"
         return verdict.ok

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autoptx.dtypes import Element
 from autoptx.errors import AutoptxError
-from autoptx.gpu.buffers import Buffer, Operands
+from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.gpu.driver import check, cuda
 from autoptx.gpu.libraries import load_library
@@ -120,7 +120,7 @@ class Cusparse:
     def close(self) -> None:
         _call("cusparseDestroySpMat", self._a)
 
-    def _dense(self, buffer: Buffer, n: int) -> ctypes.c_void_p:
+    def _dense(self, buffer: DeviceMatrix, n: int) -> ctypes.c_void_p:
         return _create(
             "cusparseCreateDnMat",
             *map(ctypes.c_int64, (buffer.rows, n, buffer.ld)),

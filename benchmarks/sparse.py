@@ -15,10 +15,11 @@ import click
 import numpy as np
 
 from autoptx.errors import AutoptxError
-from autoptx.gpu.cublas import Cublas
 from autoptx.gpu.device import Device
-from autoptx.gpu.libraries import peer_arithmetic
-from autoptx.measure.bench import Bench
+from autoptx.measure.cublas import Cublas
+from autoptx.measure.reference import library_arithmetic
+from autoptx.measure.timing import time_launchers
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.problem import Problem
 from autoptx.search import Job
@@ -38,11 +39,11 @@ def half_full(size: int, cell: int) -> np.ndarray:
 
 def cusparselt_micros(device: Device, problem: Problem, n: int) -> float | str:
     """Its time, or why there is none."""
-    bench = Bench(device, problem)
+    verifier = Verifier(device, problem)
     try:
         peer = Cusparselt(device, problem)
-        verdict = bench.verify(peer, n, arithmetic=peer_arithmetic(problem.dtype))
-        return 1e6 * bench.time([peer], n, apart=True)[0] if verdict.ok else verdict.detail
+        verdict = verifier.verify(peer, n, arithmetic=library_arithmetic(problem.dtype))
+        return 1e6 * time_launchers(verifier.inputs, [peer], n)[0] if verdict.ok else verdict.detail
     except PeerError as error:
         return str(error)
 
@@ -56,15 +57,15 @@ def main(size: int) -> None:
     denses, _ = tune_afresh([Job(job.problem, job.ranges, families=("mma",)) for job in jobs])
     device = Device()
     for problem, *tunings in zip(problems, defaults, denses, strict=True):
-        bench, n = Bench(device, problem), streaming_size(problem)
+        verifier, n = Verifier(device, problem), streaming_size(problem)
         winners = [tuning.winners[0] for tuning in tunings]
         with ExitStack() as stack:
             kernels = [stack.enter_context(device.load(w.kernel, w.cubin)) for w in winners]
             cublas = Cublas(device, problem)
             for launcher in (*kernels, cublas):
-                if not (verdict := bench.verify(launcher, n, arithmetic=cublas.arithmetic)).ok:
+                if not (verdict := verifier.verify(launcher, n, arithmetic=cublas.arithmetic)).ok:
                     raise AutoptxError(f"a wrong answer: {verdict.detail}")
-            seconds = bench.time([*kernels, cublas], n, apart=True)
+            seconds = time_launchers(verifier.inputs, [*kernels, cublas], n)
         record = {"gpu": device.card.gpu.name, "dtype": problem.dtype.name, "n": n}
         record |= {"winner": winners[0].kernel.candidate, "dense": winners[1].kernel.candidate}
         record |= {

@@ -20,7 +20,7 @@ from autoptx.cache.reader import CacheError, Gpu, default_cache_path
 from autoptx.errors import AutoptxError
 from autoptx.gpu import describe_gpu
 from autoptx.options import parse_sizes
-from benchmarks.cases import BenchCase, case_key, list_cases, parse_set, read_surveys
+from benchmarks.cases import SuiteCase, case_key, list_cases, parse_set, read_surveys
 from benchmarks.gimmik_build import Recipe, build, list_recipes
 from benchmarks.measure import Task
 from benchmarks.records import Record, append_record, best_peer, read_records, set_name
@@ -38,7 +38,7 @@ class _OutOfTime(KeyboardInterrupt):
 class Builds:
     """GiMMiK's kernels for all cases. The missing ones are built in a pool, dearest first."""
 
-    def __init__(self, cases: Sequence[BenchCase], arch: str, folder: Path, jobs: int) -> None:
+    def __init__(self, cases: Sequence[SuiteCase], arch: str, folder: Path, jobs: int) -> None:
         self.recipes = [list_recipes(case, arch, folder) for case in cases]
         wanted = {r.path: r for parts in self.recipes for part in parts for r in part}
         self.missing = [recipe for path, recipe in wanted.items() if not path.exists()]
@@ -69,7 +69,7 @@ class Builds:
 
 
 def tune_cases(
-    cases: Sequence[BenchCase], cache: Path, device: int, deadline: float
+    cases: Sequence[SuiteCase], cache: Path, device: int, deadline: float
 ) -> dict[int, str]:
     """Run the default search while time lasts. Returns the errors, by the index of the case."""
     groups = defaultdict(list)
@@ -104,7 +104,7 @@ def tune_cases(
 
 
 def measure_cases(
-    cases: Sequence[BenchCase], builds: Builds, cache: Path, out: Path, device: int, deadline: float
+    cases: Sequence[SuiteCase], builds: Builds, cache: Path, out: Path, device: int, deadline: float
 ) -> list[Record]:
     """Tune, then measure whatever has a winner. Each record is written as soon as it is known."""
     gpu, started = describe_gpu(device).gpu, time.monotonic()
@@ -198,7 +198,7 @@ def main(
     sys.exit(1 if failed else 0)
 
 
-def _is_tuned(case: BenchCase, cache: Path, gpu: Gpu) -> bool:
+def _is_tuned(case: SuiteCase, cache: Path, gpu: Gpu) -> bool:
     return bool(Catalog(cache).winners(case.problem, gpu, case.align, ((case.n, case.n),)))
 
 

@@ -15,22 +15,22 @@ import click
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import Card
 from autoptx.matrix import load_matrix
-from autoptx.measure.bench import Bench
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
-from autoptx.plan import list_candidates, shortlist
+from autoptx.plan import Planner
 from autoptx.problem import Problem
 from autoptx.ptxas import find_ptxas
-from autoptx.search.workers.build_tasks import Builder, Built
+from autoptx.search.workers.build_tasks import Builder
+from autoptx.tables import BareKernel
 
 SIZES = (1, 33, 4097)
 
 
-def build(card: Card, case: tuple[Path, str, int]) -> tuple[Problem, list[Built]]:
+def build(card: Card, case: tuple[Path, str, int]) -> tuple[Problem, list[BareKernel]]:
     path, dtype, beta = case
     problem = make_problem(load_matrix(path), dtype=dtype, beta=beta)
     builder = Builder(card.target, card.arch, find_ptxas(card.driver_version, card.arch))
-    menu = list_candidates(problem, card.target).candidates
-    picks = {shortlist(problem, card.target, menu, n, 1)[0] for n in SIZES}
+    picks = set(map(Planner(problem, card.target).first_choice, SIZES))
     return problem, [builder.build(problem, pick) for pick in picks]
 
 
@@ -42,10 +42,10 @@ def main(matrices: tuple[Path, ...]) -> None:
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         results = pool.map(partial(build, device.card), cases)
         for case, (problem, kernels) in zip(cases, results, strict=True):
-            bench = Bench(device, problem)
+            verifier = Verifier(device, problem)
             for built in kernels:
-                with device.load(built.kernel, built.cubin) as kernel:
-                    verdicts = bench.verify(kernel, *SIZES), bench.check_awkward(kernel)
+                with device.load(built.kernel, built.cubin(problem)) as kernel:
+                    verdicts = verifier.verify(kernel, *SIZES), verifier.check_awkward(kernel)
                 if faults := [verdict.detail for verdict in verdicts if not verdict.ok]:
                     print(*case, built.kernel.candidate, *faults, flush=True)
                 right, wrong = right + (not faults), wrong + bool(faults)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from autoptx.gpu.device import Device
-from autoptx.gpu.timing import warm_up
+from autoptx.measure.timing import warm_up
 from autoptx.search.workers.process import Process
 from benchmarks.measure import Measurement, Task
 

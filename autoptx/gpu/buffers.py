@@ -1,50 +1,12 @@
-"""Where B and C lie in device memory for a test, with guard bands round each."""
+"""The operands of one launch, as addresses in device memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from typing import Literal
-
-from autoptx.dtypes import Element
-from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
-from autoptx.problem import Problem
-
-GUARD_BYTES = 4096
-BATCH = 3  # products in one launch of a batched problem
-
-_START_BYTES = 256  # what cuMemAlloc aligns to
 
 
 @dataclass(frozen=True)
-class Case:
-    """A size, and how the operands lie. `odd` and `offset` hold the letters of operands.
-
-    Pitches are multiples of `align` bytes. An `align` of one element gives row-major operands
-    an odd pitch, and column-major ones no padding.
-    """
-
-    n: int
-    align: int = VECTOR_BYTES
-    odd: str = ""  # these have an odd pitch
-    offset: str = ""  # the last buffer of each of these starts one element late
-    padded: bool = False  # no two buffers have the same pitch
-    odd_stride: bool = False
-    runtime_beta: float | None = None
-
-    def __str__(self) -> str:
-        traits = [f"n = {self.n}"]
-        traits += [f"odd pitch of {operand.upper()}" for operand in self.odd]
-        traits += [f"offset {operand.upper()}" for operand in self.offset]
-        traits += [f"align {self.align}"] * (self.align != VECTOR_BYTES)
-        traits += ["odd stride"] * self.odd_stride
-        traits += [f"beta = {self.runtime_beta}"] * (self.runtime_beta is not None)
-        return ", ".join(traits)
-
-
-@dataclass(frozen=True)
-class Buffer:
+class DeviceMatrix:
     """Some rows of B or C as a kernel sees them. `ld` and `stride` are in elements."""
 
     address: int
@@ -59,8 +21,8 @@ class Operands:
 
     n: int
     batch: int
-    b: tuple[Buffer, ...]
-    c: tuple[Buffer, ...]
+    b: tuple[DeviceMatrix, ...]
+    c: tuple[DeviceMatrix, ...]
     alpha: float
     beta: float
 
@@ -76,91 +38,5 @@ class Operands:
         return values
 
 
-@dataclass(frozen=True)
-class Region:
-    """Copies of one buffer, `span` elements apart, from `start` bytes into the arena.
-
-    A copy is `lead` elements of guard band, `lines` of `length` elements that lie `ld` apart, and
-    more guard band. A line is a row, or a column in the column-major layout.
-    """
-
-    operand: Literal["b", "c"]
-    element: Element
-    first_row: int
-    rows: int
-    start: int
-    span: int
-    lead: int
-    lines: int
-    length: int
-    ld: int
-
-
-class Placement:
-    """`sets` separate sets of operands for one case, which take `size` bytes."""
-
-    def __init__(self, problem: Problem, case: Case, sets: int = 1) -> None:
-        self.problem, self.case, self.sets = problem, case, sets
-        self.batch = BATCH if problem.batch else 1
-        self.copies = sets * self.batch
-        self.size = 0
-        self.b = tuple(self._place("b", problem.dtype.b, problem.b_rows or (problem.k,)))
-        self.c = tuple(self._place("c", problem.dtype.c, problem.c_rows or (problem.m,)))
-
-    def operands(self, arena: int, alpha: float, beta: float) -> list[Operands]:
-        def buffer(region: Region, index: int) -> Buffer:
-            first = index * self.batch * region.span + region.lead
-            address = arena + region.start + first * region.element.size
-            return Buffer(address, region.rows, region.ld, region.span)
-
-        return [
-            Operands(
-                self.case.n,
-                self.batch,
-                tuple(buffer(region, index) for region in self.b),
-                tuple(buffer(region, index) for region in self.c),
-                alpha,
-                beta,
-            )
-            for index in range(self.sets)
-        ]
-
-    def describe(self, region: Region, index: int) -> str:
-        """Name the place of element number `index` of a region of C."""
-        copy, place = divmod(index, region.span)
-        line, place = divmod(place - region.lead, region.ld)
-        if not 0 <= line < region.lines:
-            return "the guard band of C"
-        if place >= region.length:
-            return "the padding of C"
-        row, column = (line, place) if self.problem.layout == "row" else (place, line)
-        return f"C[{region.first_row + row}, {column}]" + f" of item {copy}" * (self.batch > 1)
-
-    def _place(
-        self, operand: Literal["b", "c"], element: Element, heights: tuple[int, ...]
-    ) -> Iterator[Region]:
-        case, guard = self.case, GUARD_BYTES // element.size
-        shapes = []
-        for index, rows in enumerate(heights):
-            lines, length = (rows, case.n) if self.problem.layout == "row" else (case.n, rows)
-            shapes.append((lines, length, self._pitch(operand, element, length, index)))
-        spans = [
-            round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
-            for lines, _, ld in shapes
-        ]
-        if self.batch > 1:  # the buffers of an operand share one stride
-            spans = [max(spans)] * len(spans)
-        for index, first_row in enumerate(accumulate(heights[:-1], initial=0)):
-            lead = guard + (operand in case.offset and index == len(heights) - 1)
-            rows, span = heights[index], spans[index]
-            yield Region(operand, element, first_row, rows, self.size, span, lead, *shapes[index])
-            self.size += round_up(self.copies * span * element.size, _START_BYTES)
-
-    def _pitch(self, operand: str, element: Element, length: int, index: int) -> int:
-        case = self.case
-        step = max(1, case.align // element.size)
-        pitch = round_up(length, step)
-        if case.padded:
-            pitch += (1 + 2 * index + (operand == "c")) * (VECTOR_BYTES // element.size)
-        odd = operand in case.odd or (step == 1 and self.problem.layout == "row")
-        return pitch | odd
+# Puts one product on a device's stream: a LoadedKernel, a Cublas, or any function of your own.
+Launcher = Callable[[Operands], object]

@@ -87,12 +87,6 @@ class Device:
     def synchronize(self) -> None:
         check(cuda.cuStreamSynchronize(self.stream))
 
-    def reset_l2(self) -> None:
-        """Undo any priority that a kernel gave to lines of L2, which would outlast the kernel."""
-        self.synchronize()
-        if self.card.gpu.capability >= (8, 0):
-            cuda.cuCtxResetPersistingL2Cache()  # unchecked: a MIG slice has nothing to reset
-
     def arena(self, size: int) -> int:
         """The address of `size` bytes of scratch memory, which the next call hands out again."""
         if self._arena is None or self._arena.size < size:

@@ -6,7 +6,8 @@ from autoptx.cache.catalog import Catalog, Entry
 from autoptx.cache.reader import Miss
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import CudaError
-from autoptx.measure.bench import Bench
+from autoptx.measure.timing import largest_n
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 
 
@@ -20,17 +21,20 @@ def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
         subject = f"entry {entry.id} ({entry.candidate})"
         kernel, cubin = catalog.code(entry)
         try:
-            bench = Bench(device, make_problem(catalog.matrix(entry.matrix), **entry.options))
+            problem = make_problem(catalog.matrix(entry.matrix), **entry.options)
+            verifier = Verifier(device, problem)
             try:
                 loaded = device.load(kernel, cubin)
             except CudaError:
                 loaded = device.load(kernel)  # as a solver would
             with loaded:
-                verdict = bench.check_awkward(loaded)
+                verdict = verifier.check_awkward(loaded)
                 if verdict.ok:
-                    verdict = bench.verify(loaded, max(1, bench.largest_n(entry.timed_n)))
+                    verdict = verifier.verify(
+                        loaded, max(1, largest_n(device, problem, entry.timed_n))
+                    )
                 if verdict.ok:
-                    verdict = bench.check_accuracy(loaded)
+                    verdict = verifier.check_accuracy(loaded)
         except CudaError as error:
             yield f"{subject}: {error}{'; later entries were not run' * error.sticky}"
             if error.sticky:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from autoptx.cache.reader import RUNTIME
-from autoptx.dtypes import Element, Matrix
+from autoptx.dtypes import DType, Element, Matrix
 from autoptx.kernel import Arithmetic
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
@@ -27,6 +27,12 @@ _PATHS = {
     "mma-16bit": (4, 0.0),
     "tf32": (4, 2.0**-10),
     "3xtf32": (13, 17 * 2.0**-24),
+}
+
+_LIBRARY_ARITHMETIC: dict[str, Arithmetic] = {
+    "tf32": "tf32",
+    "f16": "mma-16bit",
+    "bf16": "mma-16bit",
 }
 
 _SPECIAL_EVERY = 16  # one column in so many has a single nonzero, and one more has small integers
@@ -146,6 +152,11 @@ def make_reference(
         b *= _headroom(dtype.c, log2_row_sum(problem.a) + math.log2(max(1.0, abs(alpha))))
         c *= _headroom(dtype.c, math.log2(max(1.0, abs(beta))))
     return Reference(problem, dtype.b.round(b + 0.0), dtype.c.round(c), alpha, beta)
+
+
+def library_arithmetic(dtype: DType) -> Arithmetic:
+    """The error bound that another library's product is held to. f32 must be true FP32."""
+    return _LIBRARY_ARITHMETIC.get(dtype.name, "ieee")
 
 
 def trial_factors(problem: Problem, runtime_beta: float | None = None) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Runs orders on a Dask cluster that has one worker for each GPU. Only the client has the cache."""
+"""Runs jobs on a Dask cluster that has one worker for each GPU. Only the client has the cache."""
 
 import atexit
 import threading
@@ -10,8 +10,8 @@ from typing import Any
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.search.job import Event, Finished, Notice, OnEvent, Outcome
-from autoptx.search.run_job import Order, carry_out
-from autoptx.search.workers.machine import Parts, Rig
+from autoptx.search.run_job import Assignment, run_job
+from autoptx.search.workers.machine import Machine, Parts
 from autoptx.version import __version__
 
 try:
@@ -25,8 +25,8 @@ _FIRST_WORKER_SECONDS = 300  # a batch system may start the workers after the cl
 _starting = threading.Lock()
 
 
-class DaskCrew:
-    """Dask gives a lost worker's orders to another, so an outcome names the GPU that it ran on."""
+class DaskExecutor:
+    """Dask gives a lost worker's jobs to another, so an outcome names the GPU that it ran on."""
 
     def __init__(self, parts: Parts, address: str, emit: OnEvent) -> None:
         self._parts, self._emit = parts, emit
@@ -45,18 +45,18 @@ class DaskCrew:
             raise
         self.gpus = list(dict.fromkeys(self._workers.values()))
 
-    def start(self, orders: Sequence[Order]) -> None:
-        # Where all workers are alike, those that join later may take orders too.
+    def start(self, assignments: Sequence[Assignment]) -> None:
+        # Where all workers are alike, those that join later may take assignments too.
         restricted = len(self.gpus) > 1 or len(self._workers) < len(self._client.nthreads())
-        for order in orders:
-            alike = [address for address, gpu in self._workers.items() if gpu == order.gpu]
+        for assignment in assignments:
+            alike = [address for address, gpu in self._workers.items() if gpu == assignment.gpu]
             future = self._client.submit(
-                partial(_carry_out, self._parts, order),
-                key=f"{self._topic}-{order.index}",
-                priority=-order.index,
+                partial(_run_job, self._parts, assignment),
+                key=f"{self._topic}-{assignment.index}",
+                priority=-assignment.index,
                 **({"workers": alike, "allow_other_workers": True} if restricted else {}),
             )
-            future.add_done_callback(partial(self._finish, order))
+            future.add_done_callback(partial(self._finish, assignment))
             self._futures.append(future)
 
     def close(self) -> None:
@@ -76,39 +76,41 @@ class DaskCrew:
             self._emit(Notice(problem))
         return usable
 
-    def _finish(self, order: Order, future: Any) -> None:
+    def _finish(self, assignment: Assignment, future: Any) -> None:
         try:
             outcome, notices = future.result()
-        except BaseException as error:  # a cancelled future too must end its order
+        except BaseException as error:  # a cancelled future too must end its assignment
             why = "its scheduler was lost or cancelled it" if future.cancelled() else repr(error)
             failure = AutoptxError(f"the cluster could not finish this job: {why}")
-            outcome, notices = Outcome(order.job, order.gpu, error=failure), []
+            outcome, notices = Outcome(assignment.job, assignment.gpu, error=failure), []
         future.release()
-        if outcome.gpu != order.gpu:
-            notices.append(Notice(f"a job meant for {order.gpu.name} ran on {outcome.gpu.name}"))
+        if outcome.gpu != assignment.gpu:
+            notices.append(
+                Notice(f"a job meant for {assignment.gpu.name} ran on {outcome.gpu.name}")
+            )
         for notice in notices:
             self._emit(notice)
-        self._emit(Finished(order.index, outcome))
+        self._emit(Finished(assignment.index, outcome))
 
 
 def _identify(parts: Parts, version: str) -> Gpu:
     if version != __version__:
         raise UsageError(f"it has autoptx {__version__}, and the client {version}")
-    return parts.station(0).describe().gpu
+    return parts.gpu_tasks(0).describe().gpu
 
 
-def _carry_out(parts: Parts, order: Order) -> tuple[Outcome, list[Notice]]:
+def _run_job(parts: Parts, assignment: Assignment) -> tuple[Outcome, list[Notice]]:
     events: list[Event] = []
     with _starting:
-        rig = _rig(parts)
-    outcome = carry_out(order, rig, rig.workers[0], events.append)
+        machine = _machine(parts)
+    outcome = run_job(assignment, machine, machine.workers[0], events.append)
     return outcome, [event for event in events if isinstance(event, Notice)]
 
 
 @cache
-def _rig(parts: Parts) -> Rig:
-    """The processes of this Dask worker, which serve all its orders and end with it."""
-    rig = Rig(parts, [0])
-    rig.start()
-    atexit.register(rig.close)
-    return rig
+def _machine(parts: Parts) -> Machine:
+    """The processes of this Dask worker, which serve all its assignments and end with it."""
+    machine = Machine(parts, [0])
+    machine.start()
+    atexit.register(machine.close)
+    return machine

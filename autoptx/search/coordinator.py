@@ -14,19 +14,19 @@ from autoptx.gpu import list_gpus
 from autoptx.options import MAX_N, parse_sizes
 from autoptx.results import Breadth, Winner
 from autoptx.search.job import Event, Finished, Job, OnEvent, Outcome
-from autoptx.search.local import LocalCrew
-from autoptx.search.run_job import Order
+from autoptx.search.local import LocalExecutor
+from autoptx.search.run_job import Assignment
 from autoptx.search.workers.machine import Parts
 
 Devices = Sequence[int] | Literal["all"] | None
 
 
-class Crew(Protocol):
-    """Carries out orders in the background, and emits `Finished` once for each."""
+class Executor(Protocol):
+    """Runs assignments in the background, and emits `Finished` once for each."""
 
     gpus: list[Gpu]  # the models that it has
 
-    def start(self, orders: Sequence[Order]) -> None: ...
+    def start(self, assignments: Sequence[Assignment]) -> None: ...
 
     def close(self) -> None: ...
 
@@ -50,34 +50,38 @@ def tune_jobs(
     notify = on_event or (lambda _: None)
     with (
         Store(cache) as store,
-        closing(_hire(parts or Parts(), devices, scheduler, events.put)) as crew,
+        closing(_make_executor(parts or Parts(), devices, scheduler, events.put)) as executor,
     ):
-        pairs = [(job, gpu) for job in jobs for gpu in crew.gpus]
-        orders = [_make_order(store, index, *pair) for index, pair in enumerate(pairs)]
-        needed = [order for order in orders if order.ranges or order.stored]
-        if any(order.ranges for order in needed):
+        pairs = [(job, gpu) for job in jobs for gpu in executor.gpus]
+        assignments = [_assign(store, index, *pair) for index, pair in enumerate(pairs)]
+        needed = [
+            assignment for assignment in assignments if assignment.ranges or assignment.stored
+        ]
+        if any(assignment.ranges for assignment in needed):
             store.check_writable()
-        for order in orders:
-            if not (order.ranges or order.stored):
-                events.put(Finished(order.index, Outcome(order.job, order.gpu)))
+        for assignment in assignments:
+            if not (assignment.ranges or assignment.stored):
+                events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
         if needed:
-            crew.start(needed)
-        return _gather(store, orders, events, notify)
+            executor.start(needed)
+        return _gather(store, assignments, events, notify)
 
 
-def _hire(parts: Parts, devices: Devices, scheduler: str | None, emit: OnEvent) -> Crew:
+def _make_executor(
+    parts: Parts, devices: Devices, scheduler: str | None, emit: OnEvent
+) -> Executor:
     if scheduler:
-        from autoptx.search.cluster import DaskCrew
+        from autoptx.search.cluster import DaskExecutor
 
-        return DaskCrew(parts, scheduler, emit)
+        return DaskExecutor(parts, scheduler, emit)
     if isinstance(devices, str):
         devices = range(len(list_gpus()))
     if devices is not None and not devices:
         raise UsageError("no device was given")
-    return LocalCrew(parts, list(dict.fromkeys(devices or [0])), emit)
+    return LocalExecutor(parts, list(dict.fromkeys(devices or [0])), emit)
 
 
-def _make_order(store: Store, index: int, job: Job, gpu: Gpu) -> Order:
+def _assign(store: Store, index: int, job: Job, gpu: Gpu) -> Assignment:
     key, ranges = (job.problem, gpu, job.align), job.ranges
     if job.problem.single_kernel:  # one kernel must also serve the n that were tuned before
         before = store.winners(*key, ((1, MAX_N),))
@@ -89,17 +93,17 @@ def _make_order(store: Store, index: int, job: Job, gpu: Gpu) -> Order:
         Winner(*entry.n_range, *store.code(entry), entry.timed_n, entry.seconds, entry.error)
         for entry in (store.winners(*key, job.ranges) if job.compare else ())
     ]
-    return Order(index, job, gpu, ranges, tuple(stored))
+    return Assignment(index, job, gpu, ranges, tuple(stored))
 
 
 def _gather(
-    store: Store, orders: list[Order], events: SimpleQueue[Event], notify: OnEvent
+    store: Store, assignments: list[Assignment], events: SimpleQueue[Event], notify: OnEvent
 ) -> list[Outcome]:
     outcomes: dict[int, Outcome] = {}
 
     def keep(event: Finished) -> Finished:
         # An outcome from another machine holds a copy of the job.
-        outcome = replace(event.outcome, job=orders[event.index].job)
+        outcome = replace(event.outcome, job=assignments[event.index].job)
         if outcome.tuning:
             store.save(outcome.tuning, outcome.job.label)
         outcomes[event.index] = outcome
@@ -107,7 +111,7 @@ def _gather(
 
     event = None
     try:
-        while len(outcomes) < len(orders):
+        while len(outcomes) < len(assignments):
             event = events.get()
             notify(keep(event) if isinstance(event, Finished) else event)
     except (KeyboardInterrupt, SystemExit):
@@ -115,4 +119,4 @@ def _gather(
             if isinstance(late, Finished) and late.index not in outcomes:
                 keep(late)
         raise
-    return [outcomes[order.index] for order in orders]
+    return [outcomes[assignment.index] for assignment in assignments]

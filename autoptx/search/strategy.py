@@ -1,4 +1,7 @@
-"""Decides what to try next and what wins. It knows only names and trials, so it can be replayed."""
+"""Decides what to try next and what wins.
+
+It sees only names and trials, so a search can be replayed from recorded times with no GPU.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -12,24 +15,27 @@ from autoptx.results import Status, Trial
 # A kernel that did one of these at any n is trusted at none.
 UNSAFE = frozenset({Status.WRONG, Status.INACCURATE, Status.FAULT, Status.HANG})
 
-Request = tuple[str, int]  # a candidate's name, and an n
+TrialKey = tuple[str, int]  # a candidate's name, and an n
 
 
 class Ask(NamedTuple):
-    """The cost model's best `limit` at `n`, or those next to `leader`. No `limit` means all."""
+    """Asks for the `limit` candidates that promise most at `n`, or for all if `limit` is None.
+
+    With a `leader`, it asks for those that differ least from that candidate.
+    """
 
     n: int
     limit: int | None
     leader: str | None = None
 
 
-class Lab(Protocol):
+class TrialSource(Protocol):
     """Where candidates come from and are tried."""
 
     def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
         """Names for each ask, best first."""
 
-    def screen(self, requests: Sequence[Request], *, needed: bool = False) -> list[Trial]:
+    def screen(self, keys: Sequence[TrialKey], *, needed: bool = False) -> list[Trial]:
         """Verify and time quickly. Out of time, it leaves out what is not `needed`."""
 
     def final(self, names: Sequence[str], n: int) -> list[Trial]:
@@ -55,14 +61,14 @@ class Strategy:
         return Strategy(**counts, exhaustive=exhaustive, single_kernel=single_kernel)
 
 
-def search(lab: Lab, sizes: Sequence[int], strategy: Strategy) -> dict[int, Trial]:
+def search(source: TrialSource, sizes: Sequence[int], strategy: Strategy) -> dict[int, Trial]:
     """The winning trial at each of the increasing `sizes` at which any kernel works."""
-    return _Search(lab, sizes, strategy).run()
+    return _Search(source, sizes, strategy).run()
 
 
 class _Search:
-    def __init__(self, lab: Lab, sizes: Sequence[int], strategy: Strategy) -> None:
-        self.lab, self.sizes, self.strategy = lab, sizes, strategy
+    def __init__(self, source: TrialSource, sizes: Sequence[int], strategy: Strategy) -> None:
+        self.source, self.sizes, self.strategy = source, sizes, strategy
         self.trials: dict[int, dict[str, Trial]] = {n: {} for n in sizes}
         self.finals: dict[int, list[str]] = {n: [] for n in sizes}
         self.unsafe: set[str] = set()
@@ -82,7 +88,7 @@ class _Search:
         self.share_leaders()
         self.cover()
         for n, names in self.pick_finalists().items():
-            trials = self.lab.final(names, n) if names else []
+            trials = self.source.final(names, n) if names else []
             self.record(trials)
             self.finals[n] = [trial.candidate for trial in trials]
         self.cover()  # a finalist may have failed
@@ -105,14 +111,14 @@ class _Search:
         times = self.times(n)
         return sorted(times, key=times.__getitem__)
 
-    def screen(self, requests: Iterable[Request], *, needed: bool = False) -> None:
+    def screen(self, keys: Iterable[TrialKey], *, needed: bool = False) -> None:
         fresh = [
             (name, n)
-            for name, n in dict.fromkeys(requests)
+            for name, n in dict.fromkeys(keys)
             if name not in self.trials[n] and name not in self.unsafe
         ]
         if fresh:
-            self.record(self.lab.screen(fresh, needed=needed))
+            self.record(self.source.screen(fresh, needed=needed))
 
     def try_picks(self, asks: list[Ask]) -> None:
         """Try as many untried candidates as each ask wants: all the first picks, then the next."""
@@ -122,14 +128,14 @@ class _Search:
         wider = [
             ask._replace(limit=ask.limit and ask.limit + len(self.trials[ask.n])) for ask in asks
         ]
-        columns: list[list[Request]] = []
-        taken: set[Request] = set()
-        for ask, names in zip(asks, self.lab.propose(wider), strict=True):
+        columns: list[list[TrialKey]] = []
+        taken: set[TrialKey] = set()
+        for ask, names in zip(asks, self.source.propose(wider), strict=True):
             untried = [(name, ask.n) for name in names if name not in self.trials[ask.n]]
-            columns.append([request for request in untried if request not in taken][: ask.limit])
+            columns.append([key for key in untried if key not in taken][: ask.limit])
             taken.update(columns[-1])
         # The largest size first, since most time is spent there.
-        self.screen(request for row in zip_longest(*columns[::-1]) for request in row if request)
+        self.screen(key for row in zip_longest(*columns[::-1]) for key in row if key)
 
     def ask_neighbours(self, count: int) -> list[Ask]:
         asks = []

@@ -21,7 +21,7 @@ CARD = Card(0, Gpu("Interpreter", (9, 0), 1), find_target("sm_90"), 1 << 32, 1 <
 COPY_BYTES_PER_SECOND = 1e9
 _NO_EFFECT = (
     "cuCtxSetCurrent cuStreamSynchronize cuMemFree cuModuleUnload cuFuncSetAttribute "
-    "cuEventDestroy cuGraphDestroy cuGraphExecDestroy cuCtxResetPersistingL2Cache"
+    "cuEventDestroy cuGraphDestroy cuGraphExecDestroy"
 )
 
 

@@ -10,8 +10,9 @@ from click.testing import CliRunner
 pytest.importorskip("gimmik")
 
 from autoptx import search
-from autoptx.gpu import CudaError, cublas
+from autoptx.gpu import CudaError
 from autoptx.gpu.device import Device
+from autoptx.measure import cublas
 from benchmarks import gimmik_build, peers, suite, worker
 from benchmarks.cases import list_cases, parse_set
 from tests.benchmarks.fake_driver import (
@@ -48,13 +49,13 @@ def no_cublas():
 
 
 @pytest.fixture
-def rig(monkeypatch, tmp_path):
+def fakes(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", A)
     (tmp_path / "survey.csv").write_text(SURVEY)
     driver = FakeDriver(monkeypatch, lambda ptx: 4e-4 if "gimmik" in ptx else 2e-4)
     device = Device()
-    rig = SimpleNamespace(driver=driver, cusparse=FakeCusparse(driver, 3e-4))
+    fakes = SimpleNamespace(driver=driver, cusparse=FakeCusparse(driver, 3e-4))
     monkeypatch.setattr(suite, "describe_gpu", lambda _: CARD)
     monkeypatch.setattr(search, "tune_jobs", store_first_choices)
     context = SimpleNamespace(Pool=InThisProcess)
@@ -62,7 +63,7 @@ def rig(monkeypatch, tmp_path):
     monkeypatch.setattr(worker, "Process", InThisProcess)
     monkeypatch.setattr(worker, "_open", lambda _: device)
     monkeypatch.setattr(gimmik_build, "_assemble", lambda ptx, _: ptx.encode())
-    monkeypatch.setattr(peers, "_cusparse_library", lambda: rig.cusparse)
+    monkeypatch.setattr(peers, "_cusparse_library", lambda: fakes.cusparse)
     monkeypatch.setattr(cublas, "_library", no_cublas)
 
     def run(*args, status=0):
@@ -71,12 +72,12 @@ def rig(monkeypatch, tmp_path):
         assert result.exit_code == status, result.output
         return [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
 
-    rig.run = run
-    return rig
+    fakes.run = run
+    return fakes
 
 
-def test_case_is_measured_once(rig):
-    [record] = rig.run("a.npy", "--set", f"f64,n={N}")
+def test_case_is_measured_once(fakes):
+    [record] = fakes.run("a.npy", "--set", f"f64,n={N}")
     assert record["hard"] is True
     assert record["autoptx_us"] == pytest.approx(200)
     assert record["autoptx_dependent_us"] == pytest.approx(100)
@@ -84,7 +85,7 @@ def test_case_is_measured_once(rig):
     times = {library: round(peer["us"]) for library, peer in record["peers"].items()}
     assert times == {"gimmik": 400, "cusparse": 300}
     assert record["left_out"] == {"cublas": "cuBLAS was not found"}
-    first, second = rig.run("a.npy", "--set", f"f64,n={N}", "--set", f"f16,col,n={N}")
+    first, second = fakes.run("a.npy", "--set", f"f64,n={N}", "--set", f"f16,col,n={N}")
     assert first == record
     assert (second["dtype"], second["layout"], second["peers"]) == ("f16", "col", {})
 
@@ -92,52 +93,52 @@ def test_case_is_measured_once(rig):
 @pytest.mark.parametrize(
     ("seconds", "scale", "why"), [(1e-6, 1.001, "wrong answer"), (1.0, 1, "one launch took")]
 )
-def test_wrong_or_hopeless_peer_is_left_out(rig, seconds, scale, why):
-    rig.cusparse = FakeCusparse(rig.driver, seconds, scale)
-    [record] = rig.run("a.npy", "--set", f"f64,n={N}")
+def test_wrong_or_hopeless_peer_is_left_out(fakes, seconds, scale, why):
+    fakes.cusparse = FakeCusparse(fakes.driver, seconds, scale)
+    [record] = fakes.run("a.npy", "--set", f"f64,n={N}")
     assert list(record["peers"]) == ["gimmik"]
     assert record["left_out"]["cusparse"].startswith(why)
 
 
-def test_case_is_tried_again_without_a_peer_that_faults(rig, monkeypatch):
+def test_case_is_tried_again_without_a_peer_that_faults(fakes, monkeypatch):
     def fault(*_):
         raise SystemError("as if the process had died")
 
-    monkeypatch.setattr(rig.cusparse, "cusparseSpMM", fault)
-    [record] = rig.run("a.npy", "--set", f"f64,n={N}")
+    monkeypatch.setattr(fakes.cusparse, "cusparseSpMM", fault)
+    [record] = fakes.run("a.npy", "--set", f"f64,n={N}")
     assert list(record["peers"]) == ["gimmik"]
     assert record["left_out"]["cusparse"] == "crashed or hung"
 
 
-def test_failed_case_is_recorded_and_tried_again(rig):
+def test_failed_case_is_recorded_and_tried_again(fakes):
     def fault(ptx):
         raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
 
-    seconds, rig.driver.seconds = rig.driver.seconds, fault
-    [record] = rig.run("a.npy", "--set", f"f64,n={N}", status=1)
+    seconds, fakes.driver.seconds = fakes.driver.seconds, fault
+    [record] = fakes.run("a.npy", "--set", f"f64,n={N}", status=1)
     assert "ILLEGAL_ADDRESS" in record["error"]
-    rig.driver.seconds = seconds
-    assert "error" not in rig.run("a.npy", "--set", f"f64,n={N}")[1]
+    fakes.driver.seconds = seconds
+    assert "error" not in fakes.run("a.npy", "--set", f"f64,n={N}")[1]
 
 
-def test_sum_is_compared_with_a_launch_for_each_term(rig, monkeypatch):
+def test_sum_is_compared_with_a_launch_for_each_term(fakes, monkeypatch):
     variants = gimmik_build.Product.variants
     monkeypatch.setattr(
         gimmik_build.Product,
         "variants",
         lambda self: (each for each in variants(self) if each[0] == "ptx:cstream-v2/x128"),
     )
-    [record] = rig.run("a.npy+a.npy", "--set", f"f64,n={N}")
+    [record] = fakes.run("a.npy+a.npy", "--set", f"f64,n={N}")
     times = {library: round(peer["us"]) for library, peer in record["peers"].items()}
     assert (record["k"], times) == (6, {"gimmik": 800, "cusparse": 600})
 
 
-def test_nothing_is_started_after_the_deadline(rig):
-    assert rig.run("a.npy", "--set", f"f64,n={N}", "--deadline", "0") == []
-    assert rig.driver.clock == 0
+def test_nothing_is_started_after_the_deadline(fakes):
+    assert fakes.run("a.npy", "--set", f"f64,n={N}", "--deadline", "0") == []
+    assert fakes.driver.clock == 0
 
 
-def test_sets_choose_operators_and_sizes(rig):
+def test_sets_choose_operators_and_sizes(fakes):
     sets = map(parse_set, ["f64", "f32,beta=1,odd", "f16,only=b*|c", "bf16,listed"])
     cases = list_cases(["a.npy"], sets, {})
     assert [(case.n, case.align) for case in cases] == [(13421568, 16), (26843392, 4)]

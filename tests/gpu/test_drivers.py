@@ -37,6 +37,7 @@ def use_every_driver_function(path):
     from autoptx.gpu import is_exclusive, sharing, timing
     from autoptx.gpu.device import Device
     from autoptx.gpu.driver import cuda
+    from autoptx.measure.timing import copy_rate
 
     called = set()
 
@@ -60,7 +61,7 @@ def use_every_driver_function(path):
             function.launch((1, 1, 1), (32, 1, 1), [0] * 5, dependent=dependent)
     with timing.graph_of(device, lambda: None) as replay:
         assert timing.time_each(device, [replay]) == [0.25]
-    assert timing.copy_rate(device) > 0
+    assert copy_rate(device) > 0
     sharing._count_processes = lambda bus: 3
     assert sharing.count_other_processes(0) == 2
     print(*called)

@@ -12,7 +12,7 @@ from multiprocessing import get_context
 import pytest
 
 from autoptx.dtypes import DTYPES
-from autoptx.measure.bench import Bench
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan.gathered import GatheredCandidate
 from autoptx.ptxas import assemble, find_ptxas
@@ -44,7 +44,7 @@ def built(pool, device, cases, target=None):
 
 def check(device, problem, kernel, cubin=None):
     with device.load(kernel, cubin) as loaded:
-        verdict = Bench(device, problem).check_awkward(loaded)
+        verdict = Verifier(device, problem).check_awkward(loaded)
     assert verdict.ok, (kernel.candidate, problem.a.shape, problem.key, verdict.detail)
 
 
@@ -75,7 +75,7 @@ def test_every_small_shape_in_every_family_and_type(device, pool):
     cases = [case for pair in samples.FAMILY_TYPES for case in samples.small_shapes(*pair, shapes)]
     for problem, (kernel, cubin) in built(pool, device, cases):
         with device.load(kernel, cubin) as loaded:
-            verdict = Bench(device, problem).verify(loaded, kernel.launch.tile_columns + 1)
+            verdict = Verifier(device, problem).verify(loaded, kernel.launch.tile_columns + 1)
         assert verdict.ok, (kernel.candidate, problem.a.shape, problem.key, verdict.detail)
 
 
@@ -88,7 +88,7 @@ def test_a_ring_waits_for_reads_that_are_stuck_behind_loads_of_c(device, feed):
         "mma", feed, held=5, column_warps=8, stages=3, producers=4, a_home="shared"
     )
     with device.load(generate(problem, device.card.target, candidate)) as loaded:
-        verdict = Bench(device, problem).verify(loaded, *[84609] * 200)
+        verdict = Verifier(device, problem).verify(loaded, *[84609] * 200)
     assert verdict.ok, verdict.detail
 
 

@@ -20,7 +20,7 @@ from autoptx.ptxas import AssemblerError
 from autoptx.results import Status, Trial
 from autoptx.search import Comparison, Job
 from autoptx.search.workers.build_tasks import Builder, Pick
-from autoptx.search.workers.gpu_tasks import Station
+from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.machine import Parts
 from autoptx.tables import BareKernel
 from autoptx.target import find_target
@@ -89,7 +89,7 @@ class ScriptedBuilder(Builder):
 
 
 @dataclass(frozen=True)
-class ScriptedStation(Station):
+class ScriptedGpuTasks(GpuTasks):
     """Device 1 is of another model and in use, and device 3 is broken."""
 
     def describe(self):
@@ -145,4 +145,4 @@ class ScriptedStation(Station):
         return honest.get(name, 1.0)  # a kernel with a flaw would be the fastest
 
 
-PARTS = Parts(ScriptedBuilder, ScriptedStation)
+PARTS = Parts(ScriptedBuilder, ScriptedGpuTasks)

@@ -18,8 +18,8 @@ distributed = pytest.importorskip("distributed")
 WORKER = """
 import asyncio, sys
 from distributed import Worker
-from autoptx.search.workers import machine as rig
-rig.usable_cores = lambda: 1
+from autoptx.search.workers import machine
+machine.usable_cores = lambda: 1
 async def serve():
     options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", local_directory=sys.argv[2])
     async with Worker(sys.argv[1], nthreads=1, **options) as worker:

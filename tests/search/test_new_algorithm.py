@@ -10,21 +10,21 @@ from autoptx.search import Job, tune_jobs
 from autoptx.search.workers.machine import Parts
 from autoptx.target import find_target
 from tests.kernels.interpret import interpret
-from tests.search.scripted import MODELS, ScriptedStation
+from tests.search.scripted import MODELS, ScriptedGpuTasks
 from tests.search.toy import Toy
 
 DIAGONAL = make_problem(np.diag([1.5, -2.0, 0.3]))
 JOB = Job(DIAGONAL, ((100, 100),), families=("scalar",), algorithms=(Toy(),))
 
 
-class FavoursToys(ScriptedStation):
+class FavoursToys(ScriptedGpuTasks):
     def microseconds(self, name, n):
         return 1.0 if name == "toy-t32" else 2.0
 
 
 def test_the_search_tries_it_beside_the_others_and_stores_its_kernel(tmp_path):
     cache = tmp_path / "cache.sqlite"
-    (outcome,) = tune_jobs([JOB], cache=cache, parts=Parts(station=FavoursToys))
+    (outcome,) = tune_jobs([JOB], cache=cache, parts=Parts(gpu_tasks=FavoursToys))
     tried = {trial.candidate.split("-")[0] for trial in outcome.tuning.trials if trial.seconds}
     assert tried == {"toy", "fma"}
     found = open_cache(cache).find(DIAGONAL.a.dense(), 100, gpu=MODELS[0])

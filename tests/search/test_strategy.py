@@ -30,9 +30,9 @@ class Replay:
             for n, limit, leader in asks
         ]
 
-    def screen(self, requests, needed=False):
-        self.screened += requests
-        return [self.trial(self.times, *request) for request in requests]
+    def screen(self, keys, needed=False):
+        self.screened += keys
+        return [self.trial(self.times, *key) for key in keys]
 
     def final(self, names, n):
         return [self.trial(self.final_times, name, n) for name in names]
@@ -44,17 +44,17 @@ class Replay:
         return Trial(name, (), n, Status.OK, result)
 
 
-def winners(lab, **changes):
-    chosen = search(lab, sorted(lab.times), replace(DEFAULT, **changes))
+def winners(replay, **changes):
+    chosen = search(replay, sorted(replay.times), replace(DEFAULT, **changes))
     return [chosen[n].candidate for n in sorted(chosen)]
 
 
 @pytest.mark.parametrize("matrix", recordings())
 def test_the_default_search_comes_near_the_best_recorded_kernel(matrix):
     times = recordings()[matrix]
-    lab = Replay(times)
-    chosen = search(lab, sorted(times), DEFAULT)
-    assert len(set(lab.screened)) == len(lab.screened) < sum(map(len, times.values())) / 2
+    replay = Replay(times)
+    chosen = search(replay, sorted(times), DEFAULT)
+    assert len(set(replay.screened)) == len(replay.screened) < sum(map(len, times.values())) / 2
     for n, trial in chosen.items():
         assert trial.seconds <= 1.05 * min(times[n].values())
 
@@ -81,8 +81,8 @@ def test_the_leader_of_one_size_is_tried_at_the_next():
 
 
 def test_the_second_timing_decides():
-    lab = Replay({10: {"lucky": 100, "good": 103}}, {10: {"lucky": 106, "good": 103}})
-    assert winners(lab) == ["good"]
+    replay = Replay({10: {"lucky": 100, "good": 103}}, {10: {"lucky": 106, "good": 103}})
+    assert winners(replay) == ["good"]
 
 
 @pytest.mark.parametrize(("other", "expected"), [(100.5, ["b", "b"]), (103, ["a", "b"])])

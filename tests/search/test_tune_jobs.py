@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from autoptx import ptxas as assemble
+from autoptx import ptxas
 from autoptx.cache.store import Store
 from autoptx.config import read_config
 from autoptx.results import Breadth, Status
 from autoptx.search import Finished, Notice, Progress, Started, tune_jobs
-from autoptx.search.workers import machine as rig
+from autoptx.search.workers import machine
 from tests.search.scripted import BROKEN_DEVICE, LARGEST_N, MODELS, PARTS, make_job
 
 ROOT = Path(__file__).parents[2]
@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def tune(tmp_path, monkeypatch):
-    monkeypatch.setattr(rig, "usable_cores", lambda: 2)
+    monkeypatch.setattr(machine, "usable_cores", lambda: 2)
 
     def run(*jobs, **options):
         run.events = []
@@ -106,7 +106,7 @@ def test_an_inaccurate_kernel_is_tried_once_and_wins_nowhere(tune):
 
 
 def test_a_family_lost_to_an_old_assembler_is_reported_once(tune, monkeypatch):
-    monkeypatch.setattr(assemble, "_places", list)
+    monkeypatch.setattr(ptxas, "_places", list)
     monkeypatch.setenv("SCRIPTED_DRIVER", "12020")
     assert not any(outcome.error for outcome in tune(make_job(1), make_job(2)))
     (notice,) = tune.notices
@@ -184,10 +184,10 @@ def processes_with(mark):
 SCRIPT = """
 import signal, sys
 from autoptx.search import tune_jobs
-from autoptx.search.workers import machine as rig
+from autoptx.search.workers import machine
 from tests.search.scripted import PARTS, announce, make_job
 signal.signal(signal.SIGINT, signal.default_int_handler)
-rig.usable_cores = lambda: 2
+machine.usable_cores = lambda: 2
 jobs = [make_job(1), make_job(2, families=("hangs-announced", "endless-announced"))]
 tune_jobs(jobs[:1], cache=sys.argv[1], parts=PARTS)
 tune_jobs(jobs, cache=sys.argv[1], parts=PARTS)

@@ -8,13 +8,13 @@ from functools import cache, lru_cache
 
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError, describe_gpu
-from autoptx.gpu.buffers import BATCH, Case
-from autoptx.gpu.cublas import Cublas, CublasError
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.sharing import count_other_processes
-from autoptx.gpu.timing import copy_rate, warm_up
 from autoptx.kernel import PtxKernel
-from autoptx.measure.bench import QUICK, Bench, Verdict
+from autoptx.measure.cublas import Cublas, CublasError
+from autoptx.measure.placement import BATCH, Case
+from autoptx.measure.timing import QUICK, copy_rate, largest_n, time_launchers, warm_up
+from autoptx.measure.verify import Verdict, Verifier
 from autoptx.problem import Problem
 from autoptx.results import Status, Trial
 from autoptx.search.job import Comparison
@@ -22,12 +22,12 @@ from autoptx.search.workers.process import KEPT_PROBLEMS
 from autoptx.tables import BareKernel, Table
 
 _IDLE_SECONDS = 0.5  # after so long the clock may have dropped
-_WARM_SECONDS = 0.02
+_WARM_SECONDS = 0.02  # of copying, to raise it again
 _KEPT_TABLES = 8  # each may be as large as A
 
 
 @dataclass(frozen=True)
-class Station:
+class GpuTasks:
     """One GPU. All methods but `describe` and `count_others` run in its worker process.
 
     Times are for one product, also where a launch computes a batch of them.
@@ -49,7 +49,7 @@ class Station:
             raise NoGpuError(f"device {self.ordinal} cannot be used: {error}") from error
 
     def largest_n(self, problem: Problem, n: int, align: int) -> int:
-        return _bench(_state(self.ordinal).device, problem).largest_n(n, align)
+        return largest_n(_state(self.ordinal).device, problem, n, align)
 
     def assemble(self, ptx: str) -> bytes:
         return _state(self.ordinal).device.assemble(ptx)
@@ -62,42 +62,42 @@ class Station:
         first_time: bool,
         give_up_seconds: float,
     ) -> Trial:
-        bench = _bench(_state(self.ordinal).warm_device(), problem)
-        with _load(bench, code) as kernel:
-            verdicts = [bench.check_awkward(kernel)] if first_time else []
-            verdicts.append(bench.verify(kernel, case))
+        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
+        with _load(verifier, code) as kernel:
+            verdicts = [verifier.check_awkward(kernel)] if first_time else []
+            verdicts.append(verifier.verify(kernel, case))
             if failed := next((each for each in verdicts if not each.ok), None):
                 return _trial(code.kernel, case, failed)
             verdict = max(verdicts, key=lambda each: each.error)
-            if first_time and not (accuracy := bench.check_accuracy(kernel)).ok:
+            if first_time and not (accuracy := verifier.check_accuracy(kernel)).ok:
                 verdict = Verdict(verdict.error, accuracy.detail)
                 return _trial(code.kernel, case, verdict, Status.INACCURATE)
             limit = give_up_seconds * _products(problem)
-            (seconds,) = bench.time([kernel], case.n, case.align, QUICK, limit)
+            (seconds,) = time_launchers(verifier.inputs, [kernel], case.n, case.align, QUICK, limit)
         status = Status.CUT_SHORT if seconds > limit else Status.OK
         return _trial(code.kernel, case, verdict, status, seconds / _products(problem))
 
     def final(self, problem: Problem, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
-        bench = _bench(_state(self.ordinal).warm_device(), problem)
+        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
         with ExitStack() as stack:
-            kernels = [stack.enter_context(_load(bench, code)) for code in codes]
-            times = bench.time(kernels, case.n, case.align)
+            kernels = [stack.enter_context(_load(verifier, code)) for code in codes]
+            times = time_launchers(verifier.inputs, kernels, case.n, case.align)
             # A race that passed once gets a second chance to show.
-            verdicts = [bench.verify(kernel, case) for kernel in kernels]
+            verdicts = [verifier.verify(kernel, case) for kernel in kernels]
         return [
             _trial(kernel.kernel, case, verdict, Status.OK, seconds / _products(problem))
             for kernel, verdict, seconds in zip(kernels, verdicts, times, strict=True)
         ]
 
     def compare(self, problem: Problem, code: BareKernel, case: Case) -> Comparison:
-        bench = _bench(_state(self.ordinal).warm_device(), problem)
-        cublas = Cublas(bench.device, problem)
+        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
+        cublas = Cublas(verifier.device, problem)
         # Its order of summation is unknown, so k may be split to the last product.
-        verdict = bench.verify(cublas, case, arithmetic=cublas.arithmetic, k_parts=problem.k)
+        verdict = verifier.verify(cublas, case, arithmetic=cublas.arithmetic, k_parts=problem.k)
         if not verdict.ok:
             raise CublasError(f"the result of cuBLAS is outside the bound: {verdict.detail}")
-        with _load(bench, code) as kernel:
-            ours, theirs = bench.time([kernel, cublas], case.n, case.align)
+        with _load(verifier, code) as kernel:
+            ours, theirs = time_launchers(verifier.inputs, [kernel, cublas], case.n, case.align)
         return Comparison(case.n, ours / _products(problem), theirs / _products(problem))
 
 
@@ -114,12 +114,12 @@ class _State:
 
 
 _state = cache(_State)
-_bench = lru_cache(KEPT_PROBLEMS)(Bench)
+_verifier = lru_cache(KEPT_PROBLEMS)(Verifier)
 _table_content = lru_cache(_KEPT_TABLES)(Table.content)
 
 
-def _load(bench: Bench, code: BareKernel) -> LoadedKernel:
-    return bench.device.load(code.kernel, code.cubin(bench.problem, _table_content))
+def _load(verifier: Verifier, code: BareKernel) -> LoadedKernel:
+    return verifier.device.load(code.kernel, code.cubin(verifier.problem, _table_content))
 
 
 def _products(problem: Problem) -> int:
@@ -135,6 +135,6 @@ def _trial(
 ) -> Trial:
     if not verdict.ok:
         status, seconds = Status.WRONG, None
-        _bench.cache_clear()  # it may have written over the reference
+        _verifier.cache_clear()  # it may have written over the reference
     name, families = kernel.candidate, kernel.families
     return Trial(name, families, case.n, status, seconds, verdict.error, verdict.detail)

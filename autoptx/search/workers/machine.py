@@ -11,28 +11,28 @@ from autoptx.gpu import CudaError
 from autoptx.ptxas import Ptxas, find_ptxas
 from autoptx.search.workers.build_pool import Pool
 from autoptx.search.workers.build_tasks import Builder
-from autoptx.search.workers.gpu_tasks import Station
+from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.host_limits import usable_cores, usable_memory
 from autoptx.search.workers.process import Process, ProcessDied, ProcessHung
 
 T = TypeVar("T")
 
-_OPEN_SECONDS = 120
+_OPEN_SECONDS = 120  # without persistence mode, a driver can take a minute to start
 
 
 @dataclass(frozen=True)
 class Parts:
-    """What does the work. Tests put in parts that replay recorded trials, or inject faults."""
+    """The classes that run in the worker processes. Tests replace them to script a search."""
 
     builder: type[Builder] = Builder
-    station: type[Station] = Station
+    gpu_tasks: type[GpuTasks] = GpuTasks
 
 
 class GpuWorker:
-    """Runs a station's methods, one at a time, in a process that is replaced when it fails."""
+    """Runs the methods of `tasks`, one at a time, in a process that is replaced when it fails."""
 
-    def __init__(self, station: Station) -> None:
-        self.station, self.card = station, station.describe()
+    def __init__(self, tasks: GpuTasks) -> None:
+        self.tasks, self.card = tasks, tasks.describe()
         self.copy_bytes_per_second = 0.0
         self._turn = threading.Lock()
         self._process = Process()
@@ -57,7 +57,7 @@ class GpuWorker:
                 raise
 
     def take_warning(self) -> str | None:
-        """Once only, after the first call: whether the GPU was in use before it."""
+        """A warning, given only once, if another process had the GPU when this worker opened it."""
         with self._turn:
             others, self._others = self._others, 0
         return f"another process is using {self}, which may spoil the timings" if others else None
@@ -72,9 +72,9 @@ class GpuWorker:
 
     def _open(self) -> None:
         if not self.copy_bytes_per_second:
-            self._others = self.station.count_others()
+            self._others = self.tasks.count_others()
         try:
-            rate = self._process.call(self.station.open, timeout=_OPEN_SECONDS)
+            rate = self._process.call(self.tasks.open, timeout=_OPEN_SECONDS)
         except NoGpuError as error:
             self.unusable = error
             raise
@@ -84,12 +84,12 @@ class GpuWorker:
         self.copy_bytes_per_second = self.copy_bytes_per_second or rate
 
 
-class Rig:
-    """No process starts until it is needed, so that a cache hit is quick."""
+class Machine:
+    """The pool and the GPUs' workers. Each starts when first needed, so a cache hit is quick."""
 
     def __init__(self, parts: Parts, ordinals: Sequence[int]) -> None:
         self.parts = parts
-        self.workers = [GpuWorker(parts.station(ordinal)) for ordinal in ordinals]
+        self.workers = [GpuWorker(parts.gpu_tasks(ordinal)) for ordinal in ordinals]
         self.cores = usable_cores()
         self._pool: Pool | None = None
         self._said: set[str] = set()

@@ -8,9 +8,10 @@ import numpy as np
 
 from autoptx.dtypes import U8
 from autoptx.errors import AutoptxError
-from autoptx.gpu.buffers import Buffer, Operands
+from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import load_library, peer_arithmetic
+from autoptx.gpu.libraries import load_library
+from autoptx.measure.reference import library_arithmetic
 from autoptx.problem import Problem
 
 # cudaDataType_t and cublasComputeType_t
@@ -35,7 +36,7 @@ class Cublas:
         dtype = problem.dtype
         if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a_element == U8):
             raise CublasError("cuBLAS has no product of unsigned integers")
-        self.arithmetic = peer_arithmetic(dtype)
+        self.arithmetic = library_arithmetic(dtype)
         self._problem = problem
         self._handle, _ = _open(device)
         # A is row-major, with a pitch that lets cuBLAS use its fastest kernels.
@@ -53,20 +54,26 @@ class Cublas:
             row += c.rows
 
     def _multiply(
-        self, operands: Operands, row: int, column: int, b: Buffer, c: Buffer, beta: float
+        self,
+        operands: Operands,
+        row: int,
+        column: int,
+        b: DeviceMatrix,
+        c: DeviceMatrix,
+        beta: float,
     ) -> None:
         """One call, for the block of A that starts at (`row`, `column`)."""
         dtype, row_major = self._problem.dtype, self._problem.layout == "row"
         if max(operands.n, b.ld, c.ld) >= 2**31:
             raise CublasError("n is too large for cuBLAS")
         first = row * self._lda + column
-        a = Buffer(self._a.address + first * dtype.b.size, c.rows, self._lda, 0)
+        a = DeviceMatrix(self._a.address + first * dtype.b.size, c.rows, self._lda, 0)
         # cuBLAS is column-major, and so computes a row-major product as its transpose.
         # In a column-major product it must transpose A, which is also what tensor cores prefer.
         left, right = (b, a) if row_major else (a, b)
         height, width = (operands.n, c.rows) if row_major else (c.rows, operands.n)
 
-        def matrix(buffer: Buffer, element: str) -> list[Any]:
+        def matrix(buffer: DeviceMatrix, element: str) -> list[Any]:
             stride = [ctypes.c_longlong(buffer.stride)] * (operands.batch > 1)
             return [ctypes.c_void_p(buffer.address), _DATA_TYPES[element], buffer.ld, *stride]
 

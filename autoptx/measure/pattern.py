@@ -8,15 +8,16 @@ import numpy as np
 from mako.template import Template
 
 from autoptx.dtypes import Element, Matrix
-from autoptx.gpu.buffers import Placement, Region
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.integers import ceil_div
+from autoptx.measure.placement import Placement, Region
 
 # A prime, so that a kernel which is off by whole tiles or warps meets different data.
 PERIOD = 251
 PHASE_STEP = 83  # each item of a batch starts this much further into the period
 
 _THREADS = 256
+_BLOCKS_PER_SM = 32  # four times what an SM holds at once, so that the last ones end together
 
 # Round B lies NaN, which spreads from a stray read. Round C lies a signalling NaN, which no
 # arithmetic gives back, so that even a stray update in place shows.
@@ -31,8 +32,8 @@ _POISON_OF_C = {
 
 
 @dataclass(frozen=True)
-class Table:
-    """`PERIOD` columns on the device. The steps are in elements."""
+class Pattern:
+    """A table of `PERIOD` columns on the device. The steps are in elements."""
 
     memory: Allocation
     element: Element
@@ -43,16 +44,16 @@ class Table:
         return self.memory.address + row * self.row_step * self.element.size
 
 
-def upload_table(device: Device, values: Matrix, element: Element, layout: str) -> Table:
+def upload_pattern(device: Device, values: Matrix, element: Element, layout: str) -> Pattern:
     """The table takes the layout of the operands, so that reading it is coalesced."""
     stored = element.encode(values)
     if layout == "row":
-        return Table(device.upload(stored), element, PERIOD, 1)
-    return Table(device.upload(stored.T), element, 1, len(values))
+        return Pattern(device.upload(stored), element, PERIOD, 1)
+    return Pattern(device.upload(stored.T), element, 1, len(values))
 
 
 def fill(
-    device: Device, arena: int, placement: Placement, b: Table | None, c: Table | None
+    device: Device, arena: int, placement: Placement, b: Pattern | None, c: Pattern | None
 ) -> None:
     """Write B, C and the poison round them. An operand with no table is all poison."""
     for region in placement.b:
@@ -75,7 +76,7 @@ class Checker:
         self._device.zero(self._reports)
         self._queued.clear()
 
-    def queue(self, arena: int, placement: Placement, expected: Table, bounds: Table) -> None:
+    def queue(self, arena: int, placement: Placement, expected: Pattern, bounds: Pattern) -> None:
         for region in placement.c:
             if len(self._queued) == self._SLOTS:
                 raise ValueError(f"more than {self._SLOTS} buffers to check at once")
@@ -120,16 +121,16 @@ def _walk(
     arena: int,
     placement: Placement,
     region: Region,
-    table: Table | None,
+    table: Pattern | None,
     extra: tuple[int, int] = (0, 0),
 ) -> None:
-    poison = _POISON_OF_B if region.operand == "b" else _POISON_OF_C[region.element.name]
+    poison = _POISON_OF_B if region.side == "b" else _POISON_OF_C[region.element.name]
     lines = region.lines if table else 0
     source = (0, 0, 0)
     if table:
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
-    blocks = min(ceil_div(region.span, _THREADS), 32 * device.card.gpu.sm_count)
+    blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
     _function(device, action, region.element, placement.problem.layout).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from autoptx.gpu.buffers import Case
-from autoptx.gpu.cublas import Cublas
-from autoptx.gpu.timing import copy_rate
-from autoptx.measure.bench import Bench
+from autoptx.measure.cublas import Cublas
+from autoptx.measure.inputs import Inputs
+from autoptx.measure.placement import Case
+from autoptx.measure.timing import copy_rate, largest_n, time_launchers
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from tests.gpu.interpreted import InterpretedDevice
 from tests.search.handmade import make_kernel
@@ -25,9 +26,9 @@ def any_device(request):
 
 
 def check(device, problem, flaw):
-    bench = Bench(device, problem)
+    verifier = Verifier(device, problem)
     with device.load(make_kernel(problem, flaw, max_tiles=4)) as kernel:
-        return bench.check_awkward(kernel)
+        return verifier.check_awkward(kernel)
 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": -2, "beta": 0.5, "single_kernel": True}])
@@ -63,9 +64,9 @@ def test_a_single_kernel_may_not_change_its_bits_with_the_position(any_device):
         kernel, ptx=kernel.ptx.replace("0d3FF0000000010000", "0d3FF0000000000001")
     )
     with any_device.load(one_ulp_off) as loaded:
-        bench = Bench(any_device, problem)
-        assert bench.verify(loaded, 400).ok
-        assert "bits depend on n or position" in bench.check_awkward(loaded).detail
+        verifier = Verifier(any_device, problem)
+        assert verifier.verify(loaded, 400).ok
+        assert "bits depend on n or position" in verifier.check_awkward(loaded).detail
 
 
 def multiply_on_host(device, problem, operands, spoil=False):
@@ -99,9 +100,9 @@ PROBLEMS = [
 def test_every_kind_of_problem_is_filled_and_checked(options):
     problem = make_problem(WHOLE if "8" in options.get("dtype", "") else A, **options)
     device = InterpretedDevice()
-    bench, launcher = Bench(device, problem), partial(multiply_on_host, device, problem)
-    assert bench.verify(launcher, Case(260, odd="b", offset="bc", odd_stride=True)).ok
-    verdict = bench.verify(partial(launcher, spoil=True), 7)
+    verifier, launcher = Verifier(device, problem), partial(multiply_on_host, device, problem)
+    assert verifier.verify(launcher, Case(260, odd="b", offset="bc", odd_stride=True)).ok
+    verdict = verifier.verify(partial(launcher, spoil=True), 7)
     assert verdict.detail == f"C[2, 6]{' of item 2' * problem.batch} is wrong at n = 7"
 
 
@@ -112,23 +113,25 @@ def test_every_kind_of_problem_is_filled_and_checked(options):
 )
 def test_a_drift_within_the_bound_of_each_entry_is_inaccurate_for_f32(options):
     problem, device = make_problem(A, dtype="f32", **options), InterpretedDevice()
-    bench, launcher = Bench(device, problem), partial(multiply_on_host, device, problem)
+    verifier, launcher = Verifier(device, problem), partial(multiply_on_host, device, problem)
 
     def drifting(operands):
         launcher(replace(operands, alpha=operands.alpha * (1 - 12 * 2.0**-24)))
 
-    assert bench.check_accuracy(launcher).ok
-    assert bench.verify(drifting, 40, arithmetic="3xtf32").ok
-    verdict = bench.check_accuracy(drifting)
+    assert verifier.check_accuracy(launcher).ok
+    assert verifier.verify(drifting, 40, arithmetic="3xtf32").ok
+    verdict = verifier.check_accuracy(drifting)
     assert verdict.error == pytest.approx(12 / 8, rel=0.05)
     assert verdict.detail.endswith("x 2^-24 of the result, and f32 allows 8.0")
 
 
 def test_the_largest_n_is_the_last_that_fits():
     device = InterpretedDevice()
-    bench = Bench(device, make_problem(A))
-    assert bench.largest_n(1000) == 1000
-    assert 0.99 * device.arena_limit() < 64 * bench.largest_n(10**12) < device.arena_limit()
+    problem = make_problem(A)
+    assert largest_n(device, problem, 1000) == 1000
+    assert (
+        0.99 * device.arena_limit() < 64 * largest_n(device, problem, 10**12) < device.arena_limit()
+    )
 
 
 @pytest.mark.gpu
@@ -139,19 +142,19 @@ def test_cublas_computes_the_same_product(device, options):
         a = A
     problem = make_problem(np.rint(9 * a) if options.get("dtype") == "s8" else a, **options)
     cublas = Cublas(device, problem)
-    verdict = Bench(device, problem).verify(cublas, 4096, 100_000, arithmetic=cublas.arithmetic)
+    verdict = Verifier(device, problem).verify(cublas, 4096, 100_000, arithmetic=cublas.arithmetic)
     assert verdict.ok, verdict.detail
 
 
 @pytest.mark.gpu
 def test_entries_past_four_gibibytes_are_checked(device):
     problem, n = make_problem(A), 2**28
-    bench = Bench(device, problem)
-    if bench.largest_n(n) < n:
+    verifier = Verifier(device, problem)
+    if largest_n(device, problem, n) < n:
         pytest.skip("the GPU has too little memory")
     with device.load(make_kernel(problem)) as kernel:
-        assert bench.verify(kernel, n).ok
-        verdict = bench.verify(lambda operands: kernel(replace(operands, n=n - 1)), n)
+        assert verifier.verify(kernel, n).ok
+        verdict = verifier.verify(lambda operands: kernel(replace(operands, n=n - 1)), n)
     assert verdict.detail == f"C[0, {n - 1}] is wrong at n = {n}"
 
 
@@ -160,8 +163,8 @@ def test_entries_past_four_gibibytes_are_checked(device):
 def test_timing_counts_each_launch_once(device, n):
     problem = make_problem(A)
     with device.load(make_kernel(problem)) as kernel:
-        once, none = Bench(device, problem).time(
-            [kernel, lambda each: kernel(replace(each, n=1))], n
+        once, none = time_launchers(
+            Inputs(device, problem), [kernel, lambda each: kernel(replace(each, n=1))], n
         )
     assert 0 < none < 2 * once
     # Faster than this, and the operands would have come from L2.

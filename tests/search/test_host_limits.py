@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from autoptx.search.workers import host_limits as host
+from autoptx.search.workers import host_limits
 
 GIB = 1 << 30
 NO_LIMIT = 2**63 - 4096
@@ -61,7 +61,10 @@ def test_the_tightest_limit_holds(tmp_path, monkeypatch, groups, files, cores, g
     for name, content in (files | ({"self/cgroup": groups.strip()} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(host, "_PROC", tmp_path)
-    monkeypatch.setattr(host, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(host_limits, "_PROC", tmp_path)
+    monkeypatch.setattr(host_limits, "_CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
-    assert (host.usable_cores(), host.usable_memory()) == (cores, int(0.7 * gib * GIB))
+    assert (host_limits.usable_cores(), host_limits.usable_memory()) == (
+        cores,
+        int(0.7 * gib * GIB),
+    )

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from autoptx.dtypes import DTYPES
-from autoptx.gpu.buffers import Case, Placement
-from autoptx.gpu.pattern import pattern_ptx
+from autoptx.measure.pattern import pattern_ptx
+from autoptx.measure.placement import Case, Placement
 from autoptx.options import make_problem
 from autoptx.ptxas import assemble
 

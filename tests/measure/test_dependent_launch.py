@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from autoptx import plan, templates
-from autoptx.gpu.late_copy import LATE_COPY_PTX
-from autoptx.measure import bench
-from autoptx.measure.bench import Bench
+from autoptx.measure import verify
+from autoptx.measure.late_copy import LATE_COPY_PTX
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.ptxas import assemble
 from tests.gpu.interpreted import InterpretedDevice, InterpretedKernel
@@ -40,9 +40,9 @@ def test_the_operands_arrive_only_after_the_kernel_has_started(waits, monkeypatc
                 finish_copy()
             super().launch(grid, block, args)
 
-    monkeypatch.setattr(bench, "copy_late", lambda *args: copies.append(args))
+    monkeypatch.setattr(verify, "copy_late", lambda *args: copies.append(args))
     kernel = Overlapping(device, promising(make_kernel(problem, max_tiles=1)))
-    verdict = Bench(device, problem).check_awkward(kernel)
+    verdict = Verifier(device, problem).check_awkward(kernel)
     assert verdict.ok == waits
     assert verdict.detail.startswith("in a dependent launch") != waits
 
@@ -56,14 +56,14 @@ def hopper(device):
 
 def check(device, problem, kernel, ptx):
     with device.load(replace(kernel, ptx=ptx)) as loaded:
-        return Bench(device, problem).check_awkward(loaded)
+        return Verifier(device, problem).check_awkward(loaded)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("options", [{}, {"dtype": "f32", "beta": 1, "batch": True}], ids=str)
 def test_a_generated_kernel_without_its_wait_is_caught(hopper, options):
     problem, target = make_problem(A, **options), hopper.card.target
-    (candidate,) = plan.shortlist(problem, target, plan.require_candidates(problem, target), 999, 1)
+    candidate = plan.Planner(problem, target).first_choice(999)
     kernel = templates.generate(problem, target, candidate)
     assert WAIT in kernel.ptx
     verdict = check(hopper, problem, kernel, kernel.ptx)

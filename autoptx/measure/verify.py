@@ -1,0 +1,167 @@
+"""Checks anything that computes a problem's product on a GPU against the reference."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autoptx.cache.reader import RUNTIME, Launch
+from autoptx.dtypes import F64, Matrix
+from autoptx.gpu.buffers import Launcher
+from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.kernel import Arithmetic
+from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
+from autoptx.measure.inputs import DeviceReference, Inputs
+from autoptx.measure.late_copy import copy_late
+from autoptx.measure.pattern import PERIOD, Checker, Pattern, fill
+from autoptx.measure.placement import Case, Placement
+from autoptx.problem import Problem
+
+_SPARE_BYTES = 1 << 30  # the most that is spent on making the blocks of a kernel loop
+_LAPS = 5  # more tiles for each block than any pipeline has stages
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The largest error as a share of its bound and, if that is above 1, what is wrong."""
+
+    error: float
+    detail: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= 1
+
+
+class Verifier:
+    """One problem on one device. Every call fills the device's arena afresh."""
+
+    def __init__(self, device: Device, problem: Problem) -> None:
+        self.device, self.problem = device, problem
+        self._checker = Checker(device)
+        self.inputs = Inputs(device, problem)
+
+    def verify(
+        self,
+        launcher: Launcher,
+        *cases: int | Case,
+        arithmetic: Arithmetic = "ieee",
+        k_parts: int = 1,
+    ) -> Verdict:
+        """Check every entry of C, its padding and its guard bands, for each n or case.
+
+        A LoadedKernel brings its own `arithmetic` and `k_parts`.
+        """
+        if isinstance(launcher, LoadedKernel):
+            arithmetic, k_parts = launcher.kernel.arithmetic, launcher.kernel.k_parts
+        return self._compare(
+            launcher, cases, lambda data: data.expected_and_bound(arithmetic, k_parts)
+        )
+
+    def check_awkward(self, kernel: LoadedKernel) -> Verdict:
+        """Verify at the sizes, alignments and launches that take a kernel off its main path."""
+        limit = min(_SPARE_BYTES, self.device.arena_limit())
+        cases = awkward_cases(self.problem, kernel.kernel.launch, limit)
+        verdict = self.verify(kernel, *cases)
+        if verdict.ok and self.problem.single_kernel:
+            same = self._check_same_bits(kernel, [c for c in cases if c.runtime_beta is None])
+            if not same.ok:
+                return Verdict(math.inf, f"the bits depend on n or position: {same.detail}")
+        if verdict.ok and kernel.kernel.launch.dependent_launch:
+            early = self._check_dependent_launch(kernel)
+            if not early.ok:
+                return Verdict(early.error, f"in a dependent launch, {early.detail}")
+        return verdict
+
+    def check_accuracy(self, launcher: Launcher) -> Verdict:
+        """Hold an f32 product to the limit on its RMS error. Other types have no such limit."""
+        if self.problem.dtype.name != "f32":
+            return Verdict(0.0)
+        probe, data = self._probe
+        result = self._run_one_period(launcher, data)
+        share = probe.share(result)
+        return Verdict(share, probe.describe(result) if share > 1 else "")
+
+    def _compare(
+        self,
+        launcher: Launcher,
+        cases: Sequence[int | Case],
+        tables: Callable[[DeviceReference], tuple[Pattern, Pattern]],
+    ) -> Verdict:
+        placements = [
+            Placement(self.problem, case if isinstance(case, Case) else Case(case))
+            for case in cases
+        ]
+        arena = self.device.arena(max(placement.size for placement in placements))
+        self._checker.reset()
+        for placement in placements:
+            data = self.inputs.reference_for(placement.case)
+            launcher(data.fill(arena, placement)[0])
+            self._checker.queue(arena, placement, *tables(data))
+        return Verdict(*self._checker.collect())
+
+    def _check_same_bits(self, kernel: LoadedKernel, cases: Sequence[Case]) -> Verdict:
+        """Take the kernel's own result for one period as the only right answer."""
+        data = self.inputs.reference_for(Case(PERIOD))
+        result = self._run_one_period(kernel, data)
+        tables = data.upload(result, F64), data.upload(np.zeros_like(result), F64)
+        return self._compare(kernel, cases, lambda _: tables)
+
+    def _check_dependent_launch(self, kernel: LoadedKernel) -> Verdict:
+        """Start the kernel while B and C are still poison, behind one that writes them late."""
+        launch = kernel.kernel.launch
+        n = min(2 * launch.tile_columns + 1, launch.max_n)
+        placements = [Placement(self.problem, case) for case in (Case(n), Case(n, offset="bc"))]
+        size = max(placement.size for placement in placements)
+        arena, data = self.device.arena(2 * size), self.inputs.reference_for(Case(n))
+        tables = data.expected_and_bound(kernel.kernel.arithmetic, kernel.kernel.k_parts)
+        self._checker.reset()
+        for placement in placements:
+            (operands,) = placement.operands(arena, data.reference.alpha, data.reference.beta)
+            fill(self.device, arena, placement, None, None)
+            fill(self.device, arena + size, placement, data.b, data.c)
+            copy_late(self.device, arena, arena + size, placement.size)
+            kernel(operands, dependent=True)
+            self._checker.queue(arena, placement, *tables)
+        return Verdict(*self._checker.collect())
+
+    def _run_one_period(self, launcher: Launcher, data: DeviceReference) -> Matrix:
+        """C as the launcher computes it from the columns of `data`."""
+        placement, element = Placement(self.problem, Case(PERIOD)), self.problem.dtype.c
+        operands = data.fill(self.device.arena(placement.size), placement)[0]
+        launcher(operands)
+        parts = []
+        for region, buffer in zip(placement.c, operands.c, strict=True):
+            stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
+            lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
+            parts.append(lines if self.problem.layout == "row" else lines.T)
+        return np.vstack(parts)
+
+    @cached_property
+    def _probe(self) -> tuple[AccuracyProbe, DeviceReference]:
+        probe = make_accuracy_probe(self.problem, PERIOD)
+        return probe, DeviceReference(self.device, probe.reference)
+
+
+def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Case]:
+    """Sizes round a tile's edges, unaligned operands, and more tiles than the grid has."""
+    tile = launch.tile_columns
+    cases = [Case(n, padded=True) for n in (1, tile - 1, tile, tile + 1, 3 * tile + 5)]
+    cases += [
+        Case(33, align=1),
+        Case(2 * tile + 3, odd="b"),
+        Case(2 * tile + 2, odd="c"),
+        Case(2 * tile, offset="b"),
+        Case(2 * tile + 1, offset="c"),
+    ]
+    if problem.batch:
+        cases.append(Case(2 * tile, odd_stride=True))
+    if problem.beta == RUNTIME:
+        cases.append(Case(tile + 1, runtime_beta=0.0))
+    # The grid of a persistent kernel covers one lap of columns, and its blocks loop over the rest.
+    lap = tile * launch.max_tiles
+    if laps := min(_LAPS, byte_limit // Placement(problem, Case(lap + tile + 1)).size):
+        cases += [Case(laps * lap + tile + 1), Case(lap + tile + 1, align=1)]
+    return [case for case in cases if 1 <= case.n <= launch.max_n]
