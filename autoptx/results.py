@@ -56,6 +56,16 @@ class Winner:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """What a library, "cuBLAS" or "cuSPARSE", took at `n`, and what the winner there took."""
+
+    n: int
+    library: str
+    seconds: float
+    winner_seconds: float
+
+
+@dataclass(frozen=True)
 class Breadth:
     """How wide a search was. No `families` means all of them."""
 
@@ -87,3 +97,4 @@ class Tuning:
     copy_bytes_per_second: float
     driver: str
     assembler: str
+    baselines: tuple[Baseline, ...] = ()  # by n, and the faster library first

@@ -1,18 +1,16 @@
 """Launches cuSPARSELt on a device's stream, for a 2:4 matrix in f16 or a 1:2 matrix in tf32."""
 
 import ctypes
-from functools import cache
 from typing import Any
 
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import load_library
+from autoptx.gpu.libraries import DATA_TYPES, LibraryError, load_library
 from autoptx.integers import round_up
+from autoptx.measure.cusparse import ORDERS
 from autoptx.problem import Problem
-from benchmarks.peers import ORDERS, PeerError
 
-# cudaDataType_t, cusparseComputeType (which is tf32 for f32 data), and the zeros of other enums
-_DATA_TYPES = {"f32": 0, "f16": 2}
+# cusparseComputeType (which is tf32 for f32 data), and the zeros of other enums
 _COMPUTE_32F = 2
 _HALF_FULL = _NOT_TRANSPOSED = _DEFAULT_ALGORITHM = 0
 _ALIGNMENT = 16
@@ -21,10 +19,13 @@ _STRUCT_BYTES = 16384
 
 
 class Cusparselt:
-    """Plans on its first call, with the library's own search, and keeps to that n and pitch."""
+    """Plans on its first call, with the library's own search, and keeps to that n and pitch.
 
-    def __init__(self, device: Device, problem: Problem) -> None:
-        self._device, self._problem = device, problem
+    `dense` holds all of A by rows, in the type of B.
+    """
+
+    def __init__(self, device: Device, problem: Problem, dense: Allocation) -> None:
+        self._device, self._problem, self._dense = device, problem, dense
         self._structs: list[ctypes.Array[ctypes.c_char]] = []
         self._stream = ctypes.c_void_p(int(device.stream))
         self._handle = self._struct()
@@ -50,7 +51,7 @@ class Cusparselt:
         problem, element = self._problem, self._problem.dtype.b
 
         def matrix(kind: str, shape: tuple[int, int, int], layout: str, *extra: int) -> Any:
-            form = _ALIGNMENT, _DATA_TYPES[element.name], ORDERS[layout], *extra
+            form = _ALIGNMENT, DATA_TYPES[element.name], ORDERS[layout], *extra
             return self._initialised(f"{kind}Descriptor", *map(ctypes.c_int64, shape), *form)
 
         a = matrix("Structured", (problem.m, problem.k, problem.k), "row", _HALF_FULL)
@@ -66,8 +67,7 @@ class Cusparselt:
         _call("SpMMACompressedSize", self._handle, self._plan, *map(ctypes.byref, sizes[:2]))
         _call("MatmulGetWorkspace", self._handle, self._plan, ctypes.byref(sizes[2]))
         self._a, scratch, self._workspace = (Allocation(max(size.value, 1)) for size in sizes)
-        dense = self._device.upload(element.encode(problem.rounded.dense()))
-        addresses = (ctypes.c_void_p(each.address) for each in (dense, self._a, scratch))
+        addresses = (ctypes.c_void_p(each.address) for each in (self._dense, self._a, scratch))
         _call("SpMMACompress", self._handle, self._plan, *addresses, self._stream)
         self._device.synchronize()
 
@@ -81,11 +81,8 @@ class Cusparselt:
 
 def _call(name: str, *args: Any) -> None:
     if status := getattr(_library(), f"cusparseLt{name}")(*args):
-        raise PeerError(f"cusparseLt{name} failed with status {status}")
+        raise LibraryError(f"cusparseLt{name} failed with status {status}")
 
 
-@cache
 def _library() -> ctypes.CDLL:
-    return load_library(
-        "cusparseLt", PeerError("cuSPARSELt was not found; nvidia-cusparselt-cu13 has it")
-    )
+    return load_library("cusparseLt", "cuSPARSELt was not found; nvidia-cusparselt-cu13 has it")

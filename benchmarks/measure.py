@@ -12,13 +12,14 @@ from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.measure.cublas import Cublas
+from autoptx.measure.cusparse import Cusparse
 from autoptx.measure.placement import Case
 from autoptx.measure.reference import library_arithmetic
 from autoptx.measure.timing import QUICK, copy_rate, time_launchers
 from autoptx.measure.verify import Verifier
 from benchmarks.cases import SuiteCase
 from benchmarks.gimmik_build import Recipe
-from benchmarks.peers import Cusparse, Gimmik
+from benchmarks.peers import Gimmik
 
 FINALISTS = 3  # of GiMMiK's variants
 # cuSPARSE can take a hundred times as long as the rest, so one launch decides if it is timed.

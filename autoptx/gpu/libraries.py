@@ -1,13 +1,30 @@
 """Finds and loads NVIDIA's libraries."""
 
 import ctypes
+from functools import cache
+
+from autoptx.errors import AutoptxError
+
+# cudaDataType_t, by the name of an element
+DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "s8": 3, "s32": 10, "bf16": 14}
 
 
-def load_library(name: str, missing: Exception) -> ctypes.CDLL:
+class LibraryError(AutoptxError):
+    """A library is not installed, or cannot compute this product."""
+
+
+def load_library(name: str, if_missing: str) -> ctypes.CDLL:
+    if library := _find(name):
+        return library
+    raise LibraryError(if_missing)
+
+
+@cache  # a search that fails is the slowest
+def _find(name: str) -> ctypes.CDLL | None:
     # Imported late, because it is absent wherever the bindings are.
     from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 
     try:
         return ctypes.CDLL(load_nvidia_dynamic_lib(name).abs_path)
-    except (DynamicLibNotFoundError, OSError, RuntimeError) as error:
-        raise missing from error
+    except (DynamicLibNotFoundError, OSError, RuntimeError):
+        return None

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from autoptx.dtypes import F32, Matrix
-from autoptx.matrix.constant import ConstantMatrix
+from autoptx.matrix.constant import ConstantMatrix, Csr
 from autoptx.measure.reference import Reference, log2_row_sum, trial_factors
 from autoptx.problem import Problem
 
@@ -66,10 +66,10 @@ class _Sample:
         """The RMS error of the FMA loop, from rounding A and alpha and from rounding its sums."""
         problem, b = self.reference.problem, self.reference.b[:, self.columns]
         alpha = float(F32.round(self.reference.alpha))
-        of_inputs = _rms(alpha * (problem.rounded @ b) - self.reference.expected[:, self.columns])
-        rows, weights = _sample_rows(problem.rounded.dense(), b)
-        a = problem.rounded.tile(rows, range(problem.k))
-        errors = F32.round(alpha * _fma_loop(a, b)) - alpha * (a @ b)
+        exact = alpha * (problem.rounded @ b)
+        of_inputs = _rms(exact - self.reference.expected[:, self.columns])
+        rows, weights = _sample_rows(problem.rounded, b)
+        errors = F32.round(alpha * _fma_loop(problem.rounded.csr(), rows, b)) - exact[rows]
         return math.sqrt(of_inputs**2 + weights @ np.mean(errors**2, axis=1))
 
 
@@ -113,32 +113,33 @@ def _scale_of_b(a: ConstantMatrix, alpha: float) -> float:
     return 2.0 ** math.floor(min(centred, 124 - gain - max(0, log2_alpha)))
 
 
-def _sample_rows(a: Matrix, b: Matrix) -> tuple[np.ndarray, Matrix]:
+def _sample_rows(a: ConstantMatrix, b: Matrix) -> tuple[np.ndarray, Matrix]:
     """Some rows of A, and weights that turn their squared errors into the mean over all rows.
 
     Each step of the loop errs in proportion to the sum so far. Rows are drawn in proportion to
     the expected squares of those sums, so that a few large rows among small ones are not missed.
     """
-    m = len(a)
-    if m <= _EMULATED_ROWS or not a.any():
-        return np.arange(m), np.full(m, 1 / m)
-    mean, variance = b.mean(), b.var()
-    nonzeros = (row[row != 0] for row in a)
-    sizes = np.array(
-        [variance * np.cumsum(x**2).sum() + np.sum((mean * np.cumsum(x)) ** 2) for x in nonzeros]
-    )
+    m, k = a.shape
+    if m <= _EMULATED_ROWS or not a.nnz:
+        rows = np.arange(min(m, _EMULATED_ROWS))
+        return rows, np.full(len(rows), 1 / len(rows))
+    ones = np.ones((k, 1))
+    sums, squares = (a @ ones)[:, 0], (a.map(np.square) @ ones)[:, 0]
+    # Along a row, a sum's variance grows in a line, and the square of its mean in a parabola.
+    sizes = a.row_lengths * (b.var() * squares / 2 + (b.mean() * sums) ** 2 / 3)
     chances = sizes / sizes.sum()
     rows = np.searchsorted(np.cumsum(chances), (np.arange(_EMULATED_ROWS) + 0.5) / _EMULATED_ROWS)
     return rows, 1 / (m * _EMULATED_ROWS * chances[rows])
 
 
-def _fma_loop(a: Matrix, b: Matrix) -> Matrix:
-    """A*B with k in order, and one rounding to f32 for each nonzero of A."""
-    longest = np.count_nonzero(a, axis=1).max()
-    places = np.argsort(a == 0, axis=1, kind="stable")[:, :longest]
-    total = np.zeros((len(a), b.shape[1]), np.float32)
-    for place, value in zip(places.T, np.take_along_axis(a, places, axis=1).T, strict=True):
-        total = (value[:, None] * b[place] + total).astype(np.float32)  # f64 holds the product
+def _fma_loop(a: Csr, rows: np.ndarray, b: Matrix) -> Matrix:
+    """Some rows of A*B, with k in order, and one rounding to f32 for each nonzero of A."""
+    starts, lengths = a.starts[rows], a.starts[rows + 1] - a.starts[rows]
+    total = np.zeros((len(rows), b.shape[1]), np.float32)
+    for step in range(lengths.max()):
+        unfinished = lengths > step
+        at = starts[unfinished] + step
+        total[unfinished] = a.values[at, None] * b[a.columns[at]] + total[unfinished]  # in f64
     return total.astype(np.float64)
 
 

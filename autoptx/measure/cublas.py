@@ -5,17 +5,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autoptx.dtypes import U8
-from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import load_library
+from autoptx.gpu.libraries import DATA_TYPES, LibraryError, load_library
+from autoptx.kernel import VECTOR_BYTES
 from autoptx.measure.reference import library_arithmetic
 from autoptx.problem import Problem
 
-# cudaDataType_t and cublasComputeType_t
-_DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "s8": 3, "s32": 10, "bf16": 14}
+# cublasComputeType_t
 _COMPUTE_TYPES = {"f64": 70, "f32": 68, "tf32": 77, "f16": 68, "bf16": 68, "s8": 72}
 _FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
 
@@ -23,25 +23,37 @@ _DEFAULT_ALGORITHM = -1
 _NO_NARROW_REDUCTION = 16  # keeps the partial sums of 16-bit products in f32
 _NOT_SUPPORTED = 15
 _WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
-
-
-class CublasError(AutoptxError):
-    """cuBLAS is not installed, or cannot compute this product."""
+# A is made dense if it is this small, or at least a quarter full.
+_DENSE_ENTRIES, _ENTRIES_PER_NONZERO = 4096 * 4096, 4
 
 
 class Cublas:
-    """Launches cuBLAS on the device's stream when called with operands. f32 stays true FP32."""
+    """Launches cuBLAS on the device's stream when called with operands. f32 stays true FP32.
 
-    def __init__(self, device: Device, problem: Problem) -> None:
+    A is stored by rows, or `by_columns`: which is faster depends on the type and the sizes.
+    `entries` spares the work of `dense_entries`, if the caller has them.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        problem: Problem,
+        *,
+        by_columns: bool = False,
+        entries: NDArray[Any] | None = None,
+    ) -> None:
         dtype = problem.dtype
         if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a_element == U8):
-            raise CublasError("cuBLAS has no product of unsigned integers")
+            raise LibraryError("cuBLAS has no product of unsigned integers")
+        if problem.m * problem.k > max(_DENSE_ENTRIES, _ENTRIES_PER_NONZERO * problem.a.nnz):
+            raise LibraryError("A is too large to be made dense for cuBLAS")
         self.arithmetic = library_arithmetic(dtype)
-        self._problem = problem
+        self._problem, self._by_columns = problem, by_columns
         self._handle, _ = _open(device)
-        # A is row-major, with a pitch that lets cuBLAS use its fastest kernels.
-        a = dtype.b.encode(problem.rounded.dense())
-        a = np.pad(a, ((0, 0), (0, -a.shape[1] % (16 // dtype.b.size))))
+        self.entries = dense_entries(problem) if entries is None else entries
+        a = self.entries.T if by_columns else self.entries
+        # An aligned pitch lets cuBLAS use its fastest kernels.
+        a = np.pad(a, ((0, 0), (0, -a.shape[1] % (VECTOR_BYTES // dtype.b.size))))
         self._a, self._lda = device.upload(a), a.shape[1]
 
     def __call__(self, operands: Operands) -> None:
@@ -65,17 +77,18 @@ class Cublas:
         """One call, for the block of A that starts at (`row`, `column`)."""
         dtype, row_major = self._problem.dtype, self._problem.layout == "row"
         if max(operands.n, b.ld, c.ld) >= 2**31:
-            raise CublasError("n is too large for cuBLAS")
-        first = row * self._lda + column
+            raise LibraryError("n is too large for cuBLAS")
+        first = column * self._lda + row if self._by_columns else row * self._lda + column
         a = DeviceMatrix(self._a.address + first * dtype.b.size, c.rows, self._lda, 0)
         # cuBLAS is column-major, and so computes a row-major product as its transpose.
-        # In a column-major product it must transpose A, which is also what tensor cores prefer.
+        # It must transpose an A that is stored the other way than B and C.
+        transposes = (0, int(self._by_columns)) if row_major else (int(not self._by_columns), 0)
         left, right = (b, a) if row_major else (a, b)
         height, width = (operands.n, c.rows) if row_major else (c.rows, operands.n)
 
         def matrix(buffer: DeviceMatrix, element: str) -> list[Any]:
             stride = [ctypes.c_longlong(buffer.stride)] * (operands.batch > 1)
-            return [ctypes.c_void_p(buffer.address), _DATA_TYPES[element], buffer.ld, *stride]
+            return [ctypes.c_void_p(buffer.address), DATA_TYPES[element], buffer.ld, *stride]
 
         def factor(value: float) -> Any:
             kind = _FACTOR_TYPES.get(dtype.accumulator.name)
@@ -83,7 +96,7 @@ class Cublas:
 
         _call(
             "cublasGemmStridedBatchedEx" if operands.batch > 1 else "cublasGemmEx",
-            *(self._handle, int(not row_major), 0, height, width, b.rows, factor(operands.alpha)),
+            *(self._handle, *transposes, height, width, b.rows, factor(operands.alpha)),
             *matrix(left, dtype.b.name),
             *matrix(right, dtype.b.name),
             factor(beta),
@@ -91,6 +104,11 @@ class Cublas:
             *[operands.batch] * (operands.batch > 1),
             *(_COMPUTE_TYPES[dtype.name], _DEFAULT_ALGORITHM),
         )
+
+
+def dense_entries(problem: Problem) -> NDArray[Any]:
+    """All of A, zeros too, in the type that B is stored in."""
+    return problem.dtype.b.encode(problem.rounded.tile(range(problem.m), range(problem.k)))
 
 
 @cache
@@ -108,13 +126,10 @@ def _open(device: Device) -> tuple[ctypes.c_void_p, Allocation]:
 def _call(name: str, *args: Any) -> None:
     status = getattr(_library(), name)(*args)
     if status == _NOT_SUPPORTED:
-        raise CublasError("cuBLAS does not support this product")
+        raise LibraryError("cuBLAS does not support this product")
     if status:
-        raise CublasError(f"{name} failed with status {status}")
+        raise LibraryError(f"{name} failed with status {status}")
 
 
-@cache
 def _library() -> ctypes.CDLL:
-    return load_library(
-        "cublas", CublasError("cuBLAS was not found; `pip install nvidia-cublas` gets it")
-    )
+    return load_library("cublas", "cuBLAS was not found; `pip install nvidia-cublas` gets it")

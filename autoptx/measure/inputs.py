@@ -6,7 +6,7 @@ from autoptx.dtypes import F64, Element, Matrix
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Device
 from autoptx.kernel import Arithmetic
-from autoptx.measure.pattern import PERIOD, Pattern, fill, upload_pattern
+from autoptx.measure.pattern import Pattern, fill, period_for, upload_pattern
 from autoptx.measure.placement import Case, Placement
 from autoptx.measure.reference import Reference, make_reference
 from autoptx.problem import Problem
@@ -47,11 +47,12 @@ class Inputs:
 
     def __init__(self, device: Device, problem: Problem) -> None:
         self.device, self.problem = device, problem
+        self.period = period_for(problem)
         self._references: dict[float | None, DeviceReference] = {}
 
     def reference_for(self, case: Case) -> DeviceReference:
         beta = case.runtime_beta
         if beta not in self._references:
-            reference = make_reference(self.problem, PERIOD, runtime_beta=beta)
+            reference = make_reference(self.problem, self.period, runtime_beta=beta)
             self._references[beta] = DeviceReference(self.device, reference)
         return self._references[beta]

@@ -11,9 +11,13 @@ from autoptx.dtypes import Element, Matrix
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.integers import ceil_div
 from autoptx.measure.placement import Placement, Region
+from autoptx.problem import Problem
 
-# A prime, so that a kernel which is off by whole tiles or warps meets different data.
-PERIOD = 251
+# Primes, so that a kernel which is off by whole tiles or warps meets different data. The shortest
+# still has one of each special column of `make_reference`.
+_PERIODS = (251, 127, 61, 31, 13, 7)
+_PERIOD_ENTRIES = 1 << 22  # of B and C together: 32 MiB of doubles, which numpy copies often
+_PERIOD_PRODUCTS = 1 << 30  # multiply-adds, which take one core a second at most
 PHASE_STEP = 83  # each item of a batch starts this much further into the period
 
 _THREADS = 256
@@ -31,12 +35,21 @@ _POISON_OF_C = {
 }
 
 
+def period_for(problem: Problem) -> int:
+    """After how many columns the test data repeats: fewer where A is large."""
+    longest = min(
+        _PERIOD_ENTRIES // (problem.m + problem.k), _PERIOD_PRODUCTS // max(1, problem.a.nnz)
+    )
+    return next((period for period in _PERIODS if period <= longest), _PERIODS[-1])
+
+
 @dataclass(frozen=True)
 class Pattern:
-    """A table of `PERIOD` columns on the device. The steps are in elements."""
+    """A table of `period` columns on the device. The steps are in elements."""
 
     memory: Allocation
     element: Element
+    period: int
     row_step: int
     column_step: int
 
@@ -46,10 +59,10 @@ class Pattern:
 
 def upload_pattern(device: Device, values: Matrix, element: Element, layout: str) -> Pattern:
     """The table takes the layout of the operands, so that reading it is coalesced."""
-    stored = element.encode(values)
+    stored, (rows, period) = element.encode(values), values.shape
     if layout == "row":
-        return Pattern(device.upload(stored), element, PERIOD, 1)
-    return Pattern(device.upload(stored.T), element, 1, len(values))
+        return Pattern(device.upload(stored), element, period, period, 1)
+    return Pattern(device.upload(stored.T), element, period, 1, rows)
 
 
 def fill(
@@ -98,7 +111,7 @@ class Checker:
         return float(shares.max()), ""
 
 
-def pattern_ptx(action: str, element: Element, layout: str) -> str:
+def pattern_ptx(action: str, element: Element, layout: str, period: int) -> str:
     row, column = ("line", "place") if layout == "row" else ("place", "line")
     return str(
         _template().render(
@@ -107,7 +120,7 @@ def pattern_ptx(action: str, element: Element, layout: str) -> str:
             size=element.size,
             row=row,
             column=column,
-            period=PERIOD,
+            period=period,
             phase_step=PHASE_STEP,
             one="0x3FF0000000000000",
             infinity="0x7FF0000000000000",
@@ -125,13 +138,13 @@ def _walk(
     extra: tuple[int, int] = (0, 0),
 ) -> None:
     poison = _POISON_OF_B if region.side == "b" else _POISON_OF_C[region.element.name]
-    lines = region.lines if table else 0
+    lines, period = (region.lines, table.period) if table else (0, _PERIODS[0])
     source = (0, 0, 0)
     if table:
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
-    _function(device, action, region.element, placement.problem.layout).launch(
+    _function(device, action, region.element, placement.problem.layout, period).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),
         (arena + region.start, *shape, poison, *source, *extra),
@@ -139,8 +152,8 @@ def _walk(
 
 
 @cache
-def _function(device: Device, action: str, element: Element, layout: str) -> Function:
-    return device.load_function(pattern_ptx(action, element, layout), action)
+def _function(device: Device, action: str, element: Element, layout: str, period: int) -> Function:
+    return device.load_function(pattern_ptx(action, element, layout, period), action)
 
 
 @cache

@@ -1,7 +1,8 @@
 """Where B and C lie in device memory for a test, with guard bands round each."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autoptx.dtypes import Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
@@ -130,3 +131,12 @@ class Placement:
             pitch += (1 + 2 * index + (side == "c")) * (VECTOR_BYTES // element.size)
         odd = side in case.odd or (step == 1 and self.problem.layout == "row")
         return pitch | odd
+
+
+def shrink_to_fit(problem: Problem, case: Case, limit: int) -> int:
+    """The case's n, or the largest below it whose operands take `limit` bytes; 0 if none does."""
+
+    def size(n: int) -> int:
+        return Placement(problem, replace(case, n=n)).size
+
+    return case.n if size(case.n) <= limit else bisect_right(range(1, case.n), limit, key=size)

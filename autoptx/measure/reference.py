@@ -1,6 +1,7 @@
 """Test operands, their product in FP64, and how far a right kernel may stray from it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,6 +36,7 @@ _LIBRARY_ARITHMETIC: dict[str, Arithmetic] = {
     "bf16": "mma-16bit",
 }
 
+_PIECE = 1 << 16  # doubles that stay in a core's cache
 _SPECIAL_EVERY = 16  # one column in so many has a single nonzero, and one more has small integers
 
 
@@ -68,7 +70,9 @@ class Reference:
         per_product, product_error = _PATHS[arithmetic]
         unit, smallest, _ = _FORMATS[dtype.accumulator.name]
         roundings = per_product * self._products + (k_parts + 3)
-        summation = roundings * unit / (1 - roundings * unit)
+        # The formula holds below 1. A row of millions is held to the size of its terms instead.
+        worst = np.minimum(roundings * unit, 0.5)
+        summation = worst / (1 - worst)
 
         output = underflow = 0.0
         if dtype.c != dtype.accumulator:
@@ -99,8 +103,7 @@ class Reference:
 
     @cached_property
     def _rounding_of_a(self) -> float:
-        given = self.problem.a.nonzeros()
-        if np.array_equal(given, self.problem.round(given)):
+        if _holds_for_all(self.problem.a, lambda values: values == self.problem.round(values)):
             return 0.0
         dtype = self.problem.dtype
         return 2.0**-11 + 2.0**-23 if dtype.name == "tf32" else _FORMATS[dtype.b.name][0]
@@ -115,7 +118,8 @@ class Reference:
 
     def _magnitudes(self, smallest: float) -> Matrix:
         def magnitude(x: Matrix) -> Matrix:
-            return np.where(x == 0, 0.0, np.maximum(np.abs(x), smallest))
+            sizes = np.abs(x)
+            return np.maximum(sizes, smallest, out=sizes, where=x != 0)
 
         weight = abs(self.alpha) * (self.problem.a.map(magnitude) @ magnitude(self.b))
         return weight + np.abs(self.beta * self.c) if self.beta else weight
@@ -123,8 +127,8 @@ class Reference:
     @cached_property
     def _exact_columns(self) -> np.ndarray:
         """Where all inputs are small integers, no path rounds anything but its output."""
-        constants = np.append(self.problem.a.nonzeros(), [self.alpha, self.beta])
-        if not _is_small_integer(constants).all():
+        factors = _is_small_integer(np.array([self.alpha, self.beta])).all()
+        if not (factors and _holds_for_all(self.problem.a, _is_small_integer)):
             return np.zeros(self.b.shape[1], dtype=bool)
         exact = _is_small_integer(self.b).all(axis=0) & (self._weight < 2**24).all(axis=0)
         return np.asarray(exact & (_is_small_integer(self.c).all(axis=0) | (self.beta == 0)))
@@ -187,6 +191,12 @@ def log2_row_sum(a: ConstantMatrix) -> float:
         return 0.0
     sums = a.map(lambda x: np.abs(x / a.largest)) @ np.ones((a.shape[1], 1))
     return math.log2(a.largest) + math.log2(sums.max())
+
+
+def _holds_for_all(a: ConstantMatrix, test: Callable[[Matrix], np.ndarray]) -> bool:
+    """Whether every nonzero passes `test`. They go in pieces, since the first often decides."""
+    values = a.nonzeros()
+    return all(test(values[at : at + _PIECE]).all() for at in range(0, len(values), _PIECE))
 
 
 def _is_nonzero(values: Matrix) -> Matrix:

@@ -1,7 +1,6 @@
 """Times products on a GPU, and measures the copy rate that they are held against."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,8 +12,11 @@ from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device
 from autoptx.gpu.timing import Action, graph_of, time_each
 from autoptx.measure.inputs import Inputs
-from autoptx.measure.placement import Case, Placement
+from autoptx.measure.placement import Case, Placement, shrink_to_fit
 from autoptx.problem import Problem
+
+# Beside a launch this long, the delays of the host are small, so it need not be repeated.
+LONG_SECONDS = 0.02
 
 _L2_MULTIPLE = 4  # operands that are used again only after so many times its size have left L2
 _SPARE_BYTES = 1 << 30  # the most that is spent on rotating sets of operands
@@ -32,6 +34,7 @@ class Effort:
 
 QUICK = Effort(**read_config("search")["quick"])
 THOROUGH = Effort(**read_config("search")["thorough"])
+LIBRARY = Effort(**read_config("search")["library"])
 
 
 def time_launchers(
@@ -44,7 +47,8 @@ def time_launchers(
 ) -> list[float]:
     """The seconds for one launch of each, timed in turn, with B and C never found in L2.
 
-    If single launches of all take longer than `give_up_seconds`, their times are returned.
+    If single launches of all take longer than `give_up_seconds` or `LONG_SECONDS`, their times
+    are returned.
     For dependent launch, pass `partial(kernel, dependent=True)`.
     """
     device, problem, l2 = inputs.device, inputs.problem, inputs.device.card.l2_bytes
@@ -62,7 +66,7 @@ def time_launchers(
     # Twice each, as the host may stall between an event and its launch.
     twice = time_each(device, [partial(each, operands[0]) for each in launchers] * 2)
     rough = list(map(min, twice[: len(launchers)], twice[len(launchers) :]))
-    if min(rough) > give_up_seconds:
+    if min(rough) > min(give_up_seconds, LONG_SECONDS):
         return rough
     launches = min(effort.max_launches, effort.graph_seconds / min(rough))
     laps = max(1, round(launches / sets))
@@ -79,9 +83,7 @@ def time_launchers(
 def largest_n(device: Device, problem: Problem, n: int, align: int = 16) -> int:
     """`n`, or the largest size below it whose buffers fit the device; 0 if none does."""
     room = device.arena_limit() - _L2_MULTIPLE * device.card.l2_bytes
-    return bisect_right(
-        range(1, n + 1), room, key=lambda size: Placement(problem, Case(size, align)).size
-    )
+    return shrink_to_fit(problem, Case(n, align), room)
 
 
 def time_in_turn(

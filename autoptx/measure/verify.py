@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from autoptx.cache.reader import RUNTIME, Launch
 from autoptx.dtypes import F64, Matrix
-from autoptx.gpu.buffers import Launcher
+from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.timing import time_each
 from autoptx.kernel import Arithmetic
 from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
 from autoptx.measure.inputs import DeviceReference, Inputs
 from autoptx.measure.late_copy import copy_late
-from autoptx.measure.pattern import PERIOD, Checker, Pattern, fill
-from autoptx.measure.placement import Case, Placement
+from autoptx.measure.pattern import Checker, Pattern, fill
+from autoptx.measure.placement import Case, Placement, shrink_to_fit
 from autoptx.problem import Problem
 
-_SPARE_BYTES = 1 << 30  # the most that is spent on making the blocks of a kernel loop
+_AWKWARD_BYTES = 1 << 30  # the most for one awkward case, which takes milliseconds to check
+_LATE_BYTES = 64 << 20  # the late copy leaves most of the GPU free, and so is slow
 _LAPS = 5  # more tiles for each block than any pipeline has stages
 
 
@@ -60,9 +62,19 @@ class Verifier:
             launcher, cases, lambda data: data.expected_and_bound(arithmetic, k_parts)
         )
 
+    def verify_and_time(self, kernel: LoadedKernel, case: Case) -> tuple[Verdict, float]:
+        """Verify one case, and give the seconds of that launch, which are rough if it is short."""
+        seconds: list[float] = []
+
+        def launch(operands: Operands) -> None:
+            seconds.extend(time_each(self.device, [partial(kernel, operands)]))
+
+        arithmetic, k_parts = kernel.kernel.arithmetic, kernel.kernel.k_parts
+        return self.verify(launch, case, arithmetic=arithmetic, k_parts=k_parts), seconds[0]
+
     def check_awkward(self, kernel: LoadedKernel) -> Verdict:
         """Verify at the sizes, alignments and launches that take a kernel off its main path."""
-        limit = min(_SPARE_BYTES, self.device.arena_limit())
+        limit = min(_AWKWARD_BYTES, self.device.arena_limit())
         cases = awkward_cases(self.problem, kernel.kernel.launch, limit)
         verdict = self.verify(kernel, *cases)
         if verdict.ok and self.problem.single_kernel:
@@ -104,7 +116,7 @@ class Verifier:
 
     def _check_same_bits(self, kernel: LoadedKernel, cases: Sequence[Case]) -> Verdict:
         """Take the kernel's own result for one period as the only right answer."""
-        data = self.inputs.reference_for(Case(PERIOD))
+        data = self.inputs.reference_for(Case(self.inputs.period))
         result = self._run_one_period(kernel, data)
         tables = data.upload(result, F64), data.upload(np.zeros_like(result), F64)
         return self._compare(kernel, cases, lambda _: tables)
@@ -112,7 +124,8 @@ class Verifier:
     def _check_dependent_launch(self, kernel: LoadedKernel) -> Verdict:
         """Start the kernel while B and C are still poison, behind one that writes them late."""
         launch = kernel.kernel.launch
-        n = min(2 * launch.tile_columns + 1, launch.max_n)
+        wanted = Case(min(2 * launch.tile_columns + 1, launch.max_n))
+        n = max(1, shrink_to_fit(self.problem, wanted, _LATE_BYTES))
         placements = [Placement(self.problem, case) for case in (Case(n), Case(n, offset="bc"))]
         size = max(placement.size for placement in placements)
         arena, data = self.device.arena(2 * size), self.inputs.reference_for(Case(n))
@@ -129,7 +142,7 @@ class Verifier:
 
     def _run_one_period(self, launcher: Launcher, data: DeviceReference) -> Matrix:
         """C as the launcher computes it from the columns of `data`."""
-        placement, element = Placement(self.problem, Case(PERIOD)), self.problem.dtype.c
+        placement, element = Placement(self.problem, Case(self.inputs.period)), self.problem.dtype.c
         operands = data.fill(self.device.arena(placement.size), placement)[0]
         launcher(operands)
         parts = []
@@ -141,12 +154,15 @@ class Verifier:
 
     @cached_property
     def _probe(self) -> tuple[AccuracyProbe, DeviceReference]:
-        probe = make_accuracy_probe(self.problem, PERIOD)
+        probe = make_accuracy_probe(self.problem, self.inputs.period)
         return probe, DeviceReference(self.device, probe.reference)
 
 
 def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Case]:
-    """Sizes round a tile's edges, unaligned operands, and more tiles than the grid has."""
+    """Sizes round a tile's edges, unaligned operands, and more tiles than the grid has.
+
+    A case whose operands would take more than `byte_limit` gets fewer columns.
+    """
     tile = launch.tile_columns
     cases = [Case(n, padded=True) for n in (1, tile - 1, tile, tile + 1, 3 * tile + 5)]
     cases += [
@@ -160,8 +176,13 @@ def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Cas
         cases.append(Case(2 * tile, odd_stride=True))
     if problem.beta == RUNTIME:
         cases.append(Case(tile + 1, runtime_beta=0.0))
+    cases = [
+        replace(case, n=max(1, shrink_to_fit(problem, case, byte_limit)))
+        for case in cases
+        if case.n
+    ]
     # The grid of a persistent kernel covers one lap of columns, and its blocks loop over the rest.
     lap = tile * launch.max_tiles
     if laps := min(_LAPS, byte_limit // Placement(problem, Case(lap + tile + 1)).size):
         cases += [Case(laps * lap + tile + 1), Case(lap + tile + 1, align=1)]
-    return [case for case in cases if 1 <= case.n <= launch.max_n]
+    return [case for case in dict.fromkeys(cases) if case.n <= launch.max_n]

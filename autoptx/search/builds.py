@@ -38,9 +38,15 @@ class Builds:
         self.running: dict[Task[BareKernel], str] = {}
         self._build_seconds: list[float] = []
 
-    def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
+    def propose(self, asks: Sequence[Ask], should_stop: Callable[[], bool]) -> list[list[str]]:
+        """Names for each ask, or none if `should_stop` says so before the planning has ended."""
         task = Task(self._builder.propose, self._job.problem, asks, planning=True)
-        proposals = self._pool.submit(task).result()
+        self._pool.submit(task)
+        while not wait([task], _POLL_SECONDS).done:
+            if should_stop():
+                self._pool.abandon(task)
+                return [[] for _ in asks]
+        proposals = task.result()
         self.picks |= {pick.candidate.name: pick for picks in proposals for pick in picks}
         return [[pick.candidate.name for pick in picks] for picks in proposals]
 
@@ -52,6 +58,10 @@ class Builds:
         problem, timeout = self._job.problem, self._limits.assembly_seconds
         task = Task(self._builder.build, problem, candidate, memory=memory, timeout=timeout)
         self.running[self._pool.submit(task)] = name
+
+    def is_waiting(self) -> bool:
+        """Whether `collect` would have to wait."""
+        return not any(task.done() for task in self.running)
 
     def abandon_running(self) -> None:
         for task in self.running:

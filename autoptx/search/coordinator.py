@@ -57,7 +57,7 @@ def tune_jobs(
         needed = [
             assignment for assignment in assignments if assignment.ranges or assignment.stored
         ]
-        if any(assignment.ranges for assignment in needed):
+        if any(assignment.ranges and assignment.job.store for assignment in needed):
             store.check_writable()
         for assignment in assignments:
             if not (assignment.ranges or assignment.stored):
@@ -82,6 +82,8 @@ def _make_executor(
 
 
 def _assign(store: Store, index: int, job: Job, gpu: Gpu) -> Assignment:
+    if not job.store:
+        return Assignment(index, job, gpu, job.ranges)
     key, ranges = (job.problem, gpu, job.align), job.ranges
     if job.problem.single_kernel:  # one kernel must also serve the n that were tuned before
         before = store.winners(*key, ((1, MAX_N),))
@@ -104,7 +106,7 @@ def _gather(
     def keep(event: Finished) -> Finished:
         # An outcome from another machine holds a copy of the job.
         outcome = replace(event.outcome, job=assignments[event.index].job)
-        if outcome.tuning:
+        if outcome.tuning and outcome.job.store:
             store.save(outcome.tuning, outcome.job.label)
         outcomes[event.index] = outcome
         return Finished(event.index, outcome)

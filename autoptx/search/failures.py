@@ -4,10 +4,24 @@ from dataclasses import dataclass
 
 from autoptx.config import read_config
 from autoptx.gpu import CudaError
+from autoptx.measure.placement import BATCH
+from autoptx.problem import Problem
 from autoptx.results import Status
+from autoptx.search.sizes import least_seconds, saturating_n
 from autoptx.search.workers.process import ProcessDied, ProcessHung
+from autoptx.target import Target
 
 GPU_FAILURES = (CudaError, ProcessDied, ProcessHung, MemoryError)
+
+# The time limit for a small A allows for a card with little FP64 that multiplies every zero too.
+_SLOWEST_FLOPS = 2e11
+_SLOWEST_BYTES_PER_SECOND = 2e10
+_LAUNCHES_PER_TRIAL = 16  # about one for each awkward case
+_LEAST_COLUMNS = 4096  # fewer do not fill a card, and so take as long as this many
+# That for a large A allows for kernels this far from the card's best, and for the host's work on
+# the reference and the tables. One core takes about a third of these times at 2^24 nonzeros.
+_SLOWEST_RATIO = 100
+_HOST_SECONDS_PER_NONZERO, _HOST_SECONDS_PER_ROW = 1e-6, 1e-5
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,17 @@ class Limits:
     @staticmethod
     def default() -> "Limits":
         return Limits(**read_config("search")["limits"])
+
+    def trial_seconds(self, problem: Problem, target: Target, n: int, kernels: int) -> float:
+        """How long some kernels may take to be verified and timed at `n` before they have hung."""
+        seconds, rows = self.hang_seconds, problem.m + problem.k
+        if saturating := saturating_n(problem, target):
+            seconds += _HOST_SECONDS_PER_NONZERO * problem.a.nnz + _HOST_SECONDS_PER_ROW * rows
+            launch = _SLOWEST_RATIO * least_seconds(problem, target, max(n, saturating))
+        else:
+            column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
+            launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
+        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch * (BATCH if problem.batch else 1)
 
 
 def name_failure(error: Exception) -> tuple[Status, str]:

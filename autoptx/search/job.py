@@ -16,7 +16,13 @@ class Job:
     """One problem, to be tuned for `ranges` of n.
 
     `candidates` names the only candidates to try, in place of the search's own choice.
-    `algorithms` are tried beside autoptx's own. `compare` times cuBLAS beside each winner.
+    `algorithms` are tried beside autoptx's own.
+
+    NVIDIA's libraries are timed during a search, where they are installed, unless `compare` is
+    False. If it is True, cuBLAS is also timed in turn with each winner, after a cache hit too.
+
+    Without `store`, the cache is neither read nor written, and winners have a cubin but no PTX,
+    which for a large A takes long to write out.
     """
 
     problem: Problem
@@ -26,10 +32,11 @@ class Job:
     budget_seconds: float | None = None
     exhaustive: bool = False
     force: bool = False
-    compare: bool = False
+    compare: bool | None = None
     label: str = ""
     candidates: tuple[str, ...] = ()
     algorithms: tuple[Algorithm[Any], ...] = ()
+    store: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Runs assignments on the GPUs of this machine."""
 
 import threading
-from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from autoptx.search.job import Finished, Notice, OnEvent
 from autoptx.search.run_job import Assignment, run_job
 from autoptx.search.workers.machine import GpuWorker, Machine, Parts
-from autoptx.search.workers.process import Stopped
+from autoptx.search.workers.process import KEPT_BYTES, Stopped
 
 
 class LocalExecutor:
@@ -17,6 +17,8 @@ class LocalExecutor:
     def __init__(self, parts: Parts, ordinals: Sequence[int], emit: OnEvent) -> None:
         self._machine, self._emit = Machine(parts, ordinals), emit
         self.gpus = list(dict.fromkeys(worker.card.gpu for worker in self._machine.workers))
+        self._held: Counter[GpuWorker] = Counter()  # the bytes of A of the jobs that are running
+        self._job_ended = threading.Condition()
 
     def start(self, assignments: Sequence[Assignment]) -> None:
         self._machine.start()
@@ -41,13 +43,28 @@ class LocalExecutor:
     ) -> None:
         with suppress(Stopped):
             while assignment:
-                outcome = run_job(assignment, self._machine, worker, self._emit)
+                with self._room_for(assignment, worker):
+                    outcome = run_job(assignment, self._machine, worker, self._emit)
                 if outcome.error and worker.unusable and (spare := self._spare_for(worker)):
                     self._emit(Notice(f"{worker.unusable}; its work goes to {spare}"))
                     worker = spare
                     continue
                 self._emit(Finished(assignment.index, outcome))
                 assignment = _take(queue)
+
+    @contextmanager
+    def _room_for(self, assignment: Assignment, worker: GpuWorker) -> Iterator[None]:
+        """Wait until the worker can remember one more A, or it would be sent for every trial."""
+        size, held = assignment.job.problem.a.nbytes, self._held
+        with self._job_ended:
+            self._job_ended.wait_for(lambda: not held[worker] or held[worker] + size <= KEPT_BYTES)
+            held[worker] += size
+        try:
+            yield
+        finally:
+            with self._job_ended:
+                held[worker] -= size
+                self._job_ended.notify_all()
 
     def _spare_for(self, broken: GpuWorker) -> GpuWorker | None:
         alike = [each for each in self._machine.workers if each.card.gpu == broken.card.gpu]

@@ -1,30 +1,29 @@
 """Runs one job on one GPU, from choosing its sizes to its winners."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 
 from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
-from autoptx.kernel import VECTOR_BYTES, PtxKernel
-from autoptx.measure.cublas import CublasError
+from autoptx.gpu.libraries import LibraryError
+from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan import ALGORITHMS
-from autoptx.problem import Problem
 from autoptx.ptxas import lost_families, ptxas_advice
-from autoptx.results import Breadth, Ranges, Trial, Tuning, Winner
+from autoptx.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES
 from autoptx.search.job import Comparison, Job, Notice, OnEvent, Outcome, Progress, Started
-from autoptx.search.sizes import Span, split_ranges
+from autoptx.search.library_times import LibraryTimes
+from autoptx.search.sizes import Sizes, saturating_n, split_ranges
 from autoptx.search.strategy import Strategy, search
 from autoptx.search.trials import GpuTrials
+from autoptx.search.winners import explain_no_winner, make_winners
 from autoptx.search.workers.build_pool import Task
 from autoptx.search.workers.machine import GpuWorker, Machine
 from autoptx.search.workers.process import Stopped
-from autoptx.tables import BareKernel, Table
+from autoptx.tables import BareKernel
 
 _QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker
 
@@ -63,63 +62,60 @@ class _Run:
     def __init__(
         self, assignment: Assignment, machine: Machine, worker: GpuWorker, emit: OnEvent
     ) -> None:
-        self.assignment, self.job, self.machine, self.worker, self.emit = (
-            assignment,
-            assignment.job,
-            machine,
-            worker,
-            emit,
-        )
+        self.assignment, self.job, self.emit = assignment, assignment.job, emit
+        self.machine, self.worker = machine, worker
         self.budget = Budget(self.job.budget_seconds)
         self.done = self.total = 0
 
     def tune(self) -> Outcome:
-        job, card, pool = self.job, self.worker.card, self.machine.start()
-        aligned = job.align >= VECTOR_BYTES
-        lost = lost_families(card.driver_version, card.arch)
+        job, worker, card, pool = self.job, self.worker, self.worker.card, self.machine.start()
         builder = self.machine.parts.builder(
             card.target,
             card.arch,
-            self.worker.ptxas,
+            worker.ptxas,
             job.families,
             job.candidates,
-            aligned,
-            lost,
+            job.align >= VECTOR_BYTES,
+            lost_families(card.driver_version, card.arch),
             (*ALGORITHMS, *job.algorithms),
         )
-        # The candidates are listed while the GPU's worker starts.
+        # The candidates are listed while the GPU's worker starts, and times the libraries.
         ends = [end for pair in job.ranges for end in pair]
         counting = pool.submit(Task(builder.count, job.problem, ends, planning=True))
-        largest = self.largest_n()
-        spans = split_ranges(self.assignment.ranges, largest)
-        reach = {span.n: span.high for span in spans}
-        sizes = sorted(reach)
-        self.emit(Started(self.assignment.index, job, card.gpu, tuple(sizes)))
+        largest, saturating = self.largest_n(), saturating_n(job.problem, card.target)
+        sizes = Sizes(split_ranges(self.assignment.ranges, largest), saturating)
+        self.emit(Started(self.assignment.index, job, card.gpu, tuple(sizes.reach)))
+        libraries = LibraryTimes(job, worker, sizes.reach, self.budget)
+        while not counting.done() and libraries.time_next():
+            pass
 
-        exhaustive = job.exhaustive or bool(job.candidates)
-        strategy = Strategy.default(exhaustive=exhaustive, single_kernel=job.problem.single_kernel)
-        if job.candidates:  # they are there to be compared, so they are timed alike
-            strategy = replace(strategy, final_margin=math.inf)
-        screened = counting.result()
-        if (
-            lost
-            and spans
-            and pool.submit(Task(builder.count_lost, job.problem, ends, planning=True)).result()
-        ):
-            self.report_old_assembler(fatal=not screened)
-        if not exhaustive:
-            screened = min(screened, strategy.shortlist + sum(strategy.refinements))
-        self.total = len(sizes) * (screened + strategy.finalists)
+        count = counting.result()
+        if builder.lost and sizes.spans:
+            task = Task(builder.count_lost, job.problem, ends, planning=True)
+            if pool.submit(task).result():
+                self.report_old_assembler(fatal=not count)
+        strategy = _strategy_for(job)
+        if not strategy.exhaustive:
+            count = min(count, strategy.shortlist + sum(strategy.refinements))
+        self.total = len(sizes.reach) * (count + strategy.finalists)
 
-        builds = Builds(job, builder, pool, self.worker, self.report)
-        runner = GpuTrials(job, builds, self.worker, reach, self.budget, self.report)
+        builds = Builds(job, builder, pool, worker, self.report)
+        runner = GpuTrials(
+            job, builds, worker, sizes, self.budget, self.report, libraries.time_next
+        )
         outcome = Outcome(job, card.gpu)
-        if spans:
-            outcome = self.conclude(runner, builds, spans, search(runner, sizes, strategy))
+        if sizes.spans:
+            chosen = search(runner, list(sizes.reach), strategy, runner.confirm)
+            baselines = libraries.finish(chosen)
+            winners = make_winners(job, sizes, chosen, runner.trials, builds.built)
+            tuning = self.record(runner, winners, baselines)
+            missing = [n for n in sizes.reach if n not in chosen]
+            error = explain_no_winner(missing[0], tuning.trials) if missing else None
+            outcome = Outcome(job, card.gpu, tuning, error)
         if job.compare and not outcome.error:
             winners = (*(outcome.tuning.winners if outcome.tuning else ()), *self.assignment.stored)
-            comparisons = self.compare(runner, split_ranges(job.ranges, largest), winners)
-            outcome = replace(outcome, comparisons=tuple(comparisons))
+            asked = Sizes(split_ranges(job.ranges, largest), saturating)
+            outcome = replace(outcome, comparisons=tuple(self.compare(runner, asked, winners)))
         return outcome
 
     def largest_n(self) -> int:
@@ -144,38 +140,34 @@ class _Run:
         if self.machine.is_news(advice):
             self.emit(Notice(f"{advice} (then tune again with --force)"))
 
-    def conclude(
-        self, runner: GpuTrials, builds: Builds, spans: list[Span], chosen: dict[int, Trial]
-    ) -> Outcome:
+    def record(
+        self, runner: GpuTrials, winners: tuple[Winner, ...], baselines: tuple[Baseline, ...]
+    ) -> Tuning:
         job, worker = self.job, self.worker
         budget = job.budget_seconds if runner.ran_out_of_time else None
-        tuning = Tuning(
+        return Tuning(
             problem=job.problem,
             gpu=worker.card.gpu,
             align=job.align,
             # A caller's own list must not pass for a search.
             breadth=Breadth(job.families, 0.0 if job.candidates else budget, job.exhaustive),
-            winners=_merge(
-                job.problem, builds, [span for span in spans if span.n in chosen], chosen
-            ),
+            winners=winners,
             trials=tuple(runner.trials.values()),
             copy_bytes_per_second=worker.copy_bytes_per_second,
             driver=worker.card.driver,
             assembler=str(worker.ptxas or "driver"),
+            baselines=baselines,
         )
-        missing = [span.n for span in spans if span.n not in chosen]
-        error = _explain(missing[0], tuning.trials) if missing else None
-        return Outcome(job, worker.card.gpu, tuning, error)
 
     def compare(
-        self, runner: GpuTrials, spans: list[Span], winners: Sequence[Winner]
+        self, runner: GpuTrials, sizes: Sizes, winners: Sequence[Winner]
     ) -> Iterator[Comparison]:
-        for n, high in {span.n: span.high for span in spans}.items():
+        for n, high in sizes.reach.items():
             winner = next(each for each in winners if each.n_low <= high <= each.n_high)
             try:
                 code = BareKernel(replace(winner.kernel, ptx=""), parts=(winner.cubin,))
                 yield runner.on_gpu(self.worker.tasks.compare, code, n, 4)
-            except (CublasError, *GPU_FAILURES) as error:
+            except (LibraryError, *GPU_FAILURES) as error:
                 self.report(Notice(f"no comparison with cuBLAS at n = {n}: {error}"))
                 return
 
@@ -190,38 +182,8 @@ class _Run:
             self.emit(replace(news, message=prefix + news.message))
 
 
-def _merge(
-    problem: Problem, builds: Builds, spans: list[Span], chosen: dict[int, Trial]
-) -> tuple[Winner, ...]:
-    """One winner for each run of touching spans with the same kernel, timed at the largest."""
-    winners: list[Winner] = []
-    complete: dict[str, tuple[PtxKernel, bytes]] = {}
-    content = cache(Table.content)
-    for span in spans:
-        trial = chosen[span.n]
-        assert trial.seconds is not None and trial.error is not None
-        if trial.candidate not in complete:
-            bare = builds.built[trial.candidate]
-            complete[trial.candidate] = (
-                bare.complete(problem, content),
-                bare.cubin(problem, content),
-            )
-        kernel, cubin = complete[trial.candidate]
-        low, error = span.low, trial.error
-        last = winners[-1] if winners and winners[-1].kernel is kernel else None
-        if last and last.n_high + 1 == low and last.shrunk == span.shrunk:
-            low, error = winners.pop().n_low, max(error, last.error)
-        winners.append(
-            Winner(low, span.high, kernel, cubin, span.n, trial.seconds, error, span.shrunk)
-        )
-    return tuple(winners)
-
-
-def _explain(n: int, trials: Sequence[Trial]) -> AutoptxError:
-    failed = [trial for trial in trials if trial.seconds is None]
-    failed = [trial for trial in failed if trial.n == n] or failed
-    counts = ", ".join(
-        f"{count} {status}" for status, count in Counter(t.status for t in failed).items()
-    )
-    example = f"; {failed[0].candidate}: {failed[0].detail}" if failed else ""
-    return AutoptxError(f"no kernel works at n = {n} ({counts}{example})")
+def _strategy_for(job: Job) -> Strategy:
+    exhaustive = job.exhaustive or bool(job.candidates)
+    strategy = Strategy.default(exhaustive=exhaustive, single_kernel=job.problem.single_kernel)
+    # A caller's own candidates are there to be compared, so all are timed alike.
+    return replace(strategy, final_margin=math.inf) if job.candidates else strategy

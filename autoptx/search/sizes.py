@@ -1,10 +1,16 @@
 """The sizes at which a range of n is timed."""
 
 import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from autoptx.config import read_config
+from autoptx.integers import round_up
+from autoptx.plan import roofline
+from autoptx.problem import Problem
 from autoptx.results import Ranges
+from autoptx.target import Target
 
 
 class Span(NamedTuple):
@@ -37,3 +43,44 @@ def split_ranges(ranges: Ranges, largest: int) -> list[Span]:
             # A multiple of 16 leaves no tail within a vector, which few columns would pay for.
             high, n = middle, max(low, n // ratio // 16 * 16)
     return sorted(spans)
+
+
+class Sizes:
+    """Where the candidates for some spans are compared: at each span's n, up to a `cap`.
+
+    More columns than `saturating` only repeat the same work, so one search at the cap serves all
+    spans that are far above it. Its winner is then verified and timed at each of `confirmed`.
+    """
+
+    def __init__(self, spans: Sequence[Span], saturating: int | None) -> None:
+        self.spans = spans
+        self.cap = max((span.n for span in spans), default=0)
+        if saturating and self.cap > 2 * saturating:
+            near = [span.n for span in spans if saturating / 2 <= span.n <= 2 * saturating]
+            self.cap = max(near, default=saturating)
+        # For each size that is searched, in order, the largest n that it stands for.
+        self.reach = {min(span.n, self.cap): span.high for span in spans}
+        continued = {span for span, above in pairwise(spans) if are_joined(span, above)}
+        self.confirmed = sorted({s.n for s in spans if s.n > self.cap and s not in continued})
+
+
+def are_joined(below: Span, above: Span) -> bool:
+    """Whether two spans make one entry of the cache, if the same kernel wins both."""
+    return below.high + 1 == above.low and below.shrunk == above.shrunk
+
+
+def saturating_n(problem: Problem, target: Target) -> int | None:
+    """The columns that fill the card for some milliseconds, or None if A is small."""
+    large = read_config("search")["large"]
+    if problem.a.nnz < large["nonzeros"] and problem.m + problem.k < large["sides"]:
+        return None
+    long_enough = large["launch_seconds"] / least_seconds(problem, target, 1)
+    wide_enough = large["entries_per_sm"] * target.sm_count / problem.m
+    return round_up(math.ceil(max(long_enough, wide_enough)), large["least_columns"])
+
+
+def least_seconds(problem: Problem, target: Target, n: int) -> float:
+    """About the time that the card's arithmetic or its memory needs for `n` columns."""
+    rate = max(roofline.fma_rate(problem.dtype, target), roofline.mma_rate(problem.dtype, target))
+    arithmetic = roofline.math_ns(target, problem.a.nnz * n, rate)
+    return 1e-9 * max(arithmetic, roofline.memory_ns(problem, target, n))

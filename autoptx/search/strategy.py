@@ -4,7 +4,7 @@ It sees only names and trials, so a search can be replayed from recorded times w
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple, Protocol
@@ -61,9 +61,21 @@ class Strategy:
         return Strategy(**counts, exhaustive=exhaustive, single_kernel=single_kernel)
 
 
-def search(source: TrialSource, sizes: Sequence[int], strategy: Strategy) -> dict[int, Trial]:
-    """The winning trial at each of the increasing `sizes` at which any kernel works."""
-    return _Search(source, sizes, strategy).run()
+def search(
+    source: TrialSource,
+    sizes: Sequence[int],
+    strategy: Strategy,
+    confirm: Callable[[dict[int, Trial]], Trial | None] = lambda _: None,
+) -> dict[int, Trial]:
+    """The winning trial at each of the increasing `sizes` at which any kernel works.
+
+    `confirm` sees the winners last. If it returns a failed trial of one, they are chosen again.
+    """
+    state = _Search(source, sizes, strategy)
+    state.explore()
+    while failure := confirm(chosen := state.choose()):
+        state.record([failure])
+    return chosen
 
 
 class _Search:
@@ -73,7 +85,7 @@ class _Search:
         self.finals: dict[int, list[str]] = {n: [] for n in sizes}
         self.unsafe: set[str] = set()
 
-    def run(self) -> dict[int, Trial]:
+    def explore(self) -> None:
         strategy = self.strategy
         self.try_picks([Ask(n, strategy.shortlist) for n in self.sizes])
         if strategy.exhaustive:
@@ -91,8 +103,10 @@ class _Search:
             trials = self.source.final(names, n) if names else []
             self.record(trials)
             self.finals[n] = [trial.candidate for trial in trials]
+
+    def choose(self) -> dict[int, Trial]:
         self.cover()  # a finalist may have failed
-        return self.choose_one() if strategy.single_kernel else self.choose_runs()
+        return self.choose_one() if self.strategy.single_kernel else self.choose_runs()
 
     def record(self, trials: Iterable[Trial]) -> None:
         for trial in trials:

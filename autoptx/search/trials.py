@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from autoptx.measure.placement import BATCH, Case
+from autoptx.measure.placement import Case
 from autoptx.results import Status, Trial
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES, Limits, name_failure
 from autoptx.search.job import Job, Notice
+from autoptx.search.sizes import Sizes
 from autoptx.search.strategy import UNSAFE, Ask, TrialKey
+from autoptx.search.workers.loaded_kernels import table_bytes
 from autoptx.search.workers.machine import GpuWorker
 from autoptx.tables import BareKernel
 
@@ -19,37 +21,35 @@ T = TypeVar("T")
 
 _REPORTED = {Status.WRONG: "gave a wrong answer", Status.FAULT: "faulted", Status.HANG: "hung"}
 
-# What a trial's time limit allows for: a card with little FP64 that multiplies every zero too.
-_SLOWEST_FLOPS = 2e11
-_SLOWEST_BYTES_PER_SECOND = 2e10
-_LAUNCHES_PER_TRIAL = 16  # about one for each awkward case
-_LEAST_COLUMNS = 4096  # fewer do not fill a card, and so take as long as this many
-
 
 class GpuTrials:
-    """One job on one GPU. `reach` gives, for each timed size, the largest n that it stands for."""
+    """One job on one GPU. `when_idle` is called while no kernel is ready, and may use the GPU."""
 
     def __init__(
         self,
         job: Job,
         builds: Builds,
         worker: GpuWorker,
-        reach: dict[int, int],
+        sizes: Sizes,
         budget: Budget,
         report: Callable[[Notice | Trial], None],
+        when_idle: Callable[[], object],
     ) -> None:
         self._job, self._builds, self._worker = job, builds, worker
-        self._reach, self._budget, self._report = reach, budget, report
+        self._sizes, self._budget, self._report = sizes, budget, report
+        self._when_idle = when_idle
         self._limits = Limits.default()
         self.trials: dict[TrialKey, Trial] = {}
         self.ran_out_of_time = False
         self._originals: dict[object, str] = {}
         self._verified: set[str] = set()
         self._unsafe: set[str] = set()
-        self._best: dict[int, float] = {}
+        self._best: dict[int, tuple[float, str]] = {}  # the least seconds at each n, and whose
 
     def propose(self, asks: Sequence[Ask]) -> list[list[str]]:
-        return [[] for _ in asks] if self._should_stop() else self._builds.propose(asks)
+        if self._should_stop():
+            return [[] for _ in asks]
+        return self._builds.propose(asks, self._should_stop)
 
     def screen(self, keys: Sequence[TrialKey], *, needed: bool = False) -> list[Trial]:
         builds, before = self._builds, set(self.trials)
@@ -63,6 +63,8 @@ class GpuTrials:
                     builds.start(name)
             while (ready or builds.running) and (needed or not self._should_stop()):
                 if not ready:
+                    if builds.is_waiting():
+                        self._when_idle()
                     ready = builds.collect(may_give_up=self._has_working_kernel())
                 elif not sizes[ready[0]]:
                     del ready[0]
@@ -88,13 +90,25 @@ class GpuTrials:
             self._record(trials[index])
         return trials
 
+    def confirm(self, chosen: dict[int, Trial]) -> Trial | None:
+        """Verify and time the winner at the cap above it too. A failure is given as one there."""
+        cap = self._sizes.cap
+        for n in self._sizes.confirmed if cap in chosen else ():
+            name = chosen[cap].candidate
+            if (name, n) not in self.trials:
+                try:
+                    trial = self.on_gpu(self._worker.tasks.confirm, self._code(name), n, 1)
+                except GPU_FAILURES as error:
+                    trial = self._trial(name, n, *name_failure(error))
+                self._record(trial)
+            if self.trials[name, n].seconds is None:
+                return replace(self.trials[name, n], n=cap)
+        return None
+
     def on_gpu(self, method: Callable[..., T], code: Any, n: int, kernels: int, *args: Any) -> T:
         """Call a method of `GpuTasks`, with a time limit that suits so many kernels at `n`."""
         problem = self._job.problem
-        column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
-        column += 8 * (problem.m + problem.k) / _SLOWEST_BYTES_PER_SECOND
-        launch = column * max(n, _LEAST_COLUMNS) * (BATCH if problem.batch else 1)
-        timeout = self._limits.hang_seconds + kernels * _LAUNCHES_PER_TRIAL * launch
+        timeout = self._limits.trial_seconds(problem, self._worker.card.target, n, kernels)
         case = Case(n, self._job.align)
         return self._worker.call(method, problem, code, case, *args, timeout=timeout)
 
@@ -119,13 +133,14 @@ class GpuTrials:
         if original != name:
             self._record(self._trial(name, n, Status.DUPLICATE, f"the same binary as {original}"))
             self._try(original, n)
-        elif max_n < self._reach[n]:
+        elif max_n < self._sizes.reach[n]:
             self._record(self._trial(name, n, Status.LAUNCH_FAILED, f"n is limited to {max_n}"))
         else:
             self._record(self._screen_one(name, n))
 
     def _screen_one(self, name: str, n: int) -> Trial:
-        give_up = self._limits.cut_ratio * self._best.get(n, math.inf) + self._limits.cut_seconds
+        best = self._best.get(n, (math.inf, ""))
+        give_up = self._limits.cut_ratio * best[0] + self._limits.cut_seconds
         first_time = name not in self._verified
         try:
             screen = self._worker.tasks.screen
@@ -134,7 +149,10 @@ class GpuTrials:
             return self._trial(name, n, *name_failure(error))
         if trial.seconds is not None:
             self._verified.add(name)
-            self._best[n] = min(trial.seconds, self._best.get(n, math.inf))
+            self._best[n] = min((trial.seconds, name), best)
+            if self._job.store:
+                leaders = {leader for _, leader in self._best.values()}
+                self._budget.table_bytes = sum(table_bytes(self._builds.built[x]) for x in leaders)
         return trial
 
     def _code(self, name: str) -> BareKernel:

@@ -116,7 +116,8 @@ class FakeCusparse:
         return lambda *_: 0
 
     def cusparseCreateCsr(self, out, rows, columns, count, starts, indices, values, *types):
-        assert types == (2, 2, 0, 1)
+        if types != (2, 2, 0, 1):
+            return 10  # not supported
         view = self._driver.view
         row = np.arange(rows.value).repeat(np.diff(view(starts.value, rows.value + 1, np.int32)))
         a = np.zeros((rows.value, columns.value))
@@ -139,3 +140,66 @@ class FakeCusparse:
         out._obj.value = len(self._made)
         self._made.append(matrix)
         return 0
+
+
+STORAGE = {0: np.float32, 1: np.float64, 2: np.float16}
+
+
+def _update(c, alpha, product, beta):
+    c[:] = alpha._obj.value * product + (beta._obj.value * c if beta._obj.value else 0)
+
+
+class FakeCublas:
+    """cublasGemmEx, on column-major matrices as cublas_api.h describes them."""
+
+    def __init__(self, driver, seconds):
+        self._driver, self._seconds = driver, seconds
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+    def cublasGemmEx(self, handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
+        def matrix(address, kind, ld, rows, columns, transposed=False):
+            if transposed:
+                return matrix(address, kind, ld, columns, rows).T
+            assert ld >= rows
+            data = self._driver.view(address.value, columns * ld, STORAGE[kind])
+            return data.reshape(columns, ld)[:, :rows].T
+
+        if self._driver.spend(self._seconds):
+            a, b = matrix(*rest[:3], m, k, transpose_a), matrix(*rest[3:6], k, n, transpose_b)
+            _update(matrix(*rest[7:10], m, n), alpha, a.astype(float) @ b, rest[6])
+        return 0
+
+
+class FakeCusparselt:
+    """cuSPARSELt for row-major halves. Like the real one, it takes only multiples of a size."""
+
+    def __init__(self, driver, seconds):
+        self._driver, self._seconds = driver, seconds
+        self._shapes = []
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+    def cusparseLtStructuredDescriptorInit(self, handle, out, rows, columns, ld, *_):
+        self._shapes = [(rows.value, columns.value, ld.value)]
+        return 10 * bool(rows.value % 16)
+
+    def cusparseLtDenseDescriptorInit(self, handle, out, rows, columns, ld, *_):
+        self._shapes.append((rows.value, columns.value, ld.value))
+        return 10 * bool(columns.value % 8)
+
+    def cusparseLtSpMMACompress(self, handle, plan, dense, *_):
+        self._a = self._matrix(dense, 0).astype(float)
+        return 0
+
+    def cusparseLtMatmul(self, handle, plan, alpha, a, b, beta, c, *_):
+        if self._driver.spend(self._seconds):
+            _update(self._matrix(c, 2), alpha, self._a @ self._matrix(b, 1), beta)
+        return 0
+
+    def _matrix(self, address, index):
+        rows, columns, ld = self._shapes[index]
+        data = self._driver.view(address.value, rows * ld, np.float16)
+        return data.reshape(rows, ld)[:, :columns]

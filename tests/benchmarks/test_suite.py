@@ -12,8 +12,9 @@ pytest.importorskip("gimmik")
 from autoptx import search
 from autoptx.gpu import CudaError
 from autoptx.gpu.device import Device
-from autoptx.measure import cublas
-from benchmarks import gimmik_build, peers, suite, worker
+from autoptx.gpu.libraries import LibraryError
+from autoptx.measure import cublas, cusparse
+from benchmarks import gimmik_build, suite, worker
 from benchmarks.cases import list_cases, parse_set
 from tests.benchmarks.fake_driver import (
     CARD,
@@ -45,7 +46,7 @@ class InThisProcess:
 
 
 def no_cublas():
-    raise cublas.CublasError("cuBLAS was not found")
+    raise LibraryError("cuBLAS was not found")
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def fakes(monkeypatch, tmp_path):
     monkeypatch.setattr(worker, "Process", InThisProcess)
     monkeypatch.setattr(worker, "_open", lambda _: device)
     monkeypatch.setattr(gimmik_build, "_assemble", lambda ptx, _: ptx.encode())
-    monkeypatch.setattr(peers, "_cusparse_library", lambda: fakes.cusparse)
+    monkeypatch.setattr(cusparse, "_library", lambda: fakes.cusparse)
     monkeypatch.setattr(cublas, "_library", no_cublas)
 
     def run(*args, status=0):

@@ -134,6 +134,14 @@ class ScriptedGpuTasks(GpuTasks):
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
         return [self.screen(problem, code, case, False, np.inf) for code in codes]
 
+    def confirm(self, problem, code, case):
+        return self.screen(problem, code, case, False, np.inf)
+
+    def time_libraries(self, problem, case):
+        if os.environ.get("SCRIPTED_LIBRARY") == "crashes":
+            os.abort()
+        return {"cuBLAS": 1e-6 * case.n} if os.environ.get("SCRIPTED_LIBRARY") else {}
+
     def compare(self, problem, code, case):
         return Comparison(case.n, 1e-6 * self.microseconds(code.kernel.candidate, case.n), 1.0)
 

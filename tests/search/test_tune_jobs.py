@@ -6,13 +6,16 @@ import subprocess
 import sys
 import time
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from autoptx import ptxas
 from autoptx.cache.store import Store
 from autoptx.config import read_config
+from autoptx.options import make_problem
 from autoptx.results import Breadth, Status
 from autoptx.search import Finished, Notice, Progress, Started, tune_jobs
 from autoptx.search.workers import machine
@@ -66,6 +69,39 @@ def test_winners_cover_the_range_and_only_what_is_missing_is_tuned_again(tune):
     assert compared.cached
     times = {each.n: 1e6 * each.seconds for each in compared.comparisons}
     assert times == pytest.approx({100: 2.1, 10**6: 256})
+
+
+def test_libraries_are_timed_in_a_search_unless_that_is_turned_off(tune, monkeypatch):
+    monkeypatch.setenv("SCRIPTED_LIBRARY", "installed")
+    default, off = tune(make_job(1, "100,1e6"), make_job(2, compare=False))
+    found = [(b.n, b.library, b.seconds, b.winner_seconds) for b in default.tuning.baselines]
+    assert found == [
+        (100, "cuBLAS", pytest.approx(1e-4), pytest.approx(2.1e-6)),
+        (10**6, "cuBLAS", pytest.approx(1), pytest.approx(256e-6)),
+    ]
+    assert not (default.comparisons or off.tuning.baselines)
+
+    monkeypatch.setenv("SCRIPTED_LIBRARY", "crashes")
+    (outcome,) = tune(make_job(3))
+    assert outcome.tuning.winners and not (outcome.tuning.baselines or tune.notices)
+
+
+def test_a_job_that_is_not_stored_leaves_the_cache_alone(tune):
+    (outcome,) = tune(make_job(store=False))
+    (winner,) = outcome.tuning.winners
+    assert (winner.cubin, winner.kernel.ptx) == (b"small", "")
+    assert not tune.cache.exists()
+
+
+def test_a_large_matrix_is_searched_where_it_fills_the_card_and_confirmed_at_the_top(tune):
+    problem, families = make_problem(np.ones((2048, 1024))), ("wrong-when-large", "large", "slow")
+    (outcome,) = tune(replace(make_job(n="1e4..1e6", families=families), problem=problem))
+    assert tune.events[0].sizes == (15616, 62496)
+    above = [(t.candidate, t.n, t.status) for t in outcome.tuning.trials if t.n > 62496]
+    assert above == [("wrong-when-large", 10**6, Status.WRONG), ("large", 10**6, Status.OK)]
+    (winner,) = outcome.tuning.winners
+    assert (winner.n_low, winner.n_high, winner.timed_n) == (10**4, 10**6, 10**6)
+    assert (winner.seconds, winner.shrunk) == (pytest.approx(256e-6), False)
 
 
 def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):

@@ -16,6 +16,10 @@ from autoptx.search.workers.process import Process, Stopped
 T = TypeVar("T")
 
 _NICE = 5  # so that the process which drives the GPU never waits for a core
+# All copies of one A in the pool. A process needs about five times A's size to build from it, so a
+# dense 4096 x 4096 matrix goes to four processes, which take about 3 GiB.
+_COPIES_BYTES = 512 << 20
+_SLOW_TO_PLAN_BYTES = 8 << 20  # a larger A is planned in one process only
 
 
 class Task(Future[T], Generic[T]):
@@ -46,6 +50,9 @@ class _Slot:
         self.process = Process(nice=_NICE, preload=preload)
         self.task: Task[Any] | None = None
         self.planned: WeakSet[Problem] = WeakSet()
+
+    def holds(self, problem: Problem) -> bool:
+        return self.process.knows(problem) or bool(self.task and self.task.problem is problem)
 
     def is_ready_for(self, task: Task[Any]) -> bool:
         """Whether its process has already analysed the task's problem."""
@@ -136,6 +143,14 @@ class Pool:
             slot.task = None
             self._changed.notify_all()
 
+    def _may_join(self, slot: _Slot, task: Task[Any], planned: bool) -> bool:
+        """Whether one more process may take on a problem, or plan it again."""
+        size = task.problem.a.nbytes
+        if task.planning and planned and size > _SLOW_TO_PLAN_BYTES:
+            return False
+        holders = [other for other in self._slots if other.holds(task.problem)]
+        return slot in holders or len(holders) < max(2, _COPIES_BYTES // size)
+
     def _choose(self, slot: _Slot) -> Task[Any] | None:
         running = [other.task for other in self._slots if other.task]
         room = self._memory - sum(task.memory for task in running) if running else math.inf
@@ -148,6 +163,8 @@ class Pool:
         ranked = []
         for task in firsts.values():
             ready = [other for other in self._slots if other.is_ready_for(task)]
+            if slot not in ready and not self._may_join(slot, task, planned=bool(ready)):
+                continue
             if slot in ready or (task.planning and not ready):
                 ranked.append(((0, float(not task.planning)), task))
             elif all(other.task for other in ready):

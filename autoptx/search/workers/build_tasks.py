@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from autoptx import templates
@@ -10,7 +9,7 @@ from autoptx.plan import ALGORITHMS, Algorithm, Candidate, Planner
 from autoptx.problem import Problem
 from autoptx.ptxas import Ptxas, assemble
 from autoptx.search.strategy import Ask
-from autoptx.search.workers.process import KEPT_PROBLEMS
+from autoptx.search.workers.process import per_problem
 from autoptx.tables import BareKernel
 from autoptx.target import Target
 
@@ -75,7 +74,7 @@ class Builder:
         return planner.shortlist(ask.n, self.aligned)
 
 
-@lru_cache(KEPT_PROBLEMS)
+@per_problem
 def _planner(problem: Problem, builder: Builder) -> Planner:
     families = () if builder.names else builder.families
     return Planner(

@@ -2,28 +2,34 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError, describe_gpu
-from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.device import Device
 from autoptx.gpu.sharing import count_other_processes
-from autoptx.kernel import PtxKernel
-from autoptx.measure.cublas import Cublas, CublasError
+from autoptx.measure.baselines import Libraries
 from autoptx.measure.placement import BATCH, Case
-from autoptx.measure.timing import QUICK, copy_rate, largest_n, time_launchers, warm_up
+from autoptx.measure.timing import (
+    LONG_SECONDS,
+    QUICK,
+    copy_rate,
+    largest_n,
+    time_launchers,
+    warm_up,
+)
 from autoptx.measure.verify import Verdict, Verifier
 from autoptx.problem import Problem
 from autoptx.results import Status, Trial
 from autoptx.search.job import Comparison
-from autoptx.search.workers.process import KEPT_PROBLEMS
-from autoptx.tables import BareKernel, Table
+from autoptx.search.workers.loaded_kernels import LoadedKernels
+from autoptx.search.workers.process import forget_results, per_problem
+from autoptx.tables import BareKernel
 
 _IDLE_SECONDS = 0.5  # after so long the clock may have dropped
 _WARM_SECONDS = 0.02  # of copying, to raise it again
-_KEPT_TABLES = 8  # each may be as large as A
+_FAR_TOO_SLOW = 2  # times the limit: more than a cold cache or clock would explain
 
 
 @dataclass(frozen=True)
@@ -62,48 +68,76 @@ class GpuTasks:
         first_time: bool,
         give_up_seconds: float,
     ) -> Trial:
-        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
-        with _load(verifier, code) as kernel:
-            verdicts = [verifier.check_awkward(kernel)] if first_time else []
-            verdicts.append(verifier.verify(kernel, case))
-            if failed := next((each for each in verdicts if not each.ok), None):
-                return _trial(code.kernel, case, failed)
-            verdict = max(verdicts, key=lambda each: each.error)
+        """Verify and time quickly. The awkward cases and the accuracy are checked `first_time`."""
+        verifier, limit = self._verifier(problem), give_up_seconds * _products(problem)
+        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
+            awkward = verifier.check_awkward(kernel) if first_time else Verdict(0.0)
+            if not awkward.ok:
+                return self._wrong(code, case, awkward)
+            verdict, seconds = verifier.verify_and_time(kernel, case)
+            if not verdict.ok:
+                return self._wrong(code, case, verdict)
+            error = max(awkward.error, verdict.error)
             if first_time and not (accuracy := verifier.check_accuracy(kernel)).ok:
-                verdict = Verdict(verdict.error, accuracy.detail)
-                return _trial(code.kernel, case, verdict, Status.INACCURATE)
-            limit = give_up_seconds * _products(problem)
-            (seconds,) = time_launchers(verifier.inputs, [kernel], case.n, case.align, QUICK, limit)
+                return _trial(code, case, Status.INACCURATE, None, error, accuracy.detail)
+            # A kernel that is far too slow is not launched again.
+            if seconds < LONG_SECONDS + _FAR_TOO_SLOW * limit:
+                inputs = verifier.inputs
+                (seconds,) = time_launchers(inputs, [kernel], case.n, case.align, QUICK, limit)
         status = Status.CUT_SHORT if seconds > limit else Status.OK
-        return _trial(code.kernel, case, verdict, status, seconds / _products(problem))
+        return _trial(code, case, status, seconds / _products(problem), error)
 
     def final(self, problem: Problem, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
-        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
-        with ExitStack() as stack:
-            kernels = [stack.enter_context(_load(verifier, code)) for code in codes]
+        """Time thoroughly, in turn, and verify again."""
+        verifier = self._verifier(problem)
+        with _state(self.ordinal).kernels.using(problem, codes) as kernels:
             times = time_launchers(verifier.inputs, kernels, case.n, case.align)
             # A race that passed once gets a second chance to show.
             verdicts = [verifier.verify(kernel, case) for kernel in kernels]
         return [
-            _trial(kernel.kernel, case, verdict, Status.OK, seconds / _products(problem))
-            for kernel, verdict, seconds in zip(kernels, verdicts, times, strict=True)
+            _trial(code, case, Status.OK, seconds / _products(problem), verdict.error)
+            if verdict.ok
+            else self._wrong(code, case, verdict)
+            for code, verdict, seconds in zip(codes, verdicts, times, strict=True)
         ]
 
-    def compare(self, problem: Problem, code: BareKernel, case: Case) -> Comparison:
-        verifier = _verifier(_state(self.ordinal).warm_device(), problem)
-        cublas = Cublas(verifier.device, problem)
-        # Its order of summation is unknown, so k may be split to the last product.
-        verdict = verifier.verify(cublas, case, arithmetic=cublas.arithmetic, k_parts=problem.k)
+    def confirm(self, problem: Problem, code: BareKernel, case: Case) -> Trial:
+        """Verify and time with a single launch, at an n where that takes milliseconds or more."""
+        verifier = self._verifier(problem)
+        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
+            verifier.verify(kernel, 1)  # the driver may put off loading until the first launch
+            verdict, seconds = verifier.verify_and_time(kernel, case)
         if not verdict.ok:
-            raise CublasError(f"the result of cuBLAS is outside the bound: {verdict.detail}")
-        with _load(verifier, code) as kernel:
+            return self._wrong(code, case, verdict)
+        return _trial(code, case, Status.OK, seconds / _products(problem), verdict.error)
+
+    def time_libraries(self, problem: Problem, case: Case) -> dict[str, float]:
+        """The seconds of each library that is installed and right, fastest first."""
+        times = _libraries(problem, _state(self.ordinal).warm_device()).time(case)
+        return {each.variant.library: each.seconds / _products(problem) for each in times}
+
+    def compare(self, problem: Problem, code: BareKernel, case: Case) -> Comparison:
+        """Time a kernel and cuBLAS in turn."""
+        verifier = self._verifier(problem)
+        cublas = _libraries(problem, verifier.device).fastest_cublas(case)
+        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
             ours, theirs = time_launchers(verifier.inputs, [kernel, cublas], case.n, case.align)
         return Comparison(case.n, ours / _products(problem), theirs / _products(problem))
+
+    def _verifier(self, problem: Problem) -> Verifier:
+        return _verifier(problem, _state(self.ordinal).warm_device())
+
+    def _wrong(self, code: BareKernel, case: Case, verdict: Verdict) -> Trial:
+        # It may have written over a reference, or over the tables of another kernel.
+        forget_results()
+        _state(self.ordinal).kernels.clear()
+        return _trial(code, case, Status.WRONG, None, verdict.error, verdict.detail)
 
 
 class _State:
     def __init__(self, ordinal: int) -> None:
         self.device = Device(ordinal)
+        self.kernels = LoadedKernels(self.device)
         self._last_used = -_IDLE_SECONDS
 
     def warm_device(self) -> Device:
@@ -114,12 +148,16 @@ class _State:
 
 
 _state = cache(_State)
-_verifier = lru_cache(KEPT_PROBLEMS)(Verifier)
-_table_content = lru_cache(_KEPT_TABLES)(Table.content)
 
 
-def _load(verifier: Verifier, code: BareKernel) -> LoadedKernel:
-    return verifier.device.load(code.kernel, code.cubin(verifier.problem, _table_content))
+@per_problem
+def _verifier(problem: Problem, device: Device) -> Verifier:
+    return Verifier(device, problem)
+
+
+@per_problem
+def _libraries(problem: Problem, device: Device) -> Libraries:
+    return Libraries(_verifier(problem, device))
 
 
 def _products(problem: Problem) -> int:
@@ -127,14 +165,12 @@ def _products(problem: Problem) -> int:
 
 
 def _trial(
-    kernel: PtxKernel,
+    code: BareKernel,
     case: Case,
-    verdict: Verdict,
-    status: Status = Status.WRONG,
-    seconds: float | None = None,
+    status: Status,
+    seconds: float | None,
+    error: float,
+    detail: str = "",
 ) -> Trial:
-    if not verdict.ok:
-        status, seconds = Status.WRONG, None
-        _verifier.cache_clear()  # it may have written over the reference
-    name, families = kernel.candidate, kernel.families
-    return Trial(name, families, case.n, status, seconds, verdict.error, verdict.detail)
+    kernel = code.kernel
+    return Trial(kernel.candidate, kernel.families, case.n, status, seconds, error, detail)

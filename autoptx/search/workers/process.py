@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
@@ -22,10 +22,30 @@ from autoptx.problem import Problem
 T = TypeVar("T")
 
 # A child remembers the latest problems, and with them what it has worked out about each.
-KEPT_PROBLEMS = 24
-_KEPT_BYTES = 256 << 20
+_KEPT_PROBLEMS = 24  # twice the jobs that run at once on 16 cores
+KEPT_BYTES = 256 << 20  # two of the largest dense matrices
 
 _BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+_worked_out: dict[Problem, dict[Hashable, Any]] = {}
+
+
+def per_problem(function: Callable[..., T]) -> Callable[..., T]:
+    """Cache `function(problem, *args)` until the child forgets the problem."""
+
+    def cached(problem: Problem, *args: Hashable) -> T:
+        results: dict[Hashable, T] = _worked_out.setdefault(problem, {})
+        if (function, args) not in results:
+            results[function, args] = function(problem, *args)
+        return results[function, args]
+
+    return cached
+
+
+def forget_results(*, but_for: Collection[Problem] = ()) -> None:
+    """Empty the caches of `per_problem`."""
+    for problem in _worked_out.keys() - but_for:
+        del _worked_out[problem]
 
 
 class Stopped(Exception):
@@ -129,8 +149,8 @@ class Process:
     def _remember(self, problem: Problem) -> _Remembered:
         known = self._problems.pop(id(problem), None) is not None
         while (
-            len(self._problems) >= KEPT_PROBLEMS
-            or sum(kept.a.nbytes for kept in self._problems.values()) > _KEPT_BYTES
+            len(self._problems) >= _KEPT_PROBLEMS
+            or sum(kept.a.nbytes for kept in self._problems.values()) > KEPT_BYTES
         ):
             del self._problems[next(iter(self._problems))]
         self._problems[id(problem)] = problem
@@ -170,6 +190,7 @@ def serve() -> None:
                 key, problem, kept = args[0]
                 problems[key] = problem or problems[key]
                 problems = {key: problems[key] for key in kept}
+                forget_results(but_for=problems.values())
                 args = (problems[key], *args[1:])
             connection.send(_attempt(function, args))
 
