@@ -5,6 +5,7 @@ They take rows cut into cells of 4 columns (2 for tf32), at most half of each be
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,8 @@ Cell = tuple[int, ...]
 
 
 def conforms(pattern: Pattern, width: int) -> bool:
-    counts = np.add.reduceat(pattern.astype(np.int8), range(0, pattern.shape[1], width), axis=1)
-    return bool((counts <= width // 2).all())
+    padded = np.pad(pattern, ((0, 0), (0, -pattern.shape[1] % width))).view(np.uint8)
+    return bool(np.all(sum(padded[:, i::width] for i in range(width)) <= width // 2))
 
 
 def gather_cells(pattern: Pattern, columns: Sequence[int], width: int) -> list[Cell]:
@@ -50,10 +51,13 @@ def split_conforming(tile: Matrix, width: int) -> list[Matrix]:
     return [np.where(rank > width // 2, 0.0, tile), surplus] if surplus.any() else [tile]
 
 
-def compress(tile: Matrix, width: int) -> tuple[Matrix, NDArray[np.uint32]]:
+def compress(tile: NDArray[Any], width: int) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     """The kept half of a conforming tile, and the metadata nibble of each cell."""
+    # For each pattern of a cell: its nonzeros, and then its first zeros, in order of position.
+    empty = np.arange(1 << width)[:, None] >> np.arange(width) & 1 == 0
+    kept = np.sort(np.argsort(empty, axis=1, kind="stable")[:, : width // 2], axis=1)
+    nibbles = np.where(kept[:, 0], 0xE, 0x4) if width == 2 else kept[:, 0] | kept[:, 1] << 2
     cells = tile.reshape(len(tile), -1, width)
-    kept = np.sort(np.argsort(cells == 0, axis=2, kind="stable")[..., : width // 2], axis=2)
-    values = np.take_along_axis(cells, kept, axis=2).reshape(len(tile), -1)
-    nibbles = np.where(kept[..., 0], 0xE, 0x4) if width == 2 else kept[..., 0] | kept[..., 1] << 2
-    return values, nibbles.astype(np.uint32)
+    patterns = sum((cells[..., i] != 0).view(np.uint8) << i for i in range(width))
+    values = np.take_along_axis(cells, kept.astype(np.uint8)[patterns], axis=2)
+    return values.reshape(len(tile), -1), nibbles.astype(np.uint32)[patterns]

@@ -83,6 +83,7 @@ class Algorithm(ABC, Generic[C]):
     share: ClassVar[int] = 1
     # The default search leaves out a candidate whose estimate is this many times the best one's.
     hopeless_ratio: ClassVar[float] = math.inf
+    most_tried: ClassVar[int | None] = None  # candidates in its part of a shortlist
 
     @abstractmethod
     def roofline(self, problem: Problem, target: Target, n: int) -> float:

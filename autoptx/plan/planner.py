@@ -9,12 +9,14 @@ from typing import Any
 from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.plan.algorithm import Algorithm, Candidate, Declined, Menu, Skipped, Unfit
+from autoptx.plan.blocked import Blocked
 from autoptx.plan.gathered import Gathered
 from autoptx.plan.kernel_plan import Plan
+from autoptx.plan.skinny import Skinny
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-ALGORITHMS: tuple[Algorithm[Any], ...] = (Gathered(),)
+ALGORITHMS: tuple[Algorithm[Any], ...] = (Gathered(), Skinny(), Blocked())
 
 _ASSEMBLER_BYTES = 400 << 20  # what ptxas takes for the longest code that is offered
 # An algorithm is tried at an n if its roofline is within this factor of the best one's.
@@ -83,7 +85,9 @@ class Planner:
         places = {
             candidate: index / algorithm.share
             for algorithm in self._worth_trying(n)
-            for index, candidate in enumerate(self._ranked(algorithm, n, aligned))
+            for index, candidate in enumerate(
+                self._ranked(algorithm, n, aligned)[: algorithm.most_tried]
+            )
         }
         return sorted(places, key=places.__getitem__)
 

@@ -1,5 +1,7 @@
 """What a GPU can do at best: the rates of its units, and the time that a product needs at them."""
 
+from typing import Any
+
 from autoptx.dtypes import DType
 from autoptx.plan.units.instructions import find_instruction
 from autoptx.problem import Problem
@@ -10,6 +12,7 @@ LAUNCH_NS = 1500  # an empty kernel in a graph, on an H200
 FP32_FMA = 128  # for each clock and SM
 # Over dense mma.sync, from loops of each instruction alone on an H200.
 WGMMA_SPEEDUP, SPARSE_SPEEDUP = 1.8, 1.5
+_RESIDENT_TABLE_BYTES = 30 << 20  # half of an H200's L2, whose two partitions each keep a copy
 
 
 def fma_rate(dtype: DType, target: Target) -> float:
@@ -36,3 +39,13 @@ def math_ns(target: Target, multiply_adds: float, rate: float) -> float:
 def memory_ns(problem: Problem, target: Target, n: int) -> float:
     """The time to move B and C once."""
     return n * problem.bytes_per_column / target.bandwidth_gb_s
+
+
+def table_ns(target: Target, table_bytes: float) -> float:
+    """The time to read a table from memory, unless it stays in L2 from one launch to the next."""
+    return table_bytes / target.bandwidth_gb_s * (table_bytes > _RESIDENT_TABLE_BYTES)
+
+
+def smooth_max(sharpness: float, *terms: Any) -> Any:
+    """Rather more than the greatest term, since units that work at once also hinder each other."""
+    return sum(term**sharpness for term in terms) ** (1 / sharpness)

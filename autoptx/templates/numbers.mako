@@ -57,3 +57,28 @@ ${round_to_bf16("%piece0", low)}${round_to_bf16("%piece1", high)}\
 % endif
 % endfor
 </%def>\
+\
+## A part that is not rounded is cut by the tensor core, which ignores its last 13 bits. Given the
+## mask as a literal, ptxas drops the `and` and instead moves the operands into place for every mma.
+<%def name="split_tf32(high, low, values, rounded)">\
+<% convert = "cvt.rn.tf32.f32" if plan.target.sm >= 90 else "cvt.rna.tf32.f32" %>\
+% for index, value in enumerate(values):
+% if rounded:
+    ${convert} ${high[index]}, ${value};
+% else:
+    and.b32 ${high[index]}, ${value}, %tf32_mask;
+% endif
+% if low:
+    sub.rn.f32 ${low[index]}, ${value}, ${high[index]};
+% if rounded:
+    ${convert} ${low[index]}, ${low[index]};
+% endif
+% endif
+% endfor
+</%def>\
+\
+<%def name="add(sums, terms)">\
+% for total, term in zip(sums, terms):
+    ${"add" if real == "s32" else "add.rn"}.${real} ${total}, ${total}, ${term};
+% endfor
+</%def>\

@@ -8,10 +8,10 @@ from tests.ptx import Memory, run_kernel
 # %in and %out point at the buffers, and %my_in and %my_out at the thread's own bytes of them.
 MODULE = """
 .version 8.6
-.target sm_90
+.target sm_90a
 .address_size 64
 {variables}
-.extern .shared .align 128 .b8 smem[];
+.extern .shared .align 1024 .b8 smem[];
 .visible .entry test(.param .u64 in, .param .u64 out) {directives}
 {{
     .reg .pred %p<8>;
@@ -34,7 +34,9 @@ MODULE = """
 """
 
 
-def run(body, given=None, *, threads=32, blocks=1, out=(np.uint32, 1), **options):
+def run(
+    body, given=None, *, threads=32, blocks=1, out=(np.uint32, 1), shared_bytes=1024, **options
+):
     """Each thread's results. `given` has a row per thread, and is 0, 1, 2... by default."""
     count = threads * blocks
     given = np.arange(count, dtype=np.uint32) if given is None else np.ascontiguousarray(given)
@@ -48,5 +50,5 @@ def run(body, given=None, *, threads=32, blocks=1, out=(np.uint32, 1), **options
     )
     memory = Memory()
     args = [memory.add(given.view(np.uint8), **options), memory.add(results.view(np.uint8))]
-    run_kernel(ptx, (blocks, 1, 1), (threads, 1, 1), 1024, args, memory, max_steps=20_000)
+    run_kernel(ptx, (blocks, 1, 1), (threads, 1, 1), shared_bytes, args, memory, max_steps=20_000)
     return results[:, 0] if out[1] == 1 else results

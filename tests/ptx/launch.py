@@ -1,6 +1,7 @@
 """Runs a grid. Several clusters run at once, as one vector of threads."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -47,6 +48,8 @@ class Machine(Registers):
         self.group = None
         self.copies = []
         self.committed_groups = np.zeros(self.width, np.int64)
+        # For each warp, the shared memory that each group of its wgmmas reads, oldest first.
+        self.wgmma_groups = defaultdict(lambda: [[]])
         self.barriers = {}
         self.arrivals = {}
         self.mbarriers = {}

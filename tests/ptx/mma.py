@@ -94,7 +94,7 @@ class Fragment:
         return flat.reshape(len(flat), -1, WARP).transpose(1, 0, 2).reshape(len(self.slots), -1)
 
 
-def _kept_columns(machine, lanes, slot, nibble_map, kind, ordered):
+def kept_columns(machine, lanes, slot, nibble_map, kind, ordered):
     """For each warp, the column that each entry of the packed A stands in."""
     lane, bit = nibble_map
     if machine.is_tainted([slot], lanes):
@@ -164,7 +164,7 @@ def multiply_accumulate(operands, sparse, m, k, saturate, sum_type, a_type, b_ty
     def step(machine, lanes):
         product = np.matmul
         if sparse:
-            columns = _kept_columns(machine, lanes, *metadata, a_type, "ordered" in sparse)
+            columns = kept_columns(machine, lanes, *metadata, a_type, "ordered" in sparse)
             warps = np.arange(len(columns))[:, None, None]
 
             def product(left, right):

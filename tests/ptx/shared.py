@@ -83,6 +83,12 @@ class SharedMemory:
         written = self._written.reshape(-1, size).take(index, axis=0)
         return self._data.reshape(-1, size).take(index, axis=0), None if written.all() else ~written
 
+    def stamp_reads(self, warps, pieces, in_flight):
+        """Mark reads as going on until further notice, or as having ended now."""
+        actors = warps[:, None] % self.cluster_warps
+        now = self.clocks[warps[:, None], actors]
+        self._read_time[pieces, actors] = IN_FLIGHT if in_flight else now
+
     def write(self, warps, places, rows, shadow=None):
         """Store a row of bytes at each place, and return the pieces that they cover."""
         size = rows.shape[1]

@@ -6,8 +6,9 @@ held as literals in the code, or as tensor-core fragments. `docs/architecture.md
 
 from collections.abc import Collection, Sequence
 
+from autoptx.matrix.checks import MAX_SIDE
 from autoptx.plan import roofline
-from autoptx.plan.algorithm import Algorithm, Menu
+from autoptx.plan.algorithm import Algorithm, Menu, Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.cost import estimate_ns
 from autoptx.plan.gathered.plan import GatheredPlan
@@ -17,6 +18,10 @@ from autoptx.target import Target
 
 # The looped form gathers A in doubles, and makes a few copies on the way to its table.
 _BUILD_BYTES_PER_ENTRY = 32
+# Past this size only the looped form is left. On an H200 it reaches about a third of the tensor
+# cores' rate, and one warp walks all the columns of its group, which are about those of 3 rows.
+_MOST_UNROLLED_NONZEROS = 50_000
+_LOOPED_SLOWDOWN, _LOOPED_COLUMN_NS, _GATHERED_ROWS = 3, 25, 3
 
 
 class Gathered(Algorithm[GatheredCandidate]):
@@ -24,11 +29,16 @@ class Gathered(Algorithm[GatheredCandidate]):
     share = 3  # it has hundreds of candidates, where the others have tens
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        rate = max(
-            roofline.fma_rate(problem.dtype, target), roofline.mma_rate(problem.dtype, target)
-        )
-        math = roofline.math_ns(target, problem.rounded.nnz * n, rate)
-        return roofline.LAUNCH_NS + max(math, roofline.memory_ns(problem, target, n))
+        if max(problem.m, problem.k) > MAX_SIDE:
+            raise Unfit(f"A has a side over {MAX_SIDE}")
+        a, dtype = problem.a, problem.dtype
+        rate = max(roofline.fma_rate(dtype, target), roofline.mma_rate(dtype, target))
+        products, latency = a.nnz * n, 0
+        if a.nnz > _MOST_UNROLLED_NONZEROS:
+            products *= _LOOPED_SLOWDOWN
+            latency = _LOOPED_COLUMN_NS * min(problem.k, _GATHERED_ROWS * int(a.row_lengths.max()))
+        math = roofline.math_ns(target, products, rate)
+        return roofline.LAUNCH_NS + max(math, latency, roofline.memory_ns(problem, target, n))
 
     def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
         return list_candidates(problem, target, families)

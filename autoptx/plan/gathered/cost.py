@@ -13,6 +13,7 @@ import numpy as np
 from autoptx.config import read_config
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.workload import Workload, count_work
+from autoptx.plan.roofline import smooth_max
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -42,10 +43,6 @@ def _workloads(
     return Workload(*np.array(rows, dtype=np.float64).T)
 
 
-def _smooth_max(sharpness: float, *terms: Any) -> Any:
-    return sum(term**sharpness for term in terms) ** (1 / sharpness)
-
-
 def _switch(value: Any, middle: float) -> Any:
     """Rises from 0 to 1 as `value` passes `middle`."""
     return value**3 / (value**3 + middle**3)
@@ -65,7 +62,7 @@ def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, floa
     misses = _switch(work.code, w["code_cache"]) * work.code
     rereads = work.reread_bytes * _switch(work.l1_pressure, w["l1_cache"])
     spills = 1 + w["spills"] * _switch(work.register_share, w["register_share"]) * (1 + work.eager)
-    per_tile = _smooth_max(
+    per_tile = smooth_max(
         w["unit_sharpness"],
         w["math"] * work.math_clocks,
         w["instruction"] * work.instructions,
@@ -91,7 +88,7 @@ def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, floa
     )
     reading = w["read"] + w["warp_read"] * work.warp_reads * patience
     lap = np.where(
-        work.persistent, _smooth_max(2, busy, w["ring_read"] / work.ring_depth), busy + reading
+        work.persistent, smooth_max(2, busy, w["ring_read"] / work.ring_depth), busy + reading
     )
     waits = blocks_per_sm / resident * lap
 
@@ -104,4 +101,4 @@ def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, floa
         + w["first_persistent"] * work.persistent
         + w["first_tile"] * per_tile / work.blocks
     )
-    return start + _smooth_max(w["sharpness"], memory, units, waits)
+    return start + smooth_max(w["sharpness"], memory, units, waits)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from autoptx.dtypes import DType
 from autoptx.kernel import Arithmetic
+from autoptx.problem import Problem
 
 Index = NDArray[np.int64]
 FragmentMap = tuple[Index, Index]
@@ -51,6 +52,16 @@ class Mma:
         """How many tiles' metadata fit one register."""
         return 16 * self.cell // self.k
 
+    def ptx_version_on(self, sm: int) -> tuple[int, int]:
+        """`WIDE_F64` is written as four m8n8k4 on an architecture that lacks it."""
+        return self.ptx_version if sm >= self.min_sm else (7, 0)
+
+    def types(self, problem: Problem) -> tuple[str, str]:
+        """The PTX types of A and of B."""
+        if problem.dtype.b.is_integer:
+            return problem.a_element.name, problem.dtype.b.name
+        return self.operand, self.operand
+
     def opcode(self, left: str, right: str) -> str:
         """`left` and `right` are the operands' types, which differ only for s8 with u8."""
         name = "mma.sp::ordered_metadata" if self.sparse else "mma"
@@ -72,15 +83,19 @@ class Mma:
         r, j, g, t = self._coordinates(8 * self.k)
         return self.per_register * (t + 4 * r) + j, g
 
-    def metadata(self, nibbles: NDArray[np.uint32], selector: int) -> NDArray[np.uint32]:
-        """Each lane's register, from the nibble of every row and cell; unselected lanes get 0."""
-        row, cell = np.indices(nibbles.shape)
+    def metadata_places(self, selector: int) -> FragmentMap:
+        """The lane and the lowest bit of the nibble, for every row and cell of a sparse operand."""
+        row, cell = np.indices((self.m, self.k // self.cell))
         if self.per_register == 4:
             lane, bit = 2 * (cell // 8) + row // 8, 4 * (cell % 8)
         else:
             lane, bit = cell // 4, 16 * (row // 8) + 4 * (cell % 4)
+        return lane + 4 * (row % 8) + selector * 4 // self.selectors, bit
+
+    def metadata(self, nibbles: NDArray[np.uint32], selector: int) -> NDArray[np.uint32]:
+        """Each lane's register, from the nibble of every row and cell; unselected lanes get 0."""
+        lane, bit = self.metadata_places(selector)
         words = np.zeros(32, dtype=np.uint32)
-        lane += 4 * (row % 8) + selector * 4 // self.selectors
         np.bitwise_or.at(words, lane, nibbles << bit.astype(np.uint32))
         return words
 
@@ -99,6 +114,8 @@ INSTRUCTIONS = (
     Mma("bf16", 16, 32, 80, (8, 5), sparse=True),
     Mma("s8", 16, 64, 80, (8, 5), sparse=True),
 )
+# For tiled products. It is 3% faster than m16n8k4, and has as many operands as the other types.
+WIDE_F64 = Mma("f64", 16, 8, 90, (7, 8))
 
 
 def find_instruction(dtype: str, sm: int, sparse: bool) -> Mma | None:

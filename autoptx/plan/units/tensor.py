@@ -22,6 +22,31 @@ _EIGHTH: LaneBits = ((3, 2, 0),)
 _MMA_WINDOW_WORDS = 12
 
 
+def pack_along_k(
+    rows: Sequence[Registers], per_register: int, file: RegisterFile
+) -> tuple[list[ops.Permute], list[Registers]]:
+    """Turn words that pack neighbouring columns into words that pack neighbouring rows.
+
+    `rows` is indexed [row, word], and the result [`per_register` rows, column].
+    """
+    code = []
+
+    def interleave(first: Registers, second: Registers, selectors: tuple[int, int]) -> Registers:
+        results = file.take(2 * len(first))
+        for index, result in enumerate(results):
+            word, half = divmod(index, 2)
+            code.append(ops.Permute(result, first[word], second[word], selectors[half]))
+        return results
+
+    packed = list(rows)
+    stages = {1: [], 2: [(0x5410, 0x7632)], 4: [(0x5140, 0x7362), (0x5410, 0x7632)]}[per_register]
+    for selectors in stages:
+        packed = [
+            interleave(*pair, selectors) for pair in zip(packed[::2], packed[1::2], strict=True)
+        ]
+    return code, packed
+
+
 class TensorUnit(Unit):
     """What both orientations of a tensor-core product share."""
 
@@ -56,29 +81,6 @@ class TensorUnit(Unit):
         stored = np.ascontiguousarray(self.a_element.encode(values))
         return stored.view(f"u{self.word_size}")[..., 0]
 
-    def _by_column(
-        self, loaded: Sequence[Registers], file: RegisterFile
-    ) -> tuple[list[Op], list[Registers]]:
-        """Registers [r][column] that each pack neighbouring k, as the instruction wants."""
-        packed = self.instruction.per_register
-        code: list[Op] = []
-
-        def interleave(
-            first: Registers, second: Registers, selectors: tuple[int, int]
-        ) -> Registers:
-            results = file.take(2 * len(first))
-            for index, result in enumerate(results):
-                code.append(
-                    ops.Permute(result, first[index // 2], second[index // 2], selectors[index % 2])
-                )
-            return results
-
-        rows = list(loaded)
-        stages = {1: [], 2: [(0x5410, 0x7632)], 4: [(0x5140, 0x7362), (0x5410, 0x7632)]}[packed]
-        for selectors in stages:
-            rows = [interleave(a, b, selectors) for a, b in zip(rows[::2], rows[1::2], strict=True)]
-        return code, rows
-
     @abstractmethod
     def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
         """B's operand of each instruction in a strip."""
@@ -87,7 +89,8 @@ class TensorUnit(Unit):
     def _product(self, sums: Registers, b: Registers, a: Registers, fragment: Fragment) -> Op: ...
 
     def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
-        code, registers = self._by_column(loaded, file)
+        permutes, registers = pack_along_k(loaded, self.instruction.per_register, file)
+        code: list[Op] = [*permutes]
         high = self._b_operands(registers)
         low: list[Registers] = []
         if self.dtype.b == F32:

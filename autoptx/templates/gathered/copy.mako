@@ -4,6 +4,7 @@
     from autoptx.templates.syntax import braces, divide, numbered
 %>\
 <%namespace name="access" file="access.mako"/>\
+<%namespace name="barriers" file="/barriers.mako"/>\
 \
 <%def name="rows(column, into, thread, threads, first, count, mode)">\
 % if problem.layout == "row":
@@ -138,7 +139,7 @@ ${again}:
 ${look_up("%rows0", "%copies0", "%first", "%count", 0)}\
 ${access.locate(plan.b.buffers, "%rows0")}\
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %into;
-    @%copies0 cp.async.bulk.shared::${"cta" if plan.target.sm >= 100 else "cluster"}.global.mbarrier::complete_tx::bytes [%r2], [%at], ${geometry.row_bytes}, ${full};
+    @%copies0 ${barriers.bulk_copy()} [%r2], [%at], ${geometry.row_bytes}, ${full};
     add.u32 %slot, %slot, ${32 * candidate.producers};
     setp.lt.u32 %p, %slot, %count;
     @%p bra ${again};

@@ -5,6 +5,7 @@
 ## ring, bulk: producer warps fill a ring of chunks; each stage has a full and an empty mbarrier.
 <%! from autoptx.templates.syntax import braces, words %>\
 <%namespace name="access" file="access.mako"/>\
+<%namespace name="barriers" file="/barriers.mako"/>\
 <%namespace name="copy" file="copy.mako"/>\
 \
 <%def name="set_up()">\
@@ -65,7 +66,7 @@ ${meet()}\
 ${fetch_tile("%from", "%into")}\
 FETCHED:
     cp.async.commit_group;
-${next_stage()}\
+${barriers.next_stage(candidate.stages)}\
     mad.lo.u32 %staged, %stage, ${geometry.stage_bytes}, %b_shared;
     setp.lt.s64 %p, %column, 0;
     @%p bra.uni ADVANCE;
@@ -86,19 +87,9 @@ ${copy.rows(column, into, "%thread", geometry.threads, 0, geometry.slots, mode)}
 </%access:by_mode>\
 </%def>\
 \
-<%def name="next_stage()">\
-    add.u32 %stage, %stage, 1;
-    setp.eq.u32 %p, %stage, ${candidate.stages};
-    selp.b32 %stage, 0, %stage, %p;
-    @%p xor.b32 %phase, %phase, 1;
-</%def>\
-\
 <%def name="wait(offset)">\
-<% again = label("WAIT") %>\
     mad.lo.u32 %r3, %stage, 16, %arena;
-${again}:
-    mbarrier.${"try_wait" if plan.target.sm >= 90 else "test_wait"}.parity.shared.b64 %p, [%r3+${geometry.barriers_at + offset}], %phase;
-    @!%p bra ${again};
+${barriers.wait(f"[%r3+{geometry.barriers_at + offset}]")}\
 </%def>\
 \
 <%def name="await_chunk(op, mode)">\
@@ -109,7 +100,7 @@ ${wait(0)}\
 <%def name="release_chunk(op, mode)">\
     mad.lo.u32 %r3, %stage, 16, %arena;
     mbarrier.arrive.shared.b64 _, [%r3+${geometry.barriers_at + 8}];
-${next_stage()}\
+${barriers.next_stage(candidate.stages)}\
 </%def>\
 \
 <%def name="produce()">\
@@ -138,7 +129,7 @@ ${copy.rows("%column", "%into", "%thread", threads, "%first", "%count", mode)}\
 % endif
 % endif
 </%access:by_mode>\
-${next_stage()}\
+${barriers.next_stage(candidate.stages)}\
     add.u32 %first, %first, ${geometry.chunk_slots};
     setp.lt.u32 %p, %first, ${geometry.slots};
     @%p bra.uni PRODUCE_CHUNK;

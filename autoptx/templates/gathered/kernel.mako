@@ -5,6 +5,7 @@
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
+<%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="partials" file="partials.mako"/>\
 <%namespace name="program" file="program.mako"/>\
 ${declarations()}\
@@ -75,8 +76,8 @@ ${divide("%r0", "%r2", "%r1", geometry.blocks_per_tile)}\
 ${divide("%role", "%r1", "%warp", candidate.column_warps)}\
     mad.lo.u32 %role, %part, ${candidate.row_warps * candidate.k_warps}, %role;
 % for name, row, vector in (("b", unit.b_row, unit.b_vector), ("c", unit.c_row, unit.c_vector)):
-${lane_function(f"%{name}_row", row)}\
-${lane_function(f"%{name}_vector", vector)}\
+${lanes.bit_fields(f"%{name}_row", "%lane", row)}\
+${lanes.bit_fields(f"%{name}_vector", "%lane", vector)}\
     mad.lo.u32 %${name}_vector, %r1, ${candidate.strips * unit.across}, %${name}_vector;
 ## For prmt: two bytes, then their sign twice, which is zero.
     mad.lo.u32 %${name}_select, %${name}_row, 0x2222, 0x9910;
@@ -86,13 +87,4 @@ ${lane_function(f"%{name}_vector", vector)}\
 % if plan.launch.shared_bytes:
     mov.u32 %arena, arena;
 % endif
-</%def>\
-\
-<%def name="lane_function(result, fields)">\
-    mov.u32 ${result}, 0;
-% for source, width, destination in fields:
-    shr.u32 %r0, %lane, ${source};
-    and.b32 %r0, %r0, ${(1 << width) - 1};
-    mad.lo.u32 ${result}, %r0, ${1 << destination}, ${result};
-% endfor
 </%def>\

@@ -1,5 +1,6 @@
 ## The arithmetic: preparing B, and multiplying it by A.
 <%! from autoptx.templates.syntax import braces %>\
+<%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="numbers" file="/numbers.mako"/>\
 \
 <%def name="clear(op, mode)">\
@@ -20,9 +21,7 @@ ${", {}, {}".format(*op.metadata) if op.metadata else ""};
 </%def>\
 \
 <%def name="add(op, mode)">\
-% for total, term in zip(op.sums, op.terms):
-    add.rn.f32 ${total}, ${total}, ${term};
-% endfor
+${numbers.add(op.sums, op.terms)}\
 </%def>\
 \
 ## While this warpgroup waits, and then adds, another keeps the tensor cores busy.
@@ -36,27 +35,12 @@ ${", {}, {}".format(*op.metadata) if op.metadata else ""};
     wgmma.wait_group.sync.aligned 0;
 </%def>\
 \
-## A part that is not rounded is cut by the tensor core, which ignores its last 13 bits. Given the
-## mask as a literal, ptxas drops the `and` and instead moves the operands into place for every mma.
 <%def name="split_tf32(op, mode)">\
-<% convert = "cvt.rn.tf32.f32" if plan.target.sm >= 90 else "cvt.rna.tf32.f32" %>\
-% for index, value in enumerate(op.values):
-% if op.rounded:
-    ${convert} ${op.high[index]}, ${value};
-% else:
-    and.b32 ${op.high[index]}, ${value}, %tf32_mask;
-% endif
-% if op.low:
-    sub.rn.f32 ${op.low[index]}, ${value}, ${op.high[index]};
-% if op.rounded:
-    ${convert} ${op.low[index]}, ${op.low[index]};
-% endif
-% endif
-% endfor
+${numbers.split_tf32(op.high, op.low, op.values, op.rounded)}\
 </%def>\
 \
 <%def name="permute(op, mode)">\
-    prmt.b32 ${op.result}, ${op.first}, ${op.second}, ${hex(op.selector)};
+${lanes.permute(op)}\
 </%def>\
 \
 <%def name="shuffle(op, mode)">\
@@ -75,14 +59,7 @@ ${", {}, {}".format(*op.metadata) if op.metadata else ""};
 </%def>\
 \
 <%def name="exchange(op, mode)">\
-    and.b32 %r0, %lane, ${op.distance};
-    setp.eq.u32 %p, %r0, 0;
-% for first, second in zip(op.first, op.second):
-    selp.b32 %r0, ${second}, ${first}, %p;
-    shfl.sync.bfly.b32 %r0, %r0, ${op.distance}, 31, 0xffffffff;
-    selp.b32 ${first}, ${first}, %r0, %p;
-    selp.b32 ${second}, %r0, ${second}, %p;
-% endfor
+${lanes.exchange(op.first, op.second, op.distance)}\
 </%def>\
 \
 <%def name="widen_b(op, mode)">\

@@ -7,6 +7,7 @@
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="copy" file="copy.mako"/>\
 <%namespace name="epilogue" file="epilogue.mako"/>\
+<%namespace name="numbers" file="/numbers.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 \
 <%def name="write_partial(op, mode)">\
@@ -126,8 +127,6 @@ ${skip}:
 <% suffix, destination = words(terms[first : first + each], word) %>\
     ld.${space}.${suffix} ${destination}, [${base}+${at + first * unit.word_size}];
 % endfor
-% for total, term in zip(vector.registers, terms if index else ()):
-    ${"add" if real == "s32" else "add.rn"}.${real} ${total}, ${total}, ${term};
-% endfor
+${numbers.add(vector.registers, terms if index else ())}\
 % endfor
 </%def>\

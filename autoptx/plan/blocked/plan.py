@@ -1,0 +1,168 @@
+"""Everything that the blocked templates print."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from autoptx.integers import round_up
+from autoptx.kernel import VECTOR_BYTES
+from autoptx.plan.blocked.candidate import BlockedCandidate
+from autoptx.plan.blocked.moves import Loading, Reading
+from autoptx.plan.blocked.shape import Shape
+from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_PLANE_BYTES, SLAB_ROWS
+from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.units import packing
+from autoptx.plan.units.instructions import Mma, tensor_arithmetic
+from autoptx.plan.units.warp_tile import TILE_ROWS
+from autoptx.problem import Problem
+from autoptx.tables import Table
+from autoptx.target import Target
+
+SLAB_TILES = SLAB_ROWS // TILE_ROWS
+_SWIZZLE_BYTES = 8 * LINE_BYTES  # after so many, the pattern repeats
+
+
+@dataclass(frozen=True)
+class _Slabs:
+    """Makes A's table, as [stage, slab], so that a tile's slabs are one run of bytes."""
+
+    instruction: Mma
+    shape: tuple[int, int]
+    row_order: tuple[int, ...]
+    b_run: int
+    wgmma: bool
+
+    def __call__(self, problem: Problem) -> bytes:
+        mma = self.instruction
+        values, nibbles = packing.pack(problem, mma, self.shape, self.row_order, self.b_run)
+        stages = values.shape[1] * values.itemsize // LINE_BYTES
+        planes = packing.split_tf32(values) if problem.dtype.name == "f32" else [values]
+        if self.wgmma:
+            parts = [_swizzled(plane) for plane in planes]
+        else:
+            parts = [packing.fragments(plane, mma) for plane in planes]
+        if nibbles is not None:
+            words = packing.metadata(nibbles, mma)
+            parts.append(words.reshape(len(words), stages, -1, 32).swapaxes(2, 3))
+        slabs = len(values) // SLAB_ROWS
+        by_stage = (
+            np.ascontiguousarray(part).view(np.uint8).reshape(slabs, SLAB_TILES, stages, -1)
+            for part in parts
+        )
+        laid_out = [part.transpose(2, 0, 1, 3).reshape(stages, slabs, -1) for part in by_stage]
+        return np.concatenate(laid_out, axis=2).tobytes()
+
+
+def _swizzled(values: packing.Bits) -> packing.Bits:
+    """As [tile of 16 rows, stage, chunk], with the chunks of each row in swizzled order."""
+    chunks = np.ascontiguousarray(values).view(f"V{VECTOR_BYTES}")
+    row, chunk = np.indices((TILE_ROWS, 8))
+    return packing.by_tile(chunks, 8).take((8 * row + (chunk ^ row % 8)).ravel(), axis=2)
+
+
+class BlockedPlan(Plan):
+    template = "blocked/kernel.mako"
+    shared_alignment = _SWIZZLE_BYTES
+    candidate: BlockedCandidate
+
+    def __init__(self, problem: Problem, target: Target, candidate: BlockedCandidate) -> None:
+        super().__init__(problem, target, candidate)
+        self.shape = shape = Shape(problem, target, candidate)
+        self.instruction = shape.stage.instruction
+        self.arithmetic, self.k_parts = tensor_arithmetic(problem.dtype), candidate.cluster
+        self.loading = Loading(shape.stage)
+        self.reading = None if candidate.wgmma else Reading(shape.stage, shape.tile)
+        width = shape.partials.width if shape.partials else len(shape.tile.c_accesses()[0].sums)
+        self.b = self.in_global(problem.signature.b, self.loading.piece_bytes)
+        self.c = self.in_global(problem.signature.c, width * problem.dtype.c.size)
+        # Padding all heights of tile alike lets them share a table.
+        self.slabs = round_up(shape.row_blocks * candidate.rows // SLAB_ROWS, 4)
+        self.tables, self.grid = self._tables(), self._grid()
+
+    def names(self) -> dict[str, Any]:
+        return {"shape": self.shape, "stage": self.shape.stage, "tile": self.shape.tile}
+
+    @property
+    def is_specific(self) -> bool:
+        return self.candidate.wgmma or bool(self.shape.register_split)
+
+    def ptx_needs(self) -> Sequence[tuple[int, int]]:
+        needs = [(8, 0) if self.shape.uses_bulk_copies else (7, 1)]
+        if len(set(self.instruction.types(self.problem))) > 1 and self.candidate.wgmma:
+            needs.append((8, 4))  # for s8 with u8
+        return [*needs, self.instruction.ptx_version_on(self.target.sm)]
+
+    @property
+    def tile_spacing(self) -> int:
+        """How far apart a warp's tiles of 16 rows are stored. Each wgmma takes a whole slab."""
+        return SLAB_TILES if self.candidate.wgmma else 1
+
+    def descriptor_bits(self, is_b: bool) -> int:
+        """All of a wgmma matrix descriptor but the address: two strides, and the swizzle."""
+        stage = self.shape.stage
+        leading = stage.panel_bytes if is_b and not stage.is_along_k else VECTOR_BYTES
+        return leading // 16 << 16 | _SWIZZLE_BYTES // 16 << 32 | 1 << 62
+
+    def b_offset(self, step: int, plane: int) -> int:
+        stage, depth = self.shape.stage, self.instruction.k
+        if stage.is_along_k:
+            panel, within = divmod(step * depth * self.problem.dtype.b.size, LINE_BYTES)
+            return plane * stage.plane_bytes + panel * stage.panel_bytes + within
+        return step * depth * LINE_BYTES
+
+    def a_offset(self, step: int, plane: int, row_tile: int) -> int:
+        """From the warp's first operand of A in a stage."""
+        stage = self.shape.stage
+        if self.candidate.wgmma:
+            within = row_tile * stage.slab_bytes + step * LINE_BYTES // stage.steps
+        else:
+            within = (row_tile * stage.steps + step) * TILE_ROWS * LINE_BYTES // stage.steps
+        return plane * SLAB_PLANE_BYTES + within
+
+    def metadata(self, step: int, row_tile: int) -> tuple[str, int] | None:
+        """The register and the selector of a sparse step."""
+        if not self.candidate.sparse:
+            return None
+        word, selector = divmod(step, self.instruction.selectors)
+        return f"%meta{row_tile * self.shape.stage.metadata_words + word}", selector
+
+    def _row_order(self) -> tuple[int, ...]:
+        """The row of A for each stored row, so that each warp's rows of C are one run."""
+        tile, warps = self.shape.tile, self.tile_spacing
+        order = tuple(
+            warp * tile.rows + tile.row(row_tile, row)
+            for row_tile in range(tile.row_tiles)
+            for warp in range(warps)
+            for row in range(TILE_ROWS)
+        )
+        return (0,) if order == tuple(sorted(order)) else order
+
+    def _tables(self) -> list[Table]:
+        shape, stage = self.shape, self.shape.stage
+        padded = self.slabs * SLAB_ROWS, shape.k_stages * stage.depth
+        b_run = self.reading.b_run if self.reading else 1
+        maker = _Slabs(self.instruction, padded, self._row_order(), b_run, self.candidate.wgmma)
+        size = shape.k_stages * self.slabs * stage.slab_bytes
+        tables = [Table("slabs", size, maker, alignment=LINE_BYTES)]
+        if shape.skips:
+            starts = np.concatenate([[0], shape.needed.sum(axis=1).cumsum()])
+            tables.append(Table.of("starts", starts.astype(np.uint32)))
+            tables.append(Table.of("needed", np.nonzero(shape.needed)[1].astype(np.uint16)))
+        return tables
+
+    def _grid(self) -> Grid:
+        shape, candidate = self.shape, self.candidate
+        grid = Grid(
+            shape.threads, shape.shared_bytes, candidate.columns, resident_blocks=candidate.per_sm
+        )
+        if candidate.cluster > 1:
+            blocks = shape.row_blocks * candidate.cluster
+            return grid._replace(blocks_per_tile=blocks, cluster=candidate.cluster)
+        # Blocks take the tiles of C in turn, so the grid need only fill the card exactly, and
+        # have a block for each tile of rows when there are few columns.
+        slots = self.target.sm_count * candidate.per_sm
+        divisors = (d for d in range(shape.row_blocks, slots) if slots % d == 0)
+        blocks = next(divisors, slots)
+        return grid._replace(blocks_per_tile=blocks, resident_tiles=slots // blocks)

@@ -1,0 +1,102 @@
+"""The sizes that follow from a blocked candidate, and whether they fit an SM."""
+
+from autoptx.integers import round_up
+from autoptx.kernel import VECTOR_BYTES
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.blocked.candidate import BlockedCandidate
+from autoptx.plan.blocked.schedule import needed_stages
+from autoptx.plan.blocked.stage import LINE_BYTES, Stage
+from autoptx.plan.occupancy import register_limit, shared_limit
+from autoptx.plan.units.packing import step_instruction
+from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
+BARRIER_BYTES = 16  # for each stage: one that says full, and one that says empty
+_MOST_STAGES = 8
+_MMA_WARP_COLUMNS = 32
+# Registers for addresses and counters, from what ptxas reports.
+_MULTIPLIER_REGISTERS, _LOADER_REGISTERS = 24, 40
+_MOST_SET_REGISTERS = 240
+
+
+class Shape:
+    def __init__(self, problem: Problem, target: Target, candidate: BlockedCandidate) -> None:
+        self.problem, self.target, self.candidate = problem, target, candidate
+        instruction = step_instruction(problem, target, candidate.sparse)
+        self.stage = stage = Stage(problem, instruction, candidate.rows, candidate.columns)
+        self._check_width()
+        self.tile = self._warp_tile()
+        self.multipliers = 32 * candidate.warps
+        self.threads = self.multipliers + 32 * candidate.loaders
+        self.register_split = self._share_registers()
+
+        self.needed = needed_stages(problem, candidate.rows, stage.depth, candidate.cluster)
+        self.row_blocks, self.k_stages = self.needed.shape
+        if self.k_stages < candidate.cluster:
+            raise Unfit("k is too small to split")
+        room = shared_limit(target, candidate.per_sm)
+        self.stages = min(_MOST_STAGES, room // (stage.size + BARRIER_BYTES))
+        self.partials = None
+        if candidate.cluster > 1:
+            tile = candidate.rows, candidate.columns
+            self.partials = PartialSums(problem, *tile, 1, self.multipliers, candidate.cluster)
+        # The partial sums take the place of the stages once those are done with.
+        self.barriers_at = max(self.stages * stage.size, self.partials.size if self.partials else 0)
+        self.shared_bytes = self.barriers_at + self.stages * BARRIER_BYTES
+        if self.stages < 2 or self.shared_bytes > room:
+            raise Unfit(f"two stages do not fit the shared memory of {target.name}")
+
+    @property
+    def skips(self) -> bool:
+        return not self.needed.all()
+
+    @property
+    def uses_bulk_copies(self) -> bool:
+        return self.target.sm >= 90
+
+    def _check_width(self) -> None:
+        stage, candidate = self.stage, self.candidate
+        if stage.transposes:
+            least = 64  # so that every loader has four columns of a chunk of k
+        else:
+            least = 0 if stage.is_along_k else LINE_BYTES // self.problem.dtype.b.size
+        if candidate.columns < least:
+            raise Unfit("its tile is narrower than a line of shared memory")
+        if candidate.cluster > 1 and candidate.rows.bit_count() > 1:
+            raise Unfit("threads cannot share out the partial sums of its tile")
+
+    def _warp_tile(self) -> WarpTile:
+        problem, candidate = self.problem, self.candidate
+        columns = candidate.columns if candidate.wgmma else _MMA_WARP_COLUMNS
+        row_tiles = candidate.rows * candidate.columns // (candidate.warps * columns * TILE_ROWS)
+        if problem.layout == "col":
+            row_run = min(2 * row_tiles, VECTOR_BYTES // problem.dtype.c.size)
+            return WarpTile(problem, row_tiles, columns // TILE_COLUMNS, row_run=row_run)
+        # A loader turns four columns at once, and an f64 lane reads two.
+        column_run = 4 if self.stage.transposes else 2 if problem.dtype.name == "f64" else 1
+        return WarpTile(problem, row_tiles, columns // TILE_COLUMNS, column_run=column_run)
+
+    def _share_registers(self) -> tuple[int, int] | None:
+        """The registers of a multiplier and of a loader, if they are to differ."""
+        candidate, stage, tile = self.candidate, self.stage, self.tile
+        if candidate.wgmma:
+            words = tile.words * stage.planes + tile.row_tiles * stage.metadata_words
+        else:
+            words = tile.words + 4 * stage.planes * (tile.column_tiles + 1)
+        multiplier = _MULTIPLIER_REGISTERS + words * self.problem.dtype.accumulator.size // 4
+        in_flight = 16 if stage.is_copied else stage.plane_bytes // (4 * GROUP_THREADS)
+        loader = round_up(_LOADER_REGISTERS + in_flight, 8)
+        even = register_limit(self.threads * candidate.per_sm)
+        # ptxas wants one wgmma's sums to fit the registers that the kernel starts with.
+        if candidate.wgmma and 4 * tile.column_tiles + _MULTIPLIER_REGISTERS > even:
+            raise Unfit("its sums and operands do not fit the registers")
+        if self.target.specific and max(multiplier + 32, loader) > even:
+            spare = even * self.threads - loader * (self.threads - self.multipliers)
+            most = min(_MOST_SET_REGISTERS, spare // self.multipliers // 8 * 8)
+            if most >= multiplier and loader < even:
+                return most, loader
+        if max(multiplier, loader) > even:
+            raise Unfit("its sums and operands do not fit the registers")
+        return None

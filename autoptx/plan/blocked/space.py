@@ -1,0 +1,72 @@
+"""Lists the blocked candidates, and estimates their times."""
+
+from contextlib import suppress
+from functools import lru_cache
+from itertools import product
+
+from autoptx.config import read_config
+from autoptx.integers import ceil_div
+from autoptx.plan import roofline
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.blocked.candidate import BlockedCandidate
+from autoptx.plan.blocked.shape import Shape
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+
+@lru_cache(8)
+def list_shapes(problem: Problem, target: Target) -> dict[BlockedCandidate, Shape]:
+    space, shapes = read_config("blocked")["space"], {}
+    wgmma = target.specific and problem.dtype.name != "f64"
+    clusters = space["cluster"] if target.sm >= 90 else [1]
+    tiles = space["wgmma" if wgmma else "mma"]
+    for sparse, tile, loaders, cluster in product((False, True), tiles, space["loaders"], clusters):
+        choices = wgmma, sparse, *tile, loaders, cluster
+        candidate = BlockedCandidate(*choices, design=f"blocked-b{cluster}")
+        with suppress(Unfit):
+            shape = Shape(problem, target, candidate)
+            # One warpgroup can have any number of asynchronous copies in flight.
+            if loaders == min(space["loaders"]) or not shape.stage.is_copied:
+                shapes[candidate] = shape
+    if not shapes:
+        raise Unfit(f"no tile fits an SM of {target.name}")
+    return shapes
+
+
+def estimate_ns(shape: Shape, n: int, weights: dict[str, float] | None = None) -> float:
+    problem, target, candidate, stage = shape.problem, shape.target, shape.candidate, shape.stage
+    w = weights or read_config("blocked")["weights"]
+    blocks = shape.row_blocks * candidate.cluster * ceil_div(n, candidate.columns)
+    # A cluster lies within one group of SMs, and some SMs of each group are left over.
+    sms = target.sm_count * (1 - w["cluster_loss"] * (candidate.cluster > 2))
+    per_sm = ceil_div(blocks, round(sms))
+    waves = ceil_div(per_sm, candidate.per_sm)
+    stages = shape.needed.sum() / shape.row_blocks / candidate.cluster
+
+    rate = roofline.mma_rate(problem.dtype, target) * (
+        roofline.SPARSE_SPEEDUP if candidate.sparse else 1
+    )
+    rate *= w["wgmma"] if candidate.wgmma else w["mma"]
+    arithmetic = candidate.rows * candidate.columns * stage.depth / rate
+    traffic = w["l2_byte"] * (stage.a_bytes + stage.plane_bytes)
+    readers = candidate.rows // (64 if candidate.wgmma else shape.tile.rows)
+    a_readers = candidate.columns // shape.tile.columns
+    shared = w["shared_byte"] * (
+        stage.size + (stage.a_at * readers + stage.a_bytes * a_readers) * (1 + stage.planes) / 2
+    )
+    in_flight = (
+        shape.stages - 1 if stage.is_copied else min(candidate.loaders // 4, shape.stages - 1)
+    )
+    latency = w["latency"] / in_flight + w["stage"]
+    per_tile = roofline.smooth_max(
+        w["sharpness"], arithmetic, traffic, shared, latency * waves / per_sm
+    )
+
+    c_bytes = candidate.rows * candidate.columns * problem.dtype.c.size * (1 + (problem.beta != 0))
+    ending = w["c_byte"] * c_bytes / candidate.cluster
+    if shape.partials:
+        ending += w["cluster"] + w["partial_byte"] * shape.partials.size
+    busy = per_sm * stages * per_tile + waves * ending
+    table = shape.needed.sum() * stage.a_bytes
+    memory = w["memory"] * roofline.memory_ns(problem, target, n) + roofline.table_ns(target, table)
+    return float(w["launch"] + w["first_byte"] * stage.size + roofline.smooth_max(4, busy, memory))

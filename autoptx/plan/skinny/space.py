@@ -1,0 +1,66 @@
+"""Lists the skinny candidates, and estimates their times."""
+
+import math
+from contextlib import suppress
+from functools import lru_cache
+from itertools import product
+
+from autoptx.config import read_config
+from autoptx.integers import ceil_div
+from autoptx.plan import roofline
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.skinny.candidate import Shape, SkinnyCandidate
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+
+@lru_cache(8)
+def list_shapes(problem: Problem, target: Target) -> dict[SkinnyCandidate, Shape]:
+    space, shapes = read_config("skinny")["space"], {}
+    clusters = space["cluster"] if target.sm >= 90 else [1]
+    for choices in product(
+        (False, True), space["rows"], space["columns"], space["warps"], clusters
+    ):
+        candidate = SkinnyCandidate(*choices, design=f"skinny-n{choices[2]}")
+        with suppress(Unfit):
+            shape = Shape(problem, target, candidate)
+            is_smallest = shape.k_parts == min(space["warps"])
+            if is_smallest or shape.k_parts <= shape.rounds:
+                shapes[candidate] = shape
+    return shapes
+
+
+def estimate_ns(shape: Shape, n: int, weights: dict[str, float] | None = None) -> float:
+    problem, target, candidate = shape.problem, shape.target, shape.candidate
+    w = weights or read_config("skinny")["weights"]
+    blocks = shape.row_blocks * candidate.cluster * ceil_div(n, candidate.columns)
+    per_sm = ceil_div(blocks, target.sm_count)
+    waves = ceil_div(per_sm, shape.resident_blocks)
+
+    depth, size = problem.k / candidate.cluster, problem.dtype.b.size
+    a_bytes = candidate.rows * depth * size * (9 / 16 if candidate.sparse else 1)
+    b_line = (
+        max(16, min(n, candidate.columns) * size)
+        if problem.layout == "row"
+        else size * min(n, candidate.columns)
+    )
+    traffic = per_sm * (w["a_byte"] * a_bytes + w["b_byte"] * b_line * depth)
+    rate = roofline.mma_rate(problem.dtype, target) * (
+        roofline.SPARSE_SPEEDUP if candidate.sparse else 1
+    )
+    arithmetic = w["math"] * per_sm * candidate.rows * candidate.columns * depth / rate
+    # Each of B's reads costs instructions, however few bytes it brings.
+    reads = shape.b_words * shape.tile.column_tiles * shape.word_size / shape.piece_bytes
+    issue = w["b_read"] * per_sm * reads * shape.steps / candidate.cluster
+    waits = w["round"] * waves * ceil_div(shape.rounds, shape.k_parts)
+    table = a_bytes * shape.row_blocks * candidate.cluster
+    memory = roofline.memory_ns(problem, target, n) + roofline.table_ns(target, table)
+
+    adding = w["partial_byte"] * per_sm * shape.partials.size + w["warp"] * per_sm * candidate.warps
+    ending = waves * (
+        w["wave"] + w["cluster"] * math.log2(2 * candidate.cluster) * (candidate.cluster > 1)
+    )
+    busy = roofline.smooth_max(
+        w["sharpness"], traffic, arithmetic, issue, waits, w["memory"] * memory
+    )
+    return float(w["launch"] + busy + adding + ending)

@@ -1,0 +1,120 @@
+"""The skinny and blocked algorithms, in the interpreter and through ptxas."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autoptx import templates
+from autoptx.dtypes import DTYPES
+from autoptx.options import make_problem
+from autoptx.plan import Planner
+from autoptx.plan.blocked import BlockedCandidate
+from autoptx.plan.skinny import SkinnyCandidate
+from autoptx.ptxas import assemble_with_any
+from autoptx.target import find_target
+from autoptx.templates import generate
+from tests.kernels.interpret import interpret, rms_share
+from tests.kernels.large_samples import ALGORITHMS, cases, half_empty, with_empty_tiles
+from tests.kernels.samples import any_matrix, integer_matrix, small_card
+from tests.ptx import PtxError
+
+HOPPER = small_card("sm_90a")
+SMALL_TILE = BlockedCandidate(True, False, 64, 64, 4)
+
+
+def check(problem, candidate, target=HOPPER):
+    """A whole tile and a tail; then a few columns, off every boundary."""
+    kernel = generate(problem, target, candidate)
+    assert interpret(problem, kernel, kernel.launch.tile_columns + 4) <= 1, candidate.name
+    assert interpret(problem, kernel, 3, padding=1, offset=1) <= 1, candidate.name
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_type_layout_and_pattern(name, dtype):
+    stage = 128 // DTYPES[dtype].b.size
+    shapes = [(67, 2 * stage + 5), (40, 4 * stage), (130, stage + 8)]
+    seed = list(DTYPES).index(dtype)
+    for problem, candidate in cases(name, HOPPER, shapes, dtypes=[dtype], seed=seed):
+        check(problem, candidate)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_cards_without_wgmma_or_bulk_copies(name):
+    target = small_card("sm_86")
+    for problem, candidate in cases(name, target, [(70, 75)], dtypes=["f64", "f32", "bf16", "u8"]):
+        check(problem, candidate, target)
+
+
+@pytest.mark.parametrize(
+    "target", ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100", "sm_120"]
+)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_they_assemble_for_every_target(name, target):
+    card = find_target(target)
+    chosen = list(cases(name, card, [(70, 600)], dtypes=["f64", "f32", "f16", "s8"], seed=card.sm))
+    for problem, candidate in chosen[card.sm % 4 :: 4]:
+        kernel = templates.render(Planner(problem, card).plan(candidate)).kernel
+        assert kernel.launch.shared_bytes <= card.shared_per_block
+        assert assemble_with_any(kernel.ptx, kernel.launch.target).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("cluster", [1, 2])
+def test_tiles_of_zeros_are_skipped(cluster):
+    problem = make_problem(with_empty_tiles(integer_matrix(520, 256)), dtype="f16", beta=1)
+    candidate = BlockedCandidate(True, False, 256, 64, 8, cluster=cluster)
+    needed = Planner(problem, HOPPER).plan(candidate).shape.needed
+    assert needed.sum(axis=1).tolist() == [2, cluster, 4]
+    assert interpret(problem, generate(problem, HOPPER, candidate), 8) <= 1
+
+
+def test_blocks_share_out_tiles_of_rows_and_columns_and_the_ring_wraps():
+    problem = make_problem(integer_matrix(190, 200), dtype="f16")
+    kernel = generate(problem, replace(HOPPER, sm_count=2), SMALL_TILE)
+    assert kernel.launch.grid(130) == (2, 1, 1)
+    assert interpret(problem, kernel, 130) <= 1
+
+
+def test_a_stage_may_not_be_released_while_wgmma_reads_it():
+    problem = make_problem(integer_matrix(64, 640), dtype="f16")
+    kernel = generate(problem, HOPPER, SMALL_TILE)
+    early = replace(kernel, ptx=kernel.ptx.replace("aligned 1;", "aligned 2;"))
+    with pytest.raises(PtxError, match="race"):
+        interpret(problem, early, 64)
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [SkinnyCandidate(False, 16, 16, 4), SMALL_TILE, replace(SMALL_TILE, wgmma=False)],
+    ids=lambda candidate: candidate.name,
+)
+def test_f32_keeps_fp32_accuracy(candidate):
+    problem = make_problem(np.abs(any_matrix(16, 384, "f32", 1.0)), dtype="f32")
+    assert rms_share(problem, generate(problem, HOPPER, candidate)) <= 1
+
+
+def test_the_size_decides_the_algorithm_and_the_pattern_the_instruction():
+    dense = any_matrix(1024, 1024, "f16", 1.0)
+    for a, unit in ((dense, "mma"), (half_empty(dense, "f16"), "mma-sp")):
+        planner = Planner(make_problem(a, dtype="f16"), find_target("sm_90a"))
+        few, many = planner.first_choice(1), planner.first_choice(10**6)
+        assert (few.algorithm, many.algorithm) == ("skinny", "blocked")
+        assert unit in many.families
+        assert all(each.algorithm != "gathered" for each in planner.shortlist(10**6))
+
+
+@pytest.mark.parametrize(
+    ("a", "options", "target", "reason"),
+    [
+        (np.ones((100, 100)), {}, "sm_90", "fewer than 32,768 entries"),
+        (np.eye(300), {}, "sm_90", "nonzero"),
+        (np.ones((200, 200)), {"b_rows": (100, 100)}, "sm_90", "does not fuse"),
+        (np.ones((200, 200)), {}, "sm_75", "sm_80 or later"),
+    ],
+)
+def test_they_decline_what_is_not_their_kind(a, options, target, reason):
+    problem, algorithms = make_problem(a, **options), list(ALGORITHMS.values())
+    menu = Planner(problem, find_target(target), algorithms=algorithms).menu()
+    assert not menu.candidates
+    assert [reason in one.reason for one in menu.declined] == [True, True]
