@@ -64,7 +64,7 @@ class _Run:
     ) -> None:
         self.assignment, self.job, self.emit = assignment, assignment.job, emit
         self.machine, self.worker = machine, worker
-        self.budget = Budget(self.job.budget_seconds)
+        self.budget = Budget(self.job)
         self.done = self.total = 0
 
     def tune(self) -> Outcome:

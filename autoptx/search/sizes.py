@@ -12,6 +12,10 @@ from autoptx.problem import Problem
 from autoptx.results import Ranges
 from autoptx.target import Target
 
+# A size within these factors of the saturating one serves as the cap. They are as far apart as the
+# sizes of a range, so that a range needs no extra one.
+_NEAR = 0.75, 3
+
 
 class Span(NamedTuple):
     """Kernels for low..high are timed at `n`."""
@@ -55,8 +59,8 @@ class Sizes:
     def __init__(self, spans: Sequence[Span], saturating: int | None) -> None:
         self.spans = spans
         self.cap = max((span.n for span in spans), default=0)
-        if saturating and self.cap > 2 * saturating:
-            near = [span.n for span in spans if saturating / 2 <= span.n <= 2 * saturating]
+        if saturating and self.cap > _NEAR[1] * saturating:
+            near = [span.n for span in spans if _NEAR[0] <= span.n / saturating <= _NEAR[1]]
             self.cap = max(near, default=saturating)
         # For each size that is searched, in order, the largest n that it stands for.
         self.reach = {min(span.n, self.cap): span.high for span in spans}

@@ -150,9 +150,8 @@ class GpuTrials:
         if trial.seconds is not None:
             self._verified.add(name)
             self._best[n] = min((trial.seconds, name), best)
-            if self._job.store:
-                leaders = {leader for _, leader in self._best.values()}
-                self._budget.table_bytes = sum(table_bytes(self._builds.built[x]) for x in leaders)
+            leaders = {leader for _, leader in self._best.values()}
+            self._budget.table_bytes = sum(table_bytes(self._builds.built[x]) for x in leaders)
         return trial
 
     def _code(self, name: str) -> BareKernel:

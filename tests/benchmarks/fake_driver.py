@@ -129,11 +129,19 @@ class FakeCusparse:
         data = self._driver.view(values.value, rows.value * ld.value, float)
         return self._keep(out, data.reshape(rows.value, -1)[:, : columns.value])
 
+    def cusparseCreateDnVec(self, out, size, values, kind):
+        return self._keep(out, self._driver.view(values.value, size.value, STORAGE[kind]))
+
+    def cusparseSpMV(self, handle, op_a, alpha, a, x, beta, y, sums, algorithm, workspace):
+        if self._driver.spend(self._seconds / 2):
+            a, x, y = (self._made[each.value] for each in (a, x, y))
+            _update(y, alpha, self._scale * (a @ x), beta)
+        return 0
+
     def cusparseSpMM(self, handle, op_a, op_b, alpha, a, b, beta, c, *_):
         if self._driver.spend(self._seconds):
             a, b, c = (self._made[each.value] for each in (a, b, c))
-            old = beta._obj.value * c if beta._obj.value else 0
-            c[:] = self._scale * alpha._obj.value * (a @ b) + old
+            _update(c, alpha, self._scale * (a @ b), beta)
         return 0
 
     def _keep(self, out, matrix):
@@ -163,8 +171,9 @@ class FakeCublas:
             if transposed:
                 return matrix(address, kind, ld, columns, rows).T
             assert ld >= rows
-            data = self._driver.view(address.value, columns * ld, STORAGE[kind])
-            return data.reshape(columns, ld)[:, :rows].T
+            data = self._driver.view(address.value, (columns - 1) * ld + rows, STORAGE[kind])
+            strides = data.itemsize, ld * data.itemsize
+            return np.lib.stride_tricks.as_strided(data, (rows, columns), strides)
 
         if self._driver.spend(self._seconds):
             a, b = matrix(*rest[:3], m, k, transpose_a), matrix(*rest[3:6], k, n, transpose_b)

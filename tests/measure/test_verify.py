@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from autoptx.measure import pattern
 from autoptx.measure.cublas import Cublas
 from autoptx.measure.inputs import Inputs
-from autoptx.measure.placement import Case
+from autoptx.measure.placement import Case, Placement
 from autoptx.measure.timing import copy_rate, largest_n, time_launchers
-from autoptx.measure.verify import Verifier
+from autoptx.measure.verify import Verifier, awkward_cases
 from autoptx.options import make_problem
 from tests.gpu.interpreted import InterpretedDevice
 from tests.search.handmade import make_kernel
@@ -123,6 +124,21 @@ def test_a_drift_within_the_bound_of_each_entry_is_inaccurate_for_f32(options):
     verdict = verifier.check_accuracy(drifting)
     assert verdict.error == pytest.approx(12 / 8, rel=0.05)
     assert verdict.detail.endswith("x 2^-24 of the result, and f32 allows 8.0")
+
+
+def test_a_flaw_is_found_with_the_shortest_period(monkeypatch):
+    monkeypatch.setattr(pattern, "_PERIOD_ENTRIES", 1)
+    problem = make_problem(A, single_kernel=True)
+    assert pattern.period_for(problem) == 7
+    assert check(InterpretedDevice(), problem, "right").ok
+    assert "C[0, 300]" in check(InterpretedDevice(), problem, "misses-one-entry").detail
+
+
+def test_awkward_cases_keep_their_traits_when_they_must_shrink():
+    problem, launch = make_problem(np.ones((4000, 2))), make_kernel(make_problem(A)).launch
+    cases = awkward_cases(problem, launch, 1 << 20)
+    assert max(Placement(problem, case).size for case in cases) <= 1 << 20
+    assert {case.odd + case.offset.upper() for case in cases} == {"", "b", "c", "B", "C"}
 
 
 def test_the_largest_n_is_the_last_that_fits():

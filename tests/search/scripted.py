@@ -68,6 +68,8 @@ class ScriptedBuilder(Builder):
         return len(self.lost)
 
     def propose(self, problem, asks):
+        if "plans-for-ever" in self.families and any(ask.leader for ask in asks):
+            time.sleep(600)
         return [[Pick(Candidate(name), 0) for name in self.menu()[: ask.limit]] for ask in asks]
 
     def build(self, problem, candidate):

@@ -1,16 +1,19 @@
 """What a GPU's worker does for each trial, over the fake driver."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from autoptx.gpu.device import Device
+from autoptx.measure import cublas
 from autoptx.measure.placement import Case
 from autoptx.options import make_problem
 from autoptx.results import Status
-from autoptx.search.workers import gpu_tasks
-from autoptx.tables import BareKernel
-from tests.benchmarks.fake_driver import COPY_BYTES_PER_SECOND, FakeDriver
+from autoptx.search.workers import gpu_tasks, loaded_kernels
+from autoptx.tables import BareKernel, Table
+from tests.benchmarks.fake_driver import COPY_BYTES_PER_SECOND, FakeCublas, FakeDriver
 from tests.search.handmade import make_kernel
 
 A = np.random.default_rng(0).standard_normal((3, 5))
@@ -42,3 +45,36 @@ def test_a_kernel_is_verified_and_timed(driver):
     assert [trial.seconds for trial in trials] == pytest.approx([2e-4] * 3)
     wrong = TASKS.screen(problem, code(problem, "rounds-to-f32"), case, False, math.inf)
     assert (wrong.status, wrong.seconds) == (Status.WRONG, None)
+
+
+def test_a_long_launch_is_not_repeated(driver):
+    problem, launches = make_problem(A), []
+    driver.seconds = lambda ptx: launches.append(ptx) or 0.5 if ".entry product" in ptx else 0
+    slow = TASKS.screen(problem, code(problem), Case(40), False, 1e-3)
+    assert (slow.status, slow.seconds, len(launches)) == (Status.CUT_SHORT, pytest.approx(0.5), 1)
+    top = TASKS.confirm(problem, code(problem), Case(40))
+    assert (top.status, top.seconds, len(launches)) == (Status.OK, pytest.approx(0.5), 3)
+    assert TASKS.confirm(problem, code(problem, "rounds-to-f32"), Case(40)).status is Status.WRONG
+
+
+def test_libraries_are_timed_alone_and_in_turn(driver, monkeypatch):
+    monkeypatch.setattr(cublas, "_library", lambda: FakeCublas(driver, 3e-4))
+    problem = make_problem(A)
+    assert TASKS.time_libraries(problem, Case(40)) == {"cuBLAS": pytest.approx(3e-4)}
+    both = TASKS.compare(problem, code(problem), Case(40))
+    assert (both.seconds, both.cublas_seconds) == pytest.approx((2e-4, 3e-4))
+
+
+def test_the_latest_kernels_with_large_tables_stay_loaded(driver, monkeypatch):
+    monkeypatch.setattr(loaded_kernels, "_KEPT_BYTES", 16)
+    problem, kernels = make_problem(A), loaded_kernels.LoadedKernels(Device())
+
+    def load(name):
+        bare = replace(code(problem), tables=(Table.of(name, np.zeros(1)),))
+        with kernels.using(problem, [bare]) as (kernel,):
+            return kernel
+
+    first, second = load("first"), load("second")
+    assert load("first") is first
+    load("third")
+    assert load("first") is first and load("second") is not second

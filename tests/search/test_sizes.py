@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoptx.options import parse_sizes
-from autoptx.search.sizes import Span, split_ranges
+from autoptx.search.sizes import Sizes, Span, split_ranges
 
 SIZES = st.integers(0, 12).flatmap(lambda digits: st.integers(1, 10**digits))
 RANGES = st.lists(st.tuples(SIZES, SIZES).map(sorted), min_size=1, max_size=4).map(parse_sizes)
@@ -29,3 +29,18 @@ def test_a_single_n_is_timed_as_it_is():
 def test_the_usual_range_has_eight_sizes():
     sizes = [span.n for span in split_ranges(((1, 10**6),), 10**9)]
     assert sizes == [48, 240, 976, 3904, 15616, 62496, 250000, 10**6]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(RANGES, SIZES, st.none() | SIZES)
+def test_every_n_is_searched_below_the_cap_and_ends_in_a_confirmed_span(ranges, largest, full):
+    spans = split_ranges(ranges, largest)
+    sizes = Sizes(spans, full)
+    assert list(sizes.reach) == sorted(sizes.reach)
+    assert all(sizes.reach[min(span.n, sizes.cap)] >= span.high for span in spans)
+    if full is None:
+        assert set(sizes.reach) == {span.n for span in spans}
+    else:
+        assert sizes.cap <= 3 * full
+    tops = {min(high, largest) for _, high in ranges}
+    assert sizes.confirmed == sorted(n for n in tops if n > sizes.cap)

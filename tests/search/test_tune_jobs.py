@@ -7,6 +7,7 @@ import sys
 import time
 import uuid
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -184,6 +185,19 @@ def test_a_budget_ends_the_search_with_a_winner_for_every_n(tune):
     assert tune(job)[0].cached
     unbounded = Breadth(job.families)
     assert Store(tune.cache).uncovered(job.problem, MODELS[0], 16, job.ranges, unbounded)
+
+
+def test_a_budget_ends_planning_once_a_kernel_works(tune):
+    job = make_job(budget_seconds=2, families=("plans-for-ever",))
+    (outcome,) = tune(job)
+    assert outcome.tuning.winners and outcome.tuning.breadth.budget_seconds == 2
+
+
+def test_jobs_take_turns_if_the_worker_cannot_remember_them_all(tune, monkeypatch):
+    monkeypatch.setattr("autoptx.search.local.KEPT_BYTES", 1)
+    tune(make_job(1), make_job(2))
+    indices = [event.index for event in tune.events if isinstance(event, Started | Progress)]
+    assert len(list(groupby(indices))) == 2
 
 
 def test_each_model_tunes_every_job_and_gpus_of_one_model_share_them(tune):
