@@ -39,7 +39,8 @@ def micros(libraries, n):
 def test_cublas_is_right_with_a_stored_either_way(libraries, monkeypatch, options):
     monkeypatch.setattr(baselines, "_FEW_NONZEROS", 0)
     found = libraries(make_problem(DENSE, **options))
-    assert micros(found, 7) == [("cuBLAS", 300)]
+    calls = 4 if "b_rows" in options else 1  # one for each pair of buffers
+    assert micros(found, 7) == [("cuBLAS", 300 * calls)]
     assert (len(found.variants), found.left_out) == (2, {})
 
 
