@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from autoptx.commands.shared.output import say, say_command
-from autoptx.errors import Terminated
+from autoptx.errors import AutoptxError, Terminated
 from autoptx.version import __version__
 
 # Each is the attribute of that name in the module of that name in `autoptx.commands`.
@@ -73,8 +73,7 @@ def _explain(error: BaseException) -> tuple[int, str]:
         return 128 + signal.SIGTERM, "terminated"
     if isinstance(error, KeyboardInterrupt):
         return 128 + signal.SIGINT, "interrupted"
-    # The cache's reader stands alone, so its errors share this attribute and no base class.
-    if hasattr(error, "exit_status"):
+    if isinstance(error, AutoptxError):
         return error.exit_status, str(error)
     if isinstance(error, MemoryError):
         return 1, str(error) or "out of memory"

@@ -1,8 +1,10 @@
-"""The element types, and how their values are stored and rounded."""
+"""The element types: all that is known about each, and how its values are stored and rounded."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -14,44 +16,93 @@ class Element:
     """A way to store one number. `name` is the PTX type."""
 
     name: str
-    storage: str  # numpy has no bf16, so its bits travel as uint16
+    scalar: type[Any]  # numpy's type
+    c_type: str  # "void" where C has no portable type
+    cuda_data_type: int  # its `cudaDataType_t`, by which cuBLAS and cuSPARSE know it
+
+    @property
+    def storage(self) -> str:
+        """The numpy type that holds it in a buffer. Buffers cannot say bf16, so that is uint16."""
+        return "uint16" if self.scalar is ml_dtypes.bfloat16 else np.dtype(self.scalar).name
 
     @property
     def size(self) -> int:
-        return np.dtype(self.storage).itemsize
+        return np.dtype(self.scalar).itemsize
 
     @property
     def is_integer(self) -> bool:
-        return self.name[0] in "su"
+        return issubclass(self.scalar, np.integer)
+
+    @cached_property
+    def spellings(self) -> tuple[str, ...]:
+        """Its name in PyTorch, then its type strings in the CUDA array interface."""
+        dtype = np.dtype(self.scalar)
+        bare_bits = ("|V2", "<u2") if self.scalar is ml_dtypes.bfloat16 else ()
+        return f"torch.{dtype.name}", dtype.str, *bare_bits
+
+    @property
+    def fraction_bits(self) -> int:
+        return int(ml_dtypes.finfo(self.scalar).nmant)
+
+    @property
+    def unit_roundoff(self) -> float:
+        """The largest relative error of rounding a number in the normal range."""
+        return 0.5 ** (self.fraction_bits + 1)
+
+    @property
+    def smallest_normal(self) -> float:
+        return float(ml_dtypes.finfo(self.scalar).smallest_normal)
+
+    @property
+    def max_exponent(self) -> int:
+        """The exponent of the largest power of two that it holds."""
+        return int(ml_dtypes.finfo(self.scalar).maxexp) - 1
+
+    @property
+    def poison(self) -> int:
+        """Bits that no arithmetic gives back: a signalling NaN, or an unlikely integer."""
+        pattern = int.from_bytes(b"\xa5" * self.size)
+        if self.is_integer:
+            return pattern
+        infinity = int(self.encode(np.inf).view(f"u{self.size}"))
+        return infinity | pattern % 2 ** (self.fraction_bits - 1)  # the quiet bit stays clear
 
     def encode(self, values: ArrayLike) -> NDArray[Any]:
         """Round to nearest, ties to even, into the storage type."""
         exact = np.asarray(values, dtype=np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.name != "bf16":
-                return exact.astype(self.storage)
-            # Rounding to f32 first would round twice.
-            spacing = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 8, -133))
-            rounded = np.asarray(np.rint(exact / spacing) * spacing, dtype=np.float32)
-        return np.asarray(rounded.view(np.uint32) >> 16, dtype=np.uint16)
+            source = _single_off_bf16_ties(exact) if self.scalar is ml_dtypes.bfloat16 else exact
+            return source.astype(self.scalar).view(self.storage)
 
     def decode(self, stored: NDArray[Any]) -> Matrix:
-        if self.name == "bf16":
-            stored = (stored.astype(np.uint32) << 16).view(np.float32)
         with np.errstate(invalid="ignore"):
-            return stored.astype(np.float64)
+            numbers = stored.view(self.scalar) if stored.dtype == self.storage else stored
+            return numbers.astype(np.float64)
 
     def round(self, values: ArrayLike) -> Matrix:
         return self.decode(self.encode(values))
 
 
-F64 = Element("f64", "float64")
-F32 = Element("f32", "float32")
-F16 = Element("f16", "float16")
-BF16 = Element("bf16", "uint16")
-S32 = Element("s32", "int32")
-S8 = Element("s8", "int8")
-U8 = Element("u8", "uint8")
+def _single_off_bf16_ties(exact: Matrix) -> NDArray[np.float32]:
+    """`exact` as f32, but never moved onto a value halfway between two bf16 numbers.
+
+    Some releases of ml_dtypes convert a double by way of f32, and would round those twice.
+    """
+    single = exact.astype(np.float32)
+    bits = single.view(np.uint32)
+    ties = bits.astype(np.uint16) == 0x8000
+    bits[ties] = bits[ties] + np.sign(np.nan_to_num(abs(exact[ties]) - abs(single[ties])))
+    return single
+
+
+F64 = Element("f64", np.float64, "double", 1)
+F32 = Element("f32", np.float32, "float", 0)
+F16 = Element("f16", np.float16, "void", 2)
+BF16 = Element("bf16", ml_dtypes.bfloat16, "void", 14)
+S32 = Element("s32", np.int32, "int32_t", 10)
+S8 = Element("s8", np.int8, "int8_t", 3)
+U8 = Element("u8", np.uint8, "uint8_t", 8)
+ELEMENTS = {element.name: element for element in (F64, F32, F16, BF16, S32, S8, U8)}
 
 
 @dataclass(frozen=True)
@@ -62,18 +113,19 @@ class DType:
     b: Element
     c: Element
     accumulator: Element
+    cublas_compute_type: int | None  # its `cublasComputeType_t`, if cuBLAS has the type
 
 
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("f64", F64, F64, F64),
-        DType("f32", F32, F32, F32),
-        DType("tf32", F32, F32, F32),
-        DType("f16", F16, F16, F32),
-        DType("bf16", BF16, BF16, F32),
-        DType("s8", S8, S32, S32),
-        DType("u8", U8, S32, S32),
+        DType("f64", F64, F64, F64, 70),
+        DType("f32", F32, F32, F32, 68),
+        DType("tf32", F32, F32, F32, 77),
+        DType("f16", F16, F16, F32, 68),
+        DType("bf16", BF16, BF16, F32, 68),
+        DType("s8", S8, S32, S32, 72),
+        DType("u8", U8, S32, S32, None),
     )
 }
 

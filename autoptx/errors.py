@@ -1,16 +1,17 @@
 """The failures a user can meet, each with the exit status of the command line."""
 
-
-class AutoptxError(Exception):
-    """A failure whose message is meant for the user."""
-
-    exit_status = 1
+# The reader must work alone, so the base class that its errors share with these is there.
+from autoptx.cache.reader import AutoptxError as AutoptxError
 
 
 class UsageError(AutoptxError, ValueError):
     """An option or argument that cannot be honoured."""
 
     exit_status = 2
+
+
+class UnknownOptionError(UsageError, TypeError):
+    """A keyword argument that does not exist, which Python itself calls a `TypeError`."""
 
 
 class MatrixError(UsageError):

@@ -4,27 +4,26 @@ import math
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from numbers import Integral, Real
-from typing import Any, Literal
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoptx.cache.reader import RUNTIME, RequestError, dtype_name, layout_name
-from autoptx.dtypes import DTYPES, DType, Element, Matrix
-from autoptx.errors import MatrixError, UsageError
-from autoptx.integers import ceil_div
+from autoptx.cache.reader import (
+    KEY_DEFAULTS,
+    MAX_ALIGN,
+    MAX_N,
+    RequestError,
+    canonical_options,
+)
+from autoptx.dtypes import DTYPES, DType, Matrix
+from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.matrix.checks import as_matrix, describe_entry
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem import Factor, Problem
+from autoptx.problem import Problem
 from autoptx.results import Ranges
-
-# No card holds this many columns, even of single bytes.
-MAX_N = 10**12
-
-# From PTX 8.1, a kernel's arguments may take 32,764 bytes. Each of ours takes 8.
-_MAX_ARGS = 32_764 // 8
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")
@@ -33,64 +32,20 @@ _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|sec|m|min|h|)")
 _SECONDS_PER_UNIT = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def make_problem(
-    a: ArrayLike | ConstantMatrix,
-    *,
-    dtype: object = "f64",
-    alpha: float | str = 1,
-    beta: float | str = 0,
-    layout: str = "row",
-    batch: bool = False,
-    atomics: bool = False,
-    single_kernel: bool = False,
-    b_rows: Iterable[int] = (),
-    c_rows: Iterable[int] = (),
-) -> Problem:
-    """Check every option, and put it in the one form that the cache key uses."""
-    element_types = parse_dtype(dtype)
+def make_problem(a: ArrayLike | ConstantMatrix, **options: Any) -> Problem:
+    """Check A and the options, which are those of `KEY_DEFAULTS`, and put them in one form."""
+    for name in sorted(options.keys() - KEY_DEFAULTS.keys()):
+        raise UnknownOptionError(f"unknown option {name!r}; the key has {', '.join(KEY_DEFAULTS)}")
     matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
-    beta_factor = _parse_factor("beta", beta, element_types)
-    if atomics and single_kernel:
-        raise UsageError(
-            "atomics add in a different order on every run, and a single kernel promises "
-            "the same bits: choose one"
-        )
-    problem = Problem(
-        a=matrix,
-        dtype=element_types,
-        alpha=_parse_factor("alpha", alpha, element_types),
-        beta=beta_factor,
-        layout=_parse_layout(layout),
-        batch=bool(batch),
-        # Only an update with beta = 1 can be made with atomic adds.
-        atomics=bool(atomics) and beta_factor == 1,
-        single_kernel=bool(single_kernel),
-        b_rows=_parse_buffers("b_rows", b_rows, matrix.shape[1], "columns"),
-        c_rows=_parse_buffers("c_rows", c_rows, matrix.shape[0], "rows"),
-    )
-    if problem.b_rows or problem.c_rows:
-        if problem.batch:
-            raise UsageError("a fused operator cannot be batched")
-        if problem.layout == "col":
-            raise UsageError("a fused operator needs row-major B and C, not layout col")
-        if (excess := len(problem.args) - _MAX_ARGS) > 0:
-            buffers = (len(problem.b_rows) or 1) + (len(problem.c_rows) or 1)
-            raise UsageError(
-                f"this fused operator has {buffers} buffers of B and C, but a kernel's arguments "
-                f"have room for {buffers - ceil_div(excess, 2)}: fuse fewer matrices"
-            )
-    _check_values_fit(problem)
-    return problem
-
-
-def parse_dtype(value: object) -> DType:
-    """The type called `f64`, `fp64`, `double`, `numpy.float64`, `torch.float64` and so on."""
-    if isinstance(value, DType):
-        return value
+    if isinstance(options.get("dtype"), DType):
+        options["dtype"] = options["dtype"].name
     try:
-        return DTYPES[dtype_name(value)]
+        options = canonical_options(options, matrix.shape)
     except RequestError as error:
         raise UsageError(str(error)) from None
+    problem = Problem(matrix, **options | {"dtype": DTYPES[options["dtype"]]})
+    _check_values_fit(problem)
+    return problem
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -136,8 +91,8 @@ def thousands_warning(sizes: str) -> str:
 
 def parse_align(value: object) -> int:
     """The alignment, in bytes, of the pointers and pitches to time with."""
-    if str(value).strip() not in [str(2**power) for power in range(13)]:
-        raise UsageError(f"align must be a power of two from 1 to 4096 bytes, not {value!r}")
+    if str(value).strip() not in [str(2**power) for power in range(MAX_ALIGN.bit_length())]:
+        raise UsageError(f"align must be a power of two from 1 to {MAX_ALIGN} bytes, not {value!r}")
     return int(str(value))
 
 
@@ -183,56 +138,6 @@ def _parse_size(value: object) -> int:
     if number < 1:
         raise UsageError(f"n must be at least 1, not {text}")
     return int(number)
-
-
-def _parse_factor(name: str, value: object, dtype: DType) -> Factor:
-    if isinstance(value, str) and value.strip().lower() == RUNTIME:
-        return "runtime"
-    try:
-        number = float(value if isinstance(value, str | Real) else str(value))
-    except ValueError:
-        raise UsageError(f"{name} must be a number or {RUNTIME!r}, not {value!r}") from None
-    except OverflowError:
-        number = math.inf
-    if not math.isfinite(number):
-        raise UsageError(f"{name} must be a finite number, not {number}")
-    fault = _why_not_held(number, dtype.accumulator)
-    if not number and re.match("[^eE]*[1-9]", str(value)):  # too small even for a double
-        fault = "underflows to zero in"
-    if fault:
-        raise UsageError(
-            f"{name} = {value} {fault} {dtype.accumulator.name}, "
-            f"the type that a {dtype.name} kernel scales in"
-        )
-    return number + 0.0  # -0.0 would make a second key for the same product
-
-
-def _why_not_held(number: float, element: Element) -> str:
-    if element.is_integer:
-        limits = np.iinfo(element.storage)
-        if not number.is_integer():
-            return "is not a whole number, so it does not fit"
-        return "" if limits.min <= number <= limits.max else "overflows"
-    held = float(element.round(number))
-    if math.isinf(held):
-        return "overflows"
-    return "underflows to zero in" if number and not held else ""
-
-
-def _parse_layout(value: object) -> Literal["row", "col"]:
-    try:
-        return layout_name(value)
-    except RequestError as error:
-        raise UsageError(str(error)) from None
-
-
-def _parse_buffers(name: str, rows: Iterable[int], total: int, side: str) -> tuple[int, ...]:
-    counts = tuple(rows) if isinstance(rows, Iterable) else (rows,)
-    if not all(isinstance(count, Integral) and count > 0 for count in counts):
-        raise UsageError(f"{name} must be whole numbers above zero, not {rows!r}")
-    if counts and sum(counts) != total:
-        raise UsageError(f"{name} add up to {sum(counts)}, but A has {total} {side}")
-    return tuple(map(int, counts)) if len(counts) > 1 else ()
 
 
 def _check_values_fit(problem: Problem) -> None:

@@ -63,9 +63,9 @@ def test_load_matrix_gives_doubles(tmp_path):
     ("name", "bases"),
     [
         ("AutoptxError", [Exception]),
-        ("CacheError", [Exception]),
-        ("Miss", [LookupError]),
-        ("RequestError", [ValueError]),
+        ("CacheError", [autoptx.AutoptxError]),
+        ("Miss", [LookupError, autoptx.AutoptxError]),
+        ("RequestError", [ValueError, autoptx.AutoptxError]),
         ("UsageError", [ValueError, autoptx.AutoptxError]),
         ("MatrixError", [autoptx.UsageError]),
         ("NoGpuError", [autoptx.AutoptxError]),

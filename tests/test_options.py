@@ -1,9 +1,11 @@
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from autoptx.cache.reader import MAX_ARGS, HashedMatrix
 from autoptx.errors import MatrixError, UsageError
 from autoptx.options import (
     MAX_N,
@@ -100,6 +102,28 @@ def test_every_spelling_of_a_problem_has_one_key():
     )
     assert (spelled.hash, spelled.key) == (plain.hash, "{}")
     assert make_problem(A, beta=1, atomics=True).atomics
+
+
+def test_a_mistyped_option_is_named():
+    with pytest.raises(UsageError, match="unknown option 'dtyp'") as caught:
+        make_problem(A, dtyp="f32")
+    assert isinstance(caught.value, TypeError)
+
+
+def test_a_may_hold_bf16():
+    a = np.array(A, ml_dtypes.bfloat16)
+    assert make_problem(a).hash == HashedMatrix(a).hash == make_problem(A).hash
+
+
+@pytest.mark.parametrize("beta", [0, "runtime"])
+def test_the_most_buffers_that_are_allowed_just_fit_the_arguments(beta):
+    def fuse(count):
+        return make_problem(np.ones((1, count)), b_rows=[1] * count, beta=beta)
+
+    most = 2045 if beta else 2046
+    assert MAX_ARGS - 1 <= len(fuse(most).args) <= MAX_ARGS
+    with pytest.raises(UsageError, match=f"room for {most + 1}"):
+        fuse(most + 1)
 
 
 def test_problem_does_not_follow_later_changes_to_the_array():

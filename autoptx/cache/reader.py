@@ -42,6 +42,9 @@ APPLICATION_ID = int.from_bytes(b"APTX", "big")
 FORMAT_VERSION = 1
 RUNTIME = "runtime"
 MAX_BATCH = 65535
+MAX_N = 10**12  # no card holds this many columns, even of single bytes
+MAX_ALIGN = 4096
+MAX_ARGS = 32_764 // 8  # from PTX 8.1, arguments may take 32,764 bytes, and each of ours takes 8
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 WAIT_SECONDS = 120  # for another process's lock
 UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
@@ -68,17 +71,26 @@ _DTYPE_ALIASES = {
     "s8": ("int8", "i8"),
     "u8": ("uint8",),
 }
-# Significant bits, and the exponent of the smallest subnormal.
-_NARROW_FLOATS = {"f32": (24, -149), "tf32": (11, -136), "f16": (11, -24), "bf16": (8, -133)}
+# Significant bits, and the exponents of the smallest and the largest power of two.
+_NARROW_FLOATS = {
+    "f32": (24, -149, 127),
+    "tf32": (11, -136, 127),
+    "f16": (11, -24, 15),
+    "bf16": (8, -133, 127),
+}
 _NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10
 
 FilePath = str | os.PathLike[str]
 
 
-class CacheError(Exception):
-    """A cache that cannot be used: damaged, foreign, too new, locked, or on a full disk."""
+class AutoptxError(Exception):
+    """A failure whose message is meant for the user."""
 
     exit_status = 1
+
+
+class CacheError(AutoptxError):
+    """A cache that cannot be used: damaged, foreign, too new, locked, or on a full disk."""
 
 
 class Damage(CacheError):
@@ -95,13 +107,13 @@ class Damage(CacheError):
         )
 
 
-class RequestError(ValueError):
+class RequestError(AutoptxError, ValueError):
     """A request that makes no sense, or that does not say which GPU it means."""
 
     exit_status = 2
 
 
-class Miss(LookupError):
+class Miss(AutoptxError, LookupError):
     """The cache has no kernel for a request: `reason` says why, and `command` mends it."""
 
     exit_status = 3
@@ -184,7 +196,7 @@ def matrix_hash(shape: tuple[int, int], values: bytes) -> str:
 def options_key(**options: object) -> str:
     """The canonical JSON of everything but A that changes what a kernel computes."""
     fields = []
-    for name, value in sorted(_canonical_options(options).items()):
+    for name, value in sorted(canonical_options(options).items()):
         if value != KEY_DEFAULTS[name]:
             text = repr(list(value) if isinstance(value, tuple) else value)
             fields.append(f'"{name}":' + text.lower().replace("'", '"').replace(" ", ""))
@@ -222,11 +234,14 @@ def _factor(name: str, value: Any) -> float | str:
     if isinstance(value, str) and value.strip().lower() == RUNTIME:
         return RUNTIME
     try:
-        if math.isfinite(float(value)):
-            return float(value) + 0.0
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise RequestError(f"{name} must be a finite number or {RUNTIME!r}, not {value!r}")
+        number = float(value)
+    except (TypeError, ValueError):
+        raise RequestError(f"{name} must be a number or {RUNTIME!r}, not {value!r}") from None
+    except OverflowError:
+        number = math.inf
+    if not math.isfinite(number):
+        raise RequestError(f"{name} must be a finite number, not {number}")
+    return number + 0.0  # -0.0 would make a second key for the same product
 
 
 def _count(name: str, value: Any) -> int:
@@ -235,28 +250,84 @@ def _count(name: str, value: Any) -> int:
             return int(value)
     except TypeError:
         pass
-    raise RequestError(f"{name} must be a whole number from 1 to 2^63 - 1, not {value!r}")
+    raise RequestError(f"{name} must be a whole number above zero and below 2^63, not {value!r}")
 
 
-def _canonical_options(given: dict[str, Any]) -> dict[str, Any]:
+def canonical_options(
+    given: dict[str, Any], shape: tuple[int, int] | None = None
+) -> dict[str, Any]:
+    """Every option, in the one form that the key uses.
+
+    With the `shape` of A, it also refuses options for which no kernel can be made.
+    """
     for name in given.keys() - KEY_DEFAULTS.keys():
         raise RequestError(f"unknown option {name!r}; the key has {', '.join(KEY_DEFAULTS)}")
     options: dict[str, Any] = KEY_DEFAULTS | given
     options["dtype"] = dtype_name(options["dtype"])
     options["layout"] = layout_name(options["layout"])
     for name in ("alpha", "beta"):
-        options[name] = _factor(name, options[name])
+        options[name] = _factor(name, typed := options[name])
+        if shape and options[name] != RUNTIME:
+            _check_factor(name, options[name], str(typed), options["dtype"])
     for name in ("batch", "atomics", "single_kernel"):
         options[name] = bool(options[name])
-    options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
-    for name in ("b_rows", "c_rows"):
+    for name, axis, side in (("b_rows", 1, "columns"), ("c_rows", 0, "rows")):
         counts = options[name] if isinstance(options[name], Iterable) else [options[name]]
-        rows = tuple(_count(name, count) for count in counts)
+        rows = tuple(_count(f"each of {name}", count) for count in counts)
+        if shape and rows and sum(rows) != shape[axis]:
+            raise RequestError(f"{name} add up to {sum(rows)}, but A has {shape[axis]} {side}")
         options[name] = rows if len(rows) > 1 else ()
+    if shape:
+        _check_combination(options)
+    options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
     return options
 
 
-class Operator:
+def _overflows(number: float, dtype: str) -> bool:
+    bits, _, highest = _NARROW_FLOATS[dtype]
+    return abs(number) >= math.ldexp(2 - 0.5**bits, highest)
+
+
+def _check_factor(name: str, number: float, typed: str, dtype: str) -> None:
+    scaled_in = "f64" if dtype == "f64" else "f32" if dtype in _NARROW_FLOATS else "s32"
+    vanishes = 2.0 ** (_NARROW_FLOATS["f32"][1] - 1) if scaled_in == "f32" else 0
+    # The text may be too small even for a double.
+    if abs(number) <= vanishes and set(typed.lower().partition("e")[0]) & set("123456789"):
+        fault = "underflows to zero in"
+    elif scaled_in == "s32" and not number.is_integer():
+        fault = "is not a whole number, so it does not fit"
+    elif (scaled_in == "s32" and not -(2**31) <= number < 2**31) or (
+        scaled_in == "f32" and _overflows(number, "f32")
+    ):
+        fault = "overflows"
+    else:
+        return
+    raise RequestError(
+        f"{name} = {typed} {fault} {scaled_in}, the type that a {dtype} kernel scales in"
+    )
+
+
+def _check_combination(options: dict[str, Any]) -> None:
+    if options["atomics"] and options["single_kernel"]:
+        raise RequestError(
+            "atomics add in a different order on every run, and a single kernel promises "
+            "the same bits: choose one"
+        )
+    buffers = sum(len(options[name]) or 1 for name in ("b_rows", "c_rows"))
+    if buffers > 2 and options["batch"]:
+        raise RequestError("a fused operator cannot be batched")
+    if buffers > 2 and options["layout"] == "col":
+        raise RequestError("a fused operator needs row-major B and C, not layout col")
+    # Each buffer takes a pointer and a pitch; n and each run-time factor take one argument.
+    room = (MAX_ARGS - 1 - [options["alpha"], options["beta"]].count(RUNTIME)) // 2
+    if buffers > room:
+        raise RequestError(
+            f"this fused operator has {buffers} buffers of B and C, but a kernel's arguments "
+            f"have room for {room}: fuse fewer matrices"
+        )
+
+
+class HashedMatrix:
     """A, from a 2-D buffer of any numeric type or from nested lists."""
 
     def __init__(self, a: Any) -> None:
@@ -296,7 +367,7 @@ def _read_doubles(a: Any) -> tuple[tuple[int, int], bytes]:
     """Every host that CUDA runs on is little-endian, so native doubles are the hash's."""
     try:
         view = memoryview(a)
-    except TypeError:
+    except (TypeError, ValueError):  # a buffer cannot hold bf16
         rows = a.tolist() if hasattr(a, "tolist") else a
         shape: Sequence[int] = [len(rows), *{len(row) for row in rows}]
         if len(shape) > 2:
@@ -337,7 +408,7 @@ def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) 
 def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
     if dtype not in _NARROW_FLOATS:
         return False
-    bits, lowest = _NARROW_FLOATS[dtype]
+    bits, lowest, _ = _NARROW_FLOATS[dtype]
 
     def position(value: float) -> float:
         """How many numbers of the type lie between zero and `value`, once it is rounded."""
@@ -348,14 +419,14 @@ def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
     return abs(position(x) - position(y)) <= 1
 
 
-def _near_matrices(db: sqlite3.Connection, a: Operator, dtype: str) -> dict[str, float]:
+def _near_matrices(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> dict[str, float]:
     """The other stored matrices that differ from A only by rounding, each with its difference."""
     if not math.isfinite(a.norm):
         if all(map(math.isfinite, a.nonzeros)):
             return {}  # the norm overflows, so only the hash can find this A
         raise RequestError("A holds a value that is infinite or not a number")
     # Near matrices have near norms, so the index spares us reading the others.
-    bits, lowest = _NARROW_FLOATS.get(dtype, (34, -1074))
+    bits, lowest = _NARROW_FLOATS.get(dtype, (34, -1074))[:2]
     slack = 8 * (a.norm * 0.5**bits + math.sqrt(len(a.nonzeros)) * 2.0**lowest)
     rows = db.execute(
         "SELECT hash, digest, size, data FROM matrices JOIN blobs ON digest = nonzeros "
@@ -653,10 +724,10 @@ def _choose_gpu(wanted: str | Gpu | None, known: Iterable[Gpu]) -> str | Gpu | N
 # Lookup
 
 
-class Request(NamedTuple):
+class Lookup(NamedTuple):
     """What a caller asked for, in canonical form."""
 
-    a: Operator
+    a: HashedMatrix
     options: dict[str, Any]
     n: int
     align: int
@@ -689,7 +760,7 @@ class TunedKernel:
         self,
         db: sqlite3.Connection,
         found: _Range,
-        request: Request,
+        request: Lookup,
         difference: float,
         source: str = "the cache",
     ) -> None:
@@ -773,8 +844,8 @@ class Cache:
         `exact` forbids a near match; `nearest` accepts a range however far from n. `label` is
         what a miss calls A in its command.
         """
-        request = Request(
-            Operator(a), _canonical_options(options), _count("n", n), _count("align", align), gpu
+        request = Lookup(
+            HashedMatrix(a), canonical_options(options), _count("n", n), _count("align", align), gpu
         )
         return self._serve(request, exact, label, nearest=nearest)[0]
 
@@ -789,10 +860,12 @@ class Cache:
         **options: Any,
     ) -> list[TunedKernel]:
         """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
-        request = Request(Operator(a), _canonical_options(options), 0, _count("align", align), gpu)
+        request = Lookup(
+            HashedMatrix(a), canonical_options(options), 0, _count("align", align), gpu
+        )
         return self._serve(request, exact, label, nearest=True)
 
-    def _serve(self, request: Request, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
+    def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
         """An n of 0 stands for every n."""
         with _explained(self._name), self._reading() as db:
             gpus = _stored_gpus(db) if db else {}
@@ -802,6 +875,12 @@ class Cache:
                 kernels, reason = self._search(db, gpus, request, exact, nearest)
             else:
                 kernels, reason = [], f"{self._name} is empty or does not exist"
+        if reason and (obstacle := _why_untunable(request)):
+            if kernels:
+                return kernels
+            raise Miss(f"{reason}, and it cannot be tuned: {obstacle}")
+        # Tuning takes only powers of two, and a pitch is aligned to each one that divides it.
+        request = request._replace(align=math.gcd(request.align, MAX_ALIGN))
         if self.spool and request.n and (reason or kernels[0].inaccurate):
             reason += _record_miss(self.spool, request, exact)
         if not kernels:
@@ -812,7 +891,7 @@ class Cache:
         self,
         db: sqlite3.Connection,
         gpus: dict[int, Gpu],
-        request: Request,
+        request: Lookup,
         exact: bool,
         nearest: bool,
     ) -> tuple[list[TunedKernel], str]:
@@ -882,7 +961,7 @@ def _stored_ranges(
 
 
 def _choose_ranges(
-    ranges: list[_Range], request: Request, differences: dict[str, float], reach: float
+    ranges: list[_Range], request: Lookup, differences: dict[str, float], reach: float
 ) -> list[_Range]:
     key, n = options_key(**request.options), request.n
     usable = [one for one in ranges if one.key == key and request.gpu in (one.gpu, None)]
@@ -944,7 +1023,7 @@ def _option_text(value: Any) -> str:
 
 
 def _explain_miss(
-    db: sqlite3.Connection, ranges: list[_Range], request: Request, near: dict[str, float]
+    db: sqlite3.Connection, ranges: list[_Range], request: Lookup, near: dict[str, float]
 ) -> str:
     subject = "this {} x {} matrix".format(*request.a.shape)
     if not ranges:
@@ -977,12 +1056,31 @@ def _explain_miss(
     return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
 
 
+def _why_untunable(request: Lookup) -> str:
+    """Why `autoptx tune` would refuse the request, or "" if it would not."""
+    a, dtype = request.a, request.options["dtype"]
+    try:
+        canonical_options(request.options, a.shape)
+    except RequestError as error:
+        return str(error)
+    if request.n > MAX_N:
+        return f"n is limited to {MAX_N:.0e}"
+    if dtype in _NARROW_FLOATS:
+        if _overflows(a.norm, dtype) and _overflows(max(map(abs, a.nonzeros)), dtype):
+            return f"an entry of A overflows {dtype}"
+    elif dtype != "f64":
+        values = set(a.nonzeros)
+        if not (values.issubset(range(-128, 128)) or values.issubset(range(256))):
+            return "the entries of A are not whole numbers that all fit s8, or all fit u8"
+    return ""
+
+
 def path_argument(path: str) -> str:
     """`path` in a form that a command does not take for an option."""
     return os.path.join(os.curdir, path) if path.startswith("-") else path
 
 
-def _tune_command(request: Request, label: str, path: str | None) -> str:
+def _tune_command(request: Lookup, label: str, path: str | None) -> str:
     import shlex
 
     words = ["autoptx", "tune", path_argument(str(label)), "--n", str(request.n or "1..1e6")]
@@ -995,7 +1093,7 @@ def _tune_command(request: Request, label: str, path: str | None) -> str:
     return shlex.join(words)
 
 
-def _record_miss(spool: str, request: Request, exact: bool) -> str:
+def _record_miss(spool: str, request: Lookup, exact: bool) -> str:
     """Leave A and the request in the spool. Returns what to add to the reason for the miss."""
     import json
 

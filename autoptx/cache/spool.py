@@ -48,7 +48,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class _Request:
+class _RecordedMiss:
     file: Path
     problem: Problem
     n: int
@@ -118,7 +118,7 @@ class _Service:
         self._passed_over: set[Path] = set()  # for other GPUs, or not ours to rename or remove
         self.failures = 0
 
-    def collect(self) -> list[_Request]:
+    def collect(self) -> list[_RecordedMiss]:
         """The requests that still miss, and that these GPUs can serve."""
         problems: dict[str, Problem] = {}  # a thousand ranks ask for the same few
         requests, elsewhere = [], set()
@@ -142,19 +142,19 @@ class _Service:
             self._notify(f"requests for {gpu} stay in {self._folder}: no such GPU is in use here")
         return requests
 
-    def settle(self, requests: list[_Request]) -> None:
+    def settle(self, requests: list[_RecordedMiss]) -> None:
         for request in requests:
             if reason := self._why_not_served(request):
                 self._fail(request.file, reason)
             else:
                 self._remove(request.file)
 
-    def _gpus_for(self, request: _Request) -> list[Gpu]:
+    def _gpus_for(self, request: _RecordedMiss) -> list[Gpu]:
         if isinstance(request.gpu, str):
             return match_gpus(request.gpu, self._gpus)
         return [gpu for gpu in self._gpus if request.gpu in (gpu, None)]
 
-    def _why_not_served(self, request: _Request) -> str:
+    def _why_not_served(self, request: _RecordedMiss) -> str:
         problem = request.problem
         how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
         try:
@@ -184,7 +184,7 @@ class _Service:
         self.failures += 1
 
 
-def _read_request(file: Path, problems: dict[str, Problem]) -> _Request:
+def _read_request(file: Path, problems: dict[str, Problem]) -> _RecordedMiss:
     if not (text := first_bytes(file, _MAX_REQUEST_BYTES)):
         raise ValueError("it is empty, closed to this user, or not a regular file")
     fields: dict[str, Any] = json.loads(text)
@@ -204,12 +204,12 @@ def _read_request(file: Path, problems: dict[str, Problem]) -> _Request:
         name, (major, minor), sm_count = gpu
         gpu = Gpu(name, (major, minor), sm_count)
     ((n, _),) = parse_sizes(fields["n"])
-    return _Request(
+    return _RecordedMiss(
         file, problems[key], n, parse_align(fields["align"]), gpu, bool(fields["exact"])
     )
 
 
-def _demands(requests: list[_Request]) -> list[Demand]:
+def _demands(requests: list[_RecordedMiss]) -> list[Demand]:
     sizes = defaultdict(set)
     for request in requests:
         sizes[request.problem, request.align].add(request.n)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoptx.commands.shared.flags import cache_option, json_option
+from autoptx.commands.shared.flags import cache_option, json_option, warn_of_thousands
 from autoptx.commands.shared.output import print_json, say
 from autoptx.errors import AutoptxError, UsageError
 
@@ -23,7 +23,12 @@ def _selection(command: Callable[..., None]) -> Callable[..., None]:
     for decorator in (
         click.option("--older-than", type=float, metavar="DAYS", help="Only if tuned so long ago."),
         click.option("--outdated", is_flag=True, help="Only if made by an older generator."),
-        click.option("--n", metavar="SIZES", help="Only entries that serve any of these n."),
+        click.option(
+            "--n",
+            metavar="SIZES",
+            callback=warn_of_thousands,
+            help="Only entries that serve any of these n.",
+        ),
         click.option("--dtype", metavar="TYPE", help="Only entries of this type."),
         click.option("--gpu", metavar="NAME", help="Only entries for this GPU: part of its name."),
         click.argument("names", metavar="[ENTRY|MATRIX|HASH]...", nargs=-1, type=_PATH),

@@ -52,15 +52,14 @@ def run(
     Example:
       autoptx pyfr run box.pyfrm vortex.ini
     """
-    from os.path import abspath
-
+    from autoptx.cache.reader import absolute_path
     from autoptx.integrations import pyfr as solver
     from autoptx.integrations.pyfr.supplier import Supplier
     from autoptx.options import parse_budget
 
     supplier = Supplier(cache, _say, budget=parse_budget(budget), spool=record_misses)
     arguments = ["--progress"] * progress + ["restart" if restart else "run"]
-    arguments += [abspath(path) for path in (mesh, restart, config) if path]
+    arguments += [absolute_path(path) for path in (mesh, restart, config) if path]
     arguments += [f"--pname={pname}"] * bool(pname)
     if tally := solver.run(arguments, supplier, fuse=not no_fuse):
         _say(str(tally))

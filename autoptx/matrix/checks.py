@@ -27,7 +27,8 @@ def check_shape(shape: Sequence[int]) -> tuple[int, int]:
 def check_element_type(dtype: np.dtype[Any]) -> None:
     if dtype.hasobject:
         raise MatrixError("A must hold numbers, not Python objects (a pickle is never loaded)")
-    if dtype.kind not in "biufc":
+    # The kind of ml_dtypes's numbers, such as bf16, is that of raw bytes.
+    if dtype.kind not in "biufc" and not np.can_cast(dtype, np.float64):
         raise MatrixError(f"A must hold numbers, not values of type {dtype}")
 
 

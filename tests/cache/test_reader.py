@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import autoptx
 from autoptx.cache import reader
-from autoptx.cache.reader import Miss, Operator, RequestError, near_difference, open_cache
+from autoptx.cache.reader import HashedMatrix, Miss, RequestError, near_difference, open_cache
 from autoptx.dtypes import BF16, F16, F32
 from autoptx.options import make_problem
 from tests.cache.samples import A100, H100, H100_PCIE, MAX_N, A, operator, run_python, save
@@ -43,7 +43,7 @@ def test_a_hit_has_all_that_a_launch_needs(path):
 
 def test_the_hash_and_key_are_the_documented_ones():
     expected = hashlib.sha256(struct.pack("<QQ2d", 1, 2, 0.0, -1.5)).hexdigest()
-    assert Operator([[-0.0, -1.5]]).hash == make_problem([[-0.0, -1.5]]).hash == expected
+    assert HashedMatrix([[-0.0, -1.5]]).hash == make_problem([[-0.0, -1.5]]).hash == expected
     assert make_problem(A).key == "{}"
     key = make_problem(A, dtype="f32", beta=1, b_rows=(1, 3)).key
     assert key == '{"b_rows":[1,3],"beta":1.0,"dtype":"f32"}'
@@ -54,7 +54,7 @@ def test_the_hash_and_key_are_the_documented_ones():
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([0.0, -0.0, -5e-324, -2.0, 1 + 2**-45]) | st.floats(), min_size=1))
 def test_zeros_are_found_and_lose_their_sign_and_nothing_else_changes(row):
-    a = Operator([row])
+    a = HashedMatrix([row])
     assert a.data == array("d", [value or 0.0 for value in row]).tobytes()
     assert list(a.pattern) == [value != 0 for value in row]
 
@@ -77,7 +77,7 @@ WHOLE = np.arange(-3.0, 3.0).reshape(2, 3)
     ],
 )
 def test_every_form_of_a_has_the_same_hash(a):
-    assert Operator(a).hash == make_problem(WHOLE).hash
+    assert HashedMatrix(a).hash == make_problem(WHOLE).hash
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,32 @@ def test_a_miss_says_why_and_how_to_mend_it(path, request_, reason, flags):
     assert reason in error.reason
     assert error.command == f"autoptx tune 'my m0.mtx' {flags} --cache {path}"
     assert str(pickle.loads(pickle.dumps(error))) == str(error)  # as mpi4py would send it
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"dtype": "s8", "a": [[1]], "alpha": 0.5}, "not a whole number"),
+        ({"dtype": "f32", "beta": 1e39}, "overflows f32"),
+        ({"dtype": "f16", "a": [[65520]]}, "overflows f16"),
+        ({"dtype": "u8", "a": [[200, -1]]}, "all fit s8"),
+        ({"b_rows": (1, 1)}, "add up to 2"),
+        ({"beta": 1, "atomics": True, "single_kernel": True}, "choose one"),
+        ({"n": 10**13}, "limited to 1e"),
+    ],
+)
+def test_a_miss_that_tune_would_refuse_says_so_and_has_no_command(path, request_, cause):
+    request = {"a": A, "n": 1} | request_
+    with pytest.raises(autoptx.UsageError):
+        autoptx.tune(cache=path, **request)
+    with pytest.raises(Miss, match=f"cannot be tuned: .*{cause}") as caught:
+        open_cache(path, spool=path.parent / "spool").find(gpu="H100", **request)
+    assert not caught.value.command and not (path.parent / "spool").exists()
+
+
+def test_a_miss_asks_for_an_alignment_that_tune_takes(path):
+    with pytest.raises(Miss, match="--align 8 "):
+        open_cache(path).find(A, 1, gpu="H100", align=24)
 
 
 def test_a_missing_or_empty_cache_is_a_miss_and_stays_so(path):

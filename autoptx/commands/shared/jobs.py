@@ -25,7 +25,7 @@ _MAX_JOB_FILE_BYTES = 1 << 20
 
 Refusal = tuple[str, MatrixError]  # a label, and why it has no job
 # What to put before an error in the options, the paths, and the options.
-_Request = tuple[str, Sequence[str], Settings]
+_JobSource = tuple[str, Sequence[str], Settings]
 
 
 def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], list[Refusal]]:
@@ -60,7 +60,7 @@ def search_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_Request]:
+def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_JobSource]:
     if settings["fuse"]:
         yield "", paths, settings
         return
@@ -71,7 +71,7 @@ def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_Request]:
             yield "", [path], settings
 
 
-def _expand(requests: Iterable[_Request], refusals: list[Refusal]) -> Iterator[_Request]:
+def _expand(requests: Iterable[_JobSource], refusals: list[Refusal]) -> Iterator[_JobSource]:
     """One request for each job. A directory that gives no matrix is added to `refusals`."""
     for origin, paths, options in requests:
         if options["fuse"]:
@@ -96,7 +96,7 @@ def _matrix_files(path: str) -> list[str]:
     return sorted(map(str, files))
 
 
-def _read_job_file(path: str, settings: Settings) -> Iterator[_Request]:
+def _read_job_file(path: str, settings: Settings) -> Iterator[_JobSource]:
     document = _read_toml(path)
     version = document.pop("version", _JOB_FILE_VERSION)
     if version not in (_JOB_FILE_VERSION, str(_JOB_FILE_VERSION)):
