@@ -5,8 +5,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_PTXAS := from autoptx.ptxas import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
 DEMO := build/demo.mtx --cache build/demo.sqlite
 BINDINGS := 12.9 13.0
+# CPU builds will do. PyPI's PyTorch for Linux is a CUDA build of several GB; for a small one, set
+# PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
+FRAMEWORKS ?= torch==2.13.0 jax==0.10.*
 
-.PHONY: demo test test-bindings lint package clean
+.PHONY: demo test test-bindings test-frameworks lint package clean
 
 # Status 4 means that there is no GPU.
 demo: .venv/has-autoptx
@@ -32,6 +35,11 @@ test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)
 	        -k 'r535 or doctor_tells or launch' || exit; \
 	done
 
+# `test` skips these tests unless PyTorch and JAX are installed. Here a missing one is an error.
+test-frameworks: .venv/has-test .venv/has-frameworks
+	REQUIRE_FRAMEWORKS=1 PYTHONPATH=$(CURDIR)/.venv/frameworks $(BIN)/python -m pytest -q \
+	    tests/operator/test_torch.py tests/operator/test_jax.py
+
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -55,6 +63,10 @@ clean:
 
 .venv/has-bindings-%: .venv/has-autoptx
 	$(INSTALL) --no-deps --no-compile --upgrade --target .venv/bindings-$* 'cuda-bindings==$*.*'
+	@touch $@
+
+.venv/has-frameworks: .venv/has-autoptx
+	$(INSTALL) --no-compile --upgrade --target .venv/frameworks $(FRAMEWORKS:%='%')
 	@touch $@
 
 .venv/has-ptxas: .venv/has-autoptx

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from autoptx.cache.reader import CacheError, Gpu, Miss, RequestError
     from autoptx.errors import AutoptxError, MatrixError, NoGpuError, UsageError
     from autoptx.matrix import load_matrix
+    from autoptx.operator import Operator
     from autoptx.version import __version__
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "MatrixError",
     "Miss",
     "NoGpuError",
+    "Operator",
     "RequestError",
     "UsageError",
     "__version__",
@@ -34,6 +36,7 @@ _HOMES = {
     "cache.reader": ("CacheError", "Gpu", "Miss", "RequestError"),
     "errors": ("AutoptxError", "MatrixError", "NoGpuError", "UsageError"),
     "matrix": ("load_matrix",),
+    "operator": ("Operator",),
     "version": ("__version__",),
 }
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from autoptx.cache.catalog import Entry
-    from autoptx.gpu.arrays import Launcher
+    from autoptx.gpu.launcher import Launcher
 
 
 class Kernel(reader.TunedKernel):
@@ -46,7 +46,7 @@ class Kernel(reader.TunedKernel):
 
     @cached_property
     def _launcher(self) -> Launcher:
-        from autoptx.gpu.arrays import Launcher
+        from autoptx.gpu.launcher import Launcher
 
         return Launcher(self)
 
@@ -78,11 +78,13 @@ def tune(
     force: bool = False,
     device: int = 0,
     label: str = "",
+    compare: bool = True,
     **options: Any,
 ) -> list[Entry]:
     """Do what `autoptx tune` does, and return the entries that now serve `n`.
 
-    `options` are the fields of the cache key: dtype, alpha, beta, layout and so on.
+    `options` are the fields of the cache key: dtype, alpha, beta, layout and so on. Unless
+    `compare` is False, the search also times NVIDIA's libraries, and the cache keeps their times.
     """
     from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
@@ -109,6 +111,7 @@ def tune(
         budget_seconds=None if budget is None else parse_budget(budget),
         exhaustive=exhaustive,
         force=force,
+        compare=None if compare else False,  # True would time them again after a cache hit
         label=label,
     )
     if isinstance(n, str) and (comma := thousands_warning(n)):

@@ -18,8 +18,9 @@ LAYERS = [
     "__main__",
     "cli",
     "commands",
-    "integrations",
     "__init__",
+    "operator",
+    "integrations",
     "api",
     "report",
     "search",
@@ -54,6 +55,8 @@ ONLY_USERS = {
     "click": {"cli", "commands"},
     "distributed": {"search"},
     "pyfr": {"integrations"},
+    "torch": {"integrations"},
+    "jax": {"integrations"},
 }
 
 

@@ -1,11 +1,26 @@
 """Loads code into the current context and launches it, for the tuner and for users alike."""
 
 import ctypes
+import struct
+from collections.abc import Sequence
 from typing import Any
 
 from autoptx.gpu.driver import check, cuda
 
 Dimensions = tuple[int, int, int]
+
+
+class PackedArguments:
+    """64-bit integers and then doubles, in the driver's own form. They may be changed in place."""
+
+    def __init__(self, integers: Sequence[int], doubles: Sequence[float]) -> None:
+        memory = bytearray(struct.pack(f"{len(integers)}Q{len(doubles)}d", *integers, *doubles))
+        self.integers = memoryview(memory).cast("Q")[: len(integers)]
+        self.doubles = memoryview(memory).cast("d")[len(integers) :]
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        addresses = range(start, start + len(memory), 8)
+        self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
+        self.address = ctypes.addressof(self._pointers)
 
 
 class LoadedCode:
@@ -31,12 +46,13 @@ class LoadedCode:
         grid: Dimensions,
         block: Dimensions,
         stream: Any,
-        arguments: tuple[tuple[Any, ...], tuple[type, ...]],
+        arguments: tuple[tuple[Any, ...], tuple[type, ...]] | int,
         dependent: bool = False,
     ) -> None:
-        """Queue the code on `stream`. `arguments` are the values, and the ctypes type of each.
+        """Queue the code on `stream`. `dependent` lets it start before the kernel ahead has ended.
 
-        `dependent` lets the kernel start before the one ahead of it has ended.
+        `arguments` are the values and the ctypes type of each, or a `PackedArguments.address`,
+        which is quicker. The driver copies them before this returns.
         """
         shared = self._shared_bytes
         if dependent:

@@ -1,34 +1,36 @@
 """Loads cached kernels into contexts that belong to the caller."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from autoptx.cache.reader import TunedKernel
-from autoptx.errors import UsageError
 from autoptx.gpu.code import LoadedCode
 from autoptx.gpu.driver import CudaError, check, cuda, driver_version
 
 # By context and code. A module is never unloaded, since a CUDA graph may still launch it.
-_loaded: dict[tuple[int, str], LoadedCode] = {}
+_loaded: dict[tuple[int, bytes | str], LoadedCode] = {}
 _primary_contexts: dict[int, Any] = {}
 _lock = threading.Lock()
 
 
+def device_of(address: int) -> int:
+    """The ordinal of the GPU that holds an address."""
+    if not _loaded:
+        driver_version()  # starts the driver, or says why there is none
+    ordinal = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(check(cuda.cuPointerGetAttribute(ordinal, address)))
+
+
 @contextmanager
-def context_of(addresses: Iterable[int]) -> Iterator[Any]:
-    """Make current, and yield, a context on the device that holds `addresses`.
+def context_on(device: int) -> Iterator[Any]:
+    """Make current, and yield, a context on a device.
 
     That is the caller's own if it is on that device, and otherwise the device's primary context.
     """
     if not _loaded:
-        driver_version()  # starts the driver, or says why there is none
-    ordinal = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-    devices = {int(check(cuda.cuPointerGetAttribute(ordinal, address))) for address in addresses}
-    if len(devices) > 1:
-        raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
-    (device,) = devices
+        driver_version()
     context = check(cuda.cuCtxGetCurrent())
     if int(context) and int(check(cuda.cuCtxGetDevice())) == device:
         yield context
@@ -44,10 +46,12 @@ def context_of(addresses: Iterable[int]) -> Iterator[Any]:
         cuda.cuCtxPopCurrent()
 
 
-def code_of(kernel: TunedKernel, context: Any) -> LoadedCode:
-    """The kernel's code in `context`, which must be current. It is loaded at the first call."""
-    # A context's handle may be used again for a later one, but its id never is.
-    key = int(check(cuda.cuCtxGetId(context))), kernel.ptx
+def code_of(kernel: TunedKernel, context_id: int) -> LoadedCode:
+    """The kernel's code in the current context, which is loaded at the first call.
+
+    A context's handle may be used again for a later one, but its id never is.
+    """
+    key = context_id, kernel.cubin or kernel.ptx  # the PTX of a large A is slow to unpack
     with _lock:
         if key not in _loaded:
             # The first launch may come during a capture, which would otherwise forbid loading.

@@ -34,7 +34,7 @@ def ordered_stream(requested: int | None, named: Iterable[int | None]) -> Iterat
     """
     streams = list(dict.fromkeys(s or LEGACY_STREAM for s in (requested, *named) if s is not None))
     # A graph cannot depend on work outside its capture, and the attempt would end the capture.
-    if len(streams) > 1 and (captured := [stream for stream in streams if _is_capturing(stream)]):
+    if len(streams) > 1 and (captured := [stream for stream in streams if is_capturing(stream)]):
         streams = captured
     if requested is None:
         requested = streams[0] if streams else 0
@@ -46,9 +46,9 @@ def ordered_stream(requested: int | None, named: Iterable[int | None]) -> Iterat
         _wait(other, requested)
 
 
-def _is_capturing(stream: int) -> bool:
+def is_capturing(stream: int) -> bool:
     # The legacy stream cannot be captured, and asking it is an error while another one is.
-    return stream != LEGACY_STREAM and bool(int(check(cuda.cuStreamIsCapturing(stream))))
+    return stream > LEGACY_STREAM and bool(int(check(cuda.cuStreamIsCapturing(stream))))
 
 
 def _wait(waiting: int, busy: int) -> None:

@@ -15,15 +15,6 @@ from autoptx.operands import Signature, signature_of
 from autoptx.problem import Problem
 from autoptx.version import __version__
 
-_C_TYPES = {
-    "f64": "double",
-    "f32": "float",
-    "f16": "void",  # C has no portable 16-bit float
-    "bf16": "void",
-    "s32": "int32_t",
-    "s8": "int8_t",
-    "u8": "uint8_t",
-}
 _LARGEST_N = 2**63 - 1
 
 
@@ -97,7 +88,7 @@ def _parameters(signature: Signature) -> Iterator[str]:
     types = dict.fromkeys(signature.factors, "double ")
     for operand in signature.operands:
         const = "const " if operand.side == "b" else ""
-        types[operand.name] = f"{const}{_C_TYPES[operand.element.name]} *"
+        types[operand.name] = f"{const}{operand.element.c_type} *"
     for arg in signature.args:
         yield types.get(arg, "int64_t ") + arg
         if arg == signature.c[0].stride:

@@ -1,1 +1,1 @@
-"""Solvers that run on autoptx."""
+"""What runs on autoptx: PyFR, and the array libraries behind `autoptx.Operator`."""

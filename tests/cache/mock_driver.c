@@ -70,8 +70,13 @@ int cuCtxSetCurrent(uintptr_t context) { current = context; return 0; }
 int cuCtxGetCurrent(uintptr_t *context) { *context = current; return 0; }
 int cuCtxPushCurrent(uintptr_t context) { pushed = current; current = context; return 0; }
 int cuCtxPopCurrent(uintptr_t *context) { *context = current; current = pushed; return 0; }
-int cuCtxGetId(uintptr_t context, unsigned long long *id) { *id = context; return 0; }
 int cuCtxSynchronize(void) { return current ? 0 : INVALID_CONTEXT; }
+
+int cuCtxGetId(uintptr_t context, unsigned long long *id)
+{
+    *id = context ? context : current;
+    return *id ? 0 : INVALID_CONTEXT;
+}
 
 int cuCtxGetDevice(int *device)
 {

@@ -5,9 +5,12 @@ import os
 import sys
 from types import SimpleNamespace
 
+import ml_dtypes
+import numpy as np
 import pytest
 
 from autoptx import RequestError, UsageError, open_cache
+from autoptx.gpu.arrays import library_of
 from tests.cache.samples import H100, MAX_N, A, bits, events, run_python, save
 
 B, C, OTHER_DEVICE = 1 << 40, (1 << 40) + (1 << 39), 1 << 40
@@ -68,6 +71,14 @@ def test_arrays_that_do_not_fit_are_refused(path, options, call, cause):
         kernel(**{"b": array(B, 4, 5), "c": array(C, 6, 5)} | call)
 
 
+@pytest.mark.parametrize("kind", [np.dtype(ml_dtypes.bfloat16).str, "|V2", "<u2"])
+def test_bf16_has_three_spellings(path, kind):
+    kernel = kernel_for(path, dtype=ml_dtypes.bfloat16)
+    kernel(array(B, 4, 0, kind=kind), array(C, 6, 0, kind=kind))
+    with pytest.raises(UsageError, match="c holds f16, but this kernel needs bf16"):
+        kernel(array(B, 4, 0, kind=kind), array(C, 6, 0, kind="<f2"))
+
+
 class Tensor(SimpleNamespace):
     """The parts of a PyTorch tensor that a launch looks at."""
 
@@ -80,6 +91,14 @@ class Tensor(SimpleNamespace):
     def stride(self):
         return 8, 1
 
+    def get_device(self):
+        return 0
+
+    def is_conj(self):
+        return False
+
+    is_neg = is_conj
+
 
 def fake_torch(grad_mode=True):
     """Modules for `sys.modules`. The current stream is 17."""
@@ -87,13 +106,16 @@ def fake_torch(grad_mode=True):
     def increment_version(tensor):
         tensor.version += 1
 
+    library_of.cache_clear()
+    forward_ad = SimpleNamespace(_current_level=0, unpack_dual=lambda t: (t, t.tangent))
+    graph = SimpleNamespace(increment_version=increment_version)
     torch = SimpleNamespace(
         Tensor=Tensor,
-        cuda=SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=17)),
+        _C=SimpleNamespace(_cuda_getCurrentRawStream=lambda device: 17),
         is_grad_enabled=lambda: grad_mode,
-        autograd=SimpleNamespace(graph=SimpleNamespace(increment_version=increment_version)),
+        autograd=SimpleNamespace(graph=graph, forward_ad=forward_ad),
     )
-    return {"torch": torch, "torch.autograd.forward_ad": SimpleNamespace(unpack_dual=lambda t: t)}
+    return {"torch": torch}
 
 
 @pytest.mark.parametrize("name", ["b", "b2", "c", "c2"])
@@ -178,6 +200,43 @@ def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocke
         [B, C, 5, 5, 5, B + 64, 5, C + 800, 9],
         [B, C, 5, 5, 5, bits(2), bits(-1)],
         [B, C, 5, 8, 8],
+    ]
+
+
+def launch_again(path):
+    """Runs in a process whose driver is the mock."""
+    from autoptx.gpu.driver import check, cuda
+    from autoptx.gpu.launcher import Launcher
+
+    sys.modules |= fake_torch()
+    kernel = kernel_for(path, dtype="bf16", **RUNTIME)
+    os.environ["MOCK_ARGUMENTS"] = "6"
+    b, c = Tensor(address=B, shape=(4, 8)), Tensor(address=C, shape=(6, 8))
+    kernel(b, c, alpha=1)
+    views = [library_of(Tensor).view("", each) for each in (b, c)]
+    bound = Launcher(kernel).prepare(*views).bind(B, C + 2, lambda: 9, (0.5,))
+    Launcher._describe = None  # from here on, nothing is worked out again
+    for context in (0, 0x100, 0x200, 0x101):
+        check(cuda.cuCtxSetCurrent(context))
+        c.address += 64
+        kernel(b, c, alpha=context)
+    bound()
+    assert c.version == 5
+    for c.address, cause in ((C + 1, "not aligned"), (B + 62, "share"), (B - 94, "share")):
+        with pytest.raises(UsageError, match=cause):
+            kernel(b, c, alpha=1)
+
+
+def test_a_later_launch_checks_only_addresses_and_follows_the_context(path, mocked_environment):
+    script = f"import sys, {__name__} as tests; tests.launch_again(sys.argv[1])"
+    printed = events(run_python(script, path, env=mocked_environment))
+    assert [(e["context"], e["stream"], *e["args"]) for e in printed if "launch" in e] == [
+        (0x100, 17, B, C, 8, 8, 8, bits(1)),
+        (0x100, 17, B, C + 64, 8, 8, 8, bits(0)),
+        (0x100, 17, B, C + 128, 8, 8, 8, bits(0x100)),
+        (0x200, 17, B, C + 192, 8, 8, 8, bits(0x200)),
+        (0x100, 17, B, C + 256, 8, 8, 8, bits(0x101)),
+        (0x100, 9, B, C + 2, 8, 8, 8, bits(0.5)),
     ]
 
 

@@ -100,7 +100,7 @@ def test_other_processes_are_counted_where_nvml_can_tell(environment, gcc, tmp_p
 
 
 def test_every_driver_function_that_the_package_calls_exists_in_r535(environment, tmp_path):
-    source = "".join(path.read_text() for path in (ROOT / "autoptx" / "gpu").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "autoptx" / "gpu").rglob("*.py"))
     in_source = set(re.findall(r"\bcuda\.(cu[A-Z]\w+)", source))
     old = environment | {"MOCK_CUDA": R535}
     assert set(call(use_every_driver_function, tmp_path / "c", env=old).split()) == in_source

@@ -1,0 +1,67 @@
+"""CuPy's arrays."""
+
+from collections.abc import Callable, Hashable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from autoptx.gpu.arrays.library import ArrayLibrary, View, element_strides
+
+
+class CupyLibrary(ArrayLibrary):
+    has_current_stream = can_multiply = True
+
+    def __init__(self, cupy: Any) -> None:
+        self._cupy = cupy
+
+    def view(self, name: str, array: Any) -> View:
+        strides, device = element_strides(name, array.strides, array.itemsize), array.data.device_id
+        stream = self.stream_getter(device)()
+        return View(array.data.ptr, array.shape, strides, str(array.dtype), True, device, stream)
+
+    def key(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        current = self._cupy.cuda.get_current_stream
+        return lambda: current(device).ptr
+
+    def allocator(self, like: Any, result: View) -> Callable[[], Any]:
+        cupy, shape, device = self._cupy, result.shape, like.data.device_id
+        dtype = np.dtype(np.int32) if result.type_name == "int32" else like.dtype
+        current_device = cupy.cuda.runtime.getDevice
+        # CuPy makes only C and Fortran order, so any other is a transpose of the first.
+        order = sorted(range(len(shape)), key=lambda axis: -result.strides[axis])
+        stored = tuple(shape[axis] for axis in order)
+        axes = None if order == sorted(order) else tuple(map(order.index, range(len(shape))))
+
+        def allocate() -> Any:
+            if current_device() != device:
+                with cupy.cuda.Device(device):
+                    return allocate()
+            array = cupy.ndarray(stored, dtype)
+            return array.transpose(axes) if axes else array
+
+        return allocate
+
+    def upload(self, a: Any, like: Any, type_name: str) -> Any:
+        with like.device:
+            if isinstance(a, np.ndarray):
+                return self._cupy.asarray(a.astype(type_name), blocking=True)  # for any stream
+            return import_module("cupyx.scipy.sparse").csr_matrix(a.astype(type_name))
+
+    def restrided(self, array: Any, view: View) -> Any:
+        strides = tuple(stride * array.itemsize for stride in view.strides)
+        return self._cupy.ndarray(view.shape, array.dtype, array.data, strides)
+
+    def multiply(self, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:
+        with b.device:
+            if isinstance(a, self._cupy.ndarray) and (a.dtype, alpha, beta) == (c.dtype, 1, 0):
+                self._cupy.matmul(a, b, out=c)
+            else:
+                product = alpha * (a @ b.astype(a.dtype, copy=False))
+                c[...] = (product + beta * c if beta else product).astype(c.dtype, copy=False)

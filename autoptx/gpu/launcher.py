@@ -1,0 +1,265 @@
+"""Checks arrays against a cached kernel, and launches it on them."""
+
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from autoptx.cache.reader import RUNTIME, TunedKernel
+from autoptx.dtypes import DTYPES
+from autoptx.errors import UsageError
+from autoptx.gpu.arrays import View, library_of
+from autoptx.gpu.arrays.library import not_on_gpu, type_name_of
+from autoptx.gpu.code import LoadedCode, PackedArguments
+from autoptx.gpu.contexts import code_of, context_on, device_of
+from autoptx.gpu.driver import check, cuda
+from autoptx.gpu.streams import ordered_stream, stream_handle
+from autoptx.operands import Operand, signature_of
+
+# How many combinations of shape, strides and type are remembered, by a kernel or an operator.
+KEPT_CALLS = 1024
+
+_ELEMENTS = {element for dtype in DTYPES.values() for element in (dtype.b, dtype.c)}
+
+Factors = tuple[float, ...]  # those of alpha and beta that a kernel takes at run time
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """One array of B or C, which is `count` matrices. `ld` and `stride` are in elements."""
+
+    operand: Operand
+    view: View
+    count: int
+    n: int
+    ld: int
+    stride: int
+    # Another array surely overlaps this one if it starts within this many bytes of its start.
+    # That is only 1 for an array with gaps, since slices may interleave.
+    solid_bytes: int
+
+
+@dataclass
+class _CodeOnDevice:
+    """Launches when the current context lacks the code: the first time, or from another device."""
+
+    kernel: TunedKernel
+    loaded: dict[int, LoadedCode]
+    device: int = -1
+
+    def launch(self, *launch: Any) -> None:
+        with context_on(self.device) as context:
+            identity = int(check(cuda.cuCtxGetId(context)))
+            code = self.loaded[identity] = code_of(self.kernel, identity)
+            code.launch(*launch)
+
+
+class PreparedCall:
+    """A launch on arrays of fixed shapes, strides and types. Only b's and c's addresses vary."""
+
+    def __init__(
+        self, kernel: TunedKernel, matrices: Sequence[_Matrices], factor_names: Sequence[str]
+    ) -> None:
+        b, c = matrices[0], next(each for each in matrices if each.operand.side == "c")
+        named = {"n": b.n}
+        for each in matrices:
+            operand = each.operand
+            named[operand.name] = each.view.address
+            named |= {operand.ld: each.ld, operand.stride: each.stride}
+        self._grid, self._block = kernel.grid(b.n, b.count), kernel.block
+        self.is_empty = not (b.n and b.count)
+        # b and c come first, and the factors last.
+        self._sizes = [named[name] for name in kernel.args[2:] if name not in factor_names]
+        self._arguments = PackedArguments([0, 0, *self._sizes], [0] * len(factor_names))
+        self._arguments_lock = threading.Lock()
+        self._matrices, self._b, self._c = matrices, b, c
+        self._limits = b.operand.element.size, c.operand.element.size, -c.solid_bytes, b.solid_bytes
+        self._codes: dict[int, LoadedCode] = {}  # by the id of a context on the arrays' device
+        self._on_device = _CodeOnDevice(kernel, self._codes)
+
+    @property
+    def device(self) -> int:
+        return self._on_device.device
+
+    def locate(self) -> None:
+        """Learn which device the arrays are on, which may need the driver."""
+        views = [each.view for each in self._matrices]
+        devices = {device_of(v.address) if v.device is None else v.device for v in views}
+        if len(devices) > 1:
+            raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
+        (self._on_device.device,) = devices
+
+    def launch(self, b: int, c: int, stream: int, factors: Factors = ()) -> None:
+        """Launch on the arrays at the addresses `b` and `c`."""
+        b_size, c_size, below, above = self._limits
+        if b % b_size or c % c_size or below < c - b < above:  # the quick form of this check
+            _check_placement([self._b, self._c], [b, c])
+        arguments = self._arguments
+        with self._arguments_lock:
+            arguments.integers[0], arguments.integers[1] = b, c
+            if factors:
+                for place, factor in enumerate(factors):
+                    arguments.doubles[place] = factor
+            code = self._codes.get(cuda.cuCtxGetId(None)[1]) or self._on_device
+            code.launch(self._grid, self._block, stream, arguments.address)
+
+    def bind(
+        self, b: int, c: int, stream: Callable[[], int], factors: Factors
+    ) -> Callable[[], None]:
+        """A function that does what `launch` does, with no checks, on whatever `stream` returns."""
+        _check_placement([self._b, self._c], [b, c])
+        arguments = PackedArguments([b, c, *self._sizes], factors)
+
+        def launch() -> None:
+            code = self._codes.get(cuda.cuCtxGetId(None)[1]) or self._on_device
+            code.launch(self._grid, self._block, stream(), arguments.address)
+
+        return launch
+
+
+class Launcher:
+    """Calls one kernel. What it works out for PyTorch's and CuPy's arrays serves later calls."""
+
+    def __init__(self, kernel: TunedKernel) -> None:
+        self._kernel, self._options = kernel, kernel.options
+        self._signature = signature_of(kernel.shape, kernel.options)
+        self._known: dict[Hashable, tuple[PreparedCall, Callable[[], int]]] = {}
+
+    def __call__(self, b: Any, c: Any, stream: Any, alpha: Any, beta: Any) -> None:
+        factors = self._factor("alpha", alpha) + self._factor("beta", beta)
+        library = library_of(type(b))
+        if not (library.has_current_stream and type(c) is type(b)):
+            self._call_on_any_arrays(b, c, stream, factors)
+            return
+        library.refuse_if_differentiated("b", b)
+        library.refuse_if_differentiated("c", c)
+        key = library.key(b), library.key(c)
+        known = self._known.get(key)
+        if known and (stream is None or stream_handle(stream) == known[1]()):
+            known[0].launch(library.address(b), library.address(c), known[1](), factors)
+            library.mark_written(c)
+        elif not (call := self._call_on_any_arrays(b, c, stream, factors)).is_empty:
+            if len(self._known) >= KEPT_CALLS:
+                self._known.clear()
+            self._known[key] = call, library.stream_getter(call.device)
+
+    def prepare(self, b: View, c: View) -> PreparedCall:
+        """Check all about two arrays that are not empty, except for their addresses."""
+        call = self._prepare(self._match([b], [c]))
+        call.locate()
+        return call
+
+    def _call_on_any_arrays(self, b: Any, c: Any, stream: Any, factors: Factors) -> PreparedCall:
+        inputs, outputs = _as_list(b), _as_list(c)
+        matrices = self._match(inputs, outputs)
+        call = self._prepare(matrices)
+        requested = None if stream is None else stream_handle(stream)
+        if call.is_empty:
+            return call
+        addresses = [each.view.address for each in matrices]
+        _check_placement(matrices, addresses)
+        call.locate()
+        named = [each.view.stream for each in matrices[len(inputs) :] + matrices[: len(inputs)]]
+        with context_on(call.device), ordered_stream(requested, named) as handle:
+            call.launch(addresses[0], addresses[len(inputs)], handle, factors)
+        for array in outputs:
+            library_of(type(array)).mark_written(array)
+        return call
+
+    def _prepare(self, matrices: list[_Matrices]) -> PreparedCall:
+        first = matrices[0]
+        for each in matrices:
+            if each.n != first.n:
+                raise UsageError(f"b has {first.n} columns, but {each.operand.name} has {each.n}")
+            if each.count != first.count:
+                raise UsageError(f"b is a batch of {first.count}, but c of {each.count}")
+        return PreparedCall(self._kernel, matrices, self._signature.factors)
+
+    def _match(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[_Matrices]:
+        """Pair each array with its operand, those of B first."""
+        for operands, arrays in ((self._signature.b, inputs), (self._signature.c, outputs)):
+            if len(arrays) != len(operands):
+                heights = " and ".join(str(operand.rows) for operand in operands)
+                raise UsageError(
+                    f"this kernel takes {operands[0].side} as {len(operands)} array(s), of "
+                    f"{heights} rows, but got {len(arrays)}"
+                )
+        return list(map(self._describe, self._signature.operands, [*inputs, *outputs]))
+
+    def _describe(self, operand: Operand, array: Any) -> _Matrices:
+        name, rows, view = operand.name, operand.rows, _checked_view(operand, array)
+        shape, strides = view.shape, view.strides
+        batch, by_row = self._signature.batch, self._options["layout"] == "row"
+        if len(shape) != 2 + batch or shape[-2] != rows:
+            wanted = f"({'count, ' * batch}{rows}, n)"
+            raise UsageError(f"{name} has shape {shape}, but this kernel needs {wanted}")
+        count, n = shape[0] if batch else 1, shape[-1]
+        stride = strides[0] if count > 1 else 0
+        lines, length = (rows, n) if by_row else (n, rows)
+        ld, step = strides[-2:] if by_row else strides[-2:][::-1]
+        if lines == 1:  # libraries give an axis of one element any stride at all
+            ld = length
+        if count and n:
+            if (step != 1 and length > 1) or ld < length:
+                order = "row-major, with each row" if by_row else "column-major, with each column"
+                raise UsageError(
+                    f"{name} has strides {strides} in elements, but this kernel needs it "
+                    f"{order} contiguous and apart from the next"
+                )
+            if stride < 0 or (operand.side == "c" and count > 1 and stride < length):
+                raise UsageError(f"the matrices of {name} run backwards or overlap")
+        extent = (count - 1) * stride + (lines - 1) * ld + length
+        solid_bytes = extent * operand.element.size if extent == count * rows * n else 1
+        return _Matrices(operand, view, count, n, ld, stride, solid_bytes)
+
+    def _factor(self, name: str, value: Any) -> Factors:
+        built_in = self._options[name]
+        if built_in != RUNTIME:
+            if value is not None and value != built_in:
+                raise UsageError(
+                    f"this kernel has {name} = {built_in} built in; tune with {name}={RUNTIME!r} "
+                    "to choose it at the launch"
+                )
+            return ()
+        if value is None:
+            raise UsageError(f"this kernel takes {name} at run time: pass {name}=")
+        if self._signature.c[0].element.is_integer:
+            check_integer_factor(name, value)
+        return (float(value),)
+
+
+def check_integer_factor(name: str, value: float) -> None:
+    if not (value % 1 == 0 and -(2**31) <= value < 2**31):
+        raise UsageError(f"{name} must be a whole number that fits s32, not {value}")
+
+
+def _as_list(arrays: Any) -> Sequence[Any]:
+    is_many = isinstance(arrays, list | tuple) and not isinstance(arrays, View)
+    return list(arrays) if is_many else [arrays]
+
+
+def _checked_view(operand: Operand, array: Any) -> View:
+    name, element, library = operand.name, operand.element, library_of(type(array))
+    view = library.view(name, array)
+    if not view.on_gpu:
+        raise not_on_gpu(name)
+    library.refuse_if_differentiated(name, array)
+    if view.type_name not in (type_name_of(element), element.storage):  # uint16 may carry bf16
+        known = (each.name for each in _ELEMENTS if type_name_of(each) == view.type_name)
+        raise UsageError(
+            f"{name} holds {next(known, view.type_name)}, but this kernel needs {element.name}"
+        )
+    if view.read_only and operand.side == "c":
+        raise UsageError(f"{name} is read-only")
+    return view
+
+
+def _check_placement(matrices: Sequence[_Matrices], addresses: Sequence[int]) -> None:
+    placed = list(zip(matrices, addresses, strict=True))
+    for each, address in placed:
+        if address % each.operand.element.size:
+            raise UsageError(f"{each.operand.name} is not aligned to its elements")
+    for (one, here), (other, there) in itertools.combinations(placed, 2):
+        if other.operand.side == "c" and -other.solid_bytes < there - here < one.solid_bytes:
+            raise UsageError(f"{one.operand.name} and {other.operand.name} share memory")

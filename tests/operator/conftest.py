@@ -1,0 +1,135 @@
+"""Each test runs on the PTX interpreter over host memory, and again on a GPU if there is one."""
+
+import ctypes
+import os
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import autoptx
+from autoptx import gpu, search
+from autoptx.cache.store import Store
+from autoptx.gpu import contexts, driver
+from autoptx.gpu.driver import cuda
+from autoptx.plan import Planner
+from autoptx.results import Breadth, Tuning, Winner
+from autoptx.templates import generate
+from tests.benchmarks.fake_driver import CARD
+from tests.ptx import Memory, run_kernel
+
+A = np.array([[0.0, 2, -1], [3, 1, 0], [1, -2, 2], [0, 0, 3], [-1, 1, 1]])  # exact in every type
+CAPTURED_STREAM = 100
+
+
+def require(library):
+    if not find_spec(library) and not os.environ.get("REQUIRE_FRAMEWORKS"):
+        reason = f"needs {library}, which `make test-frameworks` installs"
+        pytest.skip(reason, allow_module_level=True)
+
+
+class HostDriver:
+    """The driver calls that a launch makes. Code is PTX text, and addresses are the host's."""
+
+    def __init__(self, monkeypatch):
+        self.launches, self.stream, self.device, self._kernels = [], 0, 0, {}
+        replies = {
+            "cuCtxGetCurrent": lambda: 1 + self.device,
+            "cuCtxGetId": lambda _: 1 + self.device,
+            "cuCtxGetDevice": lambda: self.device,
+            "cuDeviceGet": lambda ordinal: ordinal,
+            "cuDevicePrimaryCtxRetain": lambda device: 1 + device,
+            "cuCtxPushCurrent": lambda context: setattr(self, "device", context - 1),
+            "cuCtxPopCurrent": lambda: setattr(self, "device", 0),
+            "cuPointerGetAttribute": lambda *_: 0,
+            "cuThreadExchangeStreamCaptureMode": lambda mode: mode,
+            "cuStreamIsCapturing": lambda stream: stream == CAPTURED_STREAM,
+            "cuModuleLoadDataEx": lambda image, *_: image.decode(),
+            "cuModuleGetFunction": lambda module, _: module,
+            "cuFuncSetAttribute": lambda *_: None,
+            "cuLaunchKernel": lambda ptx, *a: self._launch(ptx, a[:3], a[3:6], *a[6:9]),
+        }
+        for name, reply in replies.items():
+            monkeypatch.setattr(cuda, name, lambda *args, reply=reply: (0, reply(*args)))
+        monkeypatch.setattr(driver, "_initialise", lambda: None)
+        monkeypatch.setattr(contexts, "driver_version", lambda: CARD.driver_version)
+        monkeypatch.setattr(contexts, "_loaded", {})
+        monkeypatch.setattr(contexts, "_primary_contexts", {})
+        monkeypatch.setattr(gpu, "list_gpus", lambda: [CARD.gpu] * 2)
+        self.card = CARD
+
+    def assemble(self, problem, kernel):
+        self._kernels[kernel.ptx] = problem
+        return kernel.ptx.encode()
+
+    def _launch(self, ptx, grid, block, shared_bytes, stream, arguments):
+        problem = self._kernels[ptx]
+        cells = (ctypes.c_void_p * len(problem.args)).from_address(arguments)
+        kinds = [
+            ctypes.c_double if a in ("alpha", "beta") else ctypes.c_uint64 for a in problem.args
+        ]
+        values = [kind.from_address(at).value for kind, at in zip(kinds, cells, strict=True)]
+        memory, n = Memory(), values[2]
+        for index, (rows, element) in enumerate(
+            [(problem.k, problem.dtype.b), (problem.m, problem.dtype.c)]
+        ):
+            lines, length = (rows, n) if problem.layout == "row" else (n, rows)
+            size = ((lines - 1) * values[3 + index] + length) * element.size
+            data = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(values[index]))
+            values[index] = memory.add(data, misalign=values[index] % 256)
+        self.launches.append(SimpleNamespace(stream=stream, device=self.device, n=n))
+        run_kernel(ptx, grid, block, shared_bytes, values, memory)
+
+
+class RealDriver:
+    def __init__(self, device):
+        self.card, self._device = device.card, device
+
+    def assemble(self, problem, kernel):
+        return self._device.assemble(kernel.ptx)
+
+
+@pytest.fixture
+def interpreter(monkeypatch, tmp_path):
+    return with_quick_search(HostDriver(monkeypatch), monkeypatch, tmp_path)
+
+
+@pytest.fixture(params=["interpreter", pytest.param("hardware", marks=pytest.mark.gpu)])
+def machine(request, monkeypatch, tmp_path):
+    if request.param == "interpreter":
+        return request.getfixturevalue("interpreter")
+    return with_quick_search(RealDriver(request.getfixturevalue("device")), monkeypatch, tmp_path)
+
+
+def with_quick_search(machine, monkeypatch, tmp_path):
+    """A search stores the first scalar kernel untimed, and notes its job in `machine.tuned`."""
+    machine.tuned, machine.is_real, card = [], isinstance(machine, RealDriver), machine.card
+
+    def tune_jobs(jobs, *, cache, **_):
+        (job,) = jobs
+        problem, [(low, n)] = job.problem, job.ranges
+        Store(cache).check_writable()
+        choice = Planner(problem, card.target, ("scalar",)).first_choice(n)
+        kernel = generate(problem, card.target, choice)
+        winners = (Winner(low, n, kernel, machine.assemble(problem, kernel), n, 1e-6, 0),)
+        Store(cache).save(Tuning(problem, card.gpu, 16, Breadth(), winners, (), 1e9, "", ""))
+        machine.tuned.append(job)
+        return [search.Outcome(job, card.gpu)]
+
+    monkeypatch.setattr(search, "tune_jobs", tune_jobs)
+    monkeypatch.setenv("AUTOPTX_CACHE", str(tmp_path / "cache.sqlite"))
+    return machine
+
+
+@pytest.fixture
+def op(machine):
+    return autoptx.Operator(A)
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(shape).integers(0, 5, shape).astype(float)
+
+
+def expected(b, a=A):
+    return np.tensordot(a, b, 1)

@@ -1,0 +1,206 @@
+"""`Operator` on PyTorch's tensors."""
+
+import copy
+import gc
+import shutil
+
+import numpy as np
+import pytest
+
+from autoptx import Miss, Operator, UsageError, open_cache
+from autoptx.gpu.arrays.torch import TorchLibrary
+from tests.cache.samples import run_python
+from tests.operator.conftest import A, expected, require, whole_numbers
+
+require("torch")
+
+import torch  # noqa: E402
+
+
+@pytest.fixture
+def put(machine, monkeypatch):
+    """Puts an array on the GPU. For the interpreter, tensors on the host pass for that."""
+    if machine.is_real and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA build of PyTorch")
+    if not machine.is_real:
+        view = TorchLibrary.view
+        monkeypatch.setattr(
+            TorchLibrary, "view", lambda *args: view(*args)._replace(on_gpu=True, device=0)
+        )
+        monkeypatch.setattr(TorchLibrary, "stream_getter", lambda *_: lambda: machine.stream)
+    yield lambda x, **more: torch.tensor(x, device="cuda" if machine.is_real else "cpu", **more)
+    torch.compiler.reset()
+
+
+def same(tensor, wanted):
+    host = tensor.detach().cpu()
+    np.testing.assert_array_equal(host if host.is_complex() else host.double(), wanted, "", False)
+    assert tensor.shape == np.shape(wanted)
+
+
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+@pytest.mark.parametrize(
+    "dtype", ["float64", "float32", "float16", "bfloat16", "int8", "uint8", "complex64"]
+)
+def test_every_type(put, machine, dtype, on_miss):
+    op, host = Operator(A, on_miss=on_miss), whole_numbers(3, 2, 4)
+    host = host + 1j * host[::-1] if dtype == "complex64" else host
+    b = put(host).to(getattr(torch, dtype))
+    c = op @ b
+    assert c.dtype == (torch.int32 if "int" in dtype else b.dtype) and c.device == b.device
+    same(c, expected(host))
+    assert op(b, out=c, alpha=2, beta=-3) is c
+    same(c, -expected(host))
+    assert len(machine.tuned) == (2 if on_miss == "tune" else 0)
+
+
+def test_views_keep_their_order_and_others_are_refused(put, op):
+    host = whole_numbers(8, 3)
+    b = put(host)
+    assert (op @ b.T).stride() == (1, 5)
+    same(op @ b.T, expected(host.T))
+    same(op @ b[:3, 1], expected(host[:3, 1]))
+    same(torch.matmul(op, b[0]), expected(host[0]))
+    with pytest.raises(UsageError, match=r"\.contiguous\(\)"):
+        op @ put(whole_numbers(3, 8))[:, ::2]
+    with pytest.raises(TypeError):
+        b.T[:, :3] @ op
+    op @ (z := put(1j * whole_numbers(3, 4)))
+    with pytest.raises(UsageError, match="resolve_conj"):
+        op @ z.conj()
+
+
+@pytest.mark.parametrize("kind", ["float64", "complex128"])
+def test_gradients_of_both_modes_and_two_orders(put, op, kind):
+    b = put(whole_numbers(3, 2).astype(kind), requires_grad=True)
+    checks = {"fast_mode": True, "check_batched_grad": True}
+    assert torch.autograd.gradcheck(op, b, check_forward_ad=True, **checks)
+    assert torch.autograd.gradgradcheck(lambda x: (op @ x) ** 2, b, **checks)
+
+
+def test_backward_outlives_the_operator(put):
+    b = put(whole_numbers(3, 4), requires_grad=True)
+    loss = (Operator(A) @ b).sum()
+    gc.collect()
+    loss.backward()
+    same(b.grad, expected(np.ones((5, 4)), A.T))
+
+
+def test_gradients_through_out_and_factors(put, op):
+    b, old = (put(whole_numbers(rows, 4), requires_grad=True) for rows in (3, 5))
+    op(b, out=1 * old, alpha=2, beta=3).sum().backward()
+    same(b.grad, 2 * expected(np.ones((5, 4)), A.T))
+    same(old.grad, np.full((5, 4), 3))
+
+
+def test_a_write_that_autograd_cannot_see_is_never_silent(put, op, machine):
+    b, c = put(whole_numbers(3, 4)), put(whole_numbers(5, 4))
+    weight = put(2.0, requires_grad=True)
+    op(b, c)
+    kernel = open_cache().find(A, 4, gpu=machine.card.gpu)
+    kernel(b, c)
+    for write in (op.bind(b, c), lambda: op(b, c), lambda: kernel(b, c)):
+        loss = (weight * c).sum()
+        write()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    for call in (op.bind, kernel):
+        with pytest.raises(UsageError, match="b requires grad"):
+            call(b.requires_grad_(), c)
+
+
+def test_function_transforms(put, op):
+    host = whole_numbers(4, 3, 2)
+    b = put(host)
+    same(torch.vmap(op)(b), A @ host)
+    same(torch.vmap(op, in_dims=2)(b.transpose(0, 1)), A @ host.transpose(2, 1, 0))
+    same(torch.func.jacrev(op)(b[0, :, 0]), A)
+    same(torch.func.jacfwd(op)(b[0, :, 0]), A)
+    same(torch.func.hessian(lambda x: (op @ x).square().sum())(b[0, :, 0]), 2 * A.T @ A)
+
+
+@pytest.mark.parametrize("by_column", [False, True])
+def test_the_custom_op(put, op, by_column):
+    b = put(whole_numbers(4, 3)).T if by_column else put(whole_numbers(3, 2, 2))
+    op @ b
+    torch.library.opcheck(torch.ops.autoptx.multiply, (b.requires_grad_(), op._name))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiled_with_no_graph_break(put, op, dynamic):
+    def function(b, c):
+        op(b, out=c, alpha=2, beta=1)
+        return op.T @ (op @ (b + 1)) + torch.vmap(op.T, 1, 1)(c.detach())
+
+    compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    for n in (4, 6):
+        host = whole_numbers(3, n)
+        b, c = put(host, requires_grad=True), put(np.ones((5, n)))
+        result = compiled(b, c)
+        same(c, 2 * A @ host + 1)
+        same(result, A.T @ A @ (host + 1) + A.T @ (2 * A @ host + 1))
+        result.sum().backward()
+        same(b.grad, A.T @ A @ np.ones((3, n)))
+
+
+def test_compiled_forward_mode_keeps_its_tangent(put, op):
+    b = put(whole_numbers(3, 4))
+    pushed = torch.compile(lambda x: torch.func.jvp(op, (x,), (x,))[1], backend="aot_eager")(b)
+    same(pushed, expected(whole_numbers(3, 4)))
+
+
+FIRST_CALL_IS_COMPILED = """
+import sys, autoptx
+op = autoptx.Operator([[1, 2], [3, 4], [5, 6]], on_miss="library")
+assert not {"torch", "jax", "cupy"} & set(sys.modules)
+import torch
+compiled = torch.compile(lambda b: op @ b, fullgraph=True, backend=sys.argv[1])
+torch._dynamo.config.error_on_recompile = True
+print(compiled(torch.ones(2)).tolist(), compiled(torch.zeros(2)).tolist())
+"""
+
+
+def test_the_first_call_may_be_a_compiled_one():
+    backend = "inductor" if shutil.which("g++") else "aot_eager"
+    assert run_python(FIRST_CALL_IS_COMPILED, backend) == "[3.0, 7.0, 11.0] [0.0, 0.0, 0.0]\n"
+
+
+def test_a_on_any_device_dense_or_sparse_and_copied(put):
+    a, host = put(A), whole_numbers(3, 4)
+    with pytest.warns(UserWarning, match="no gradient"):
+        trained = Operator(torch.nn.Parameter(a))
+    ops = [trained, copy.deepcopy(trained), *map(Operator, (a, a.bfloat16(), a.to_sparse()))]
+    a.zero_()
+    for op in ops:
+        same(op @ put(host), expected(host))
+
+
+def test_a_large_sparse_a_stays_sparse_in_the_library(put, monkeypatch):
+    monkeypatch.setattr("autoptx.integrations.product._LARGEST_DENSE", 1)
+    a, host = np.eye(5, 3), whole_numbers(3, 2, 2)
+    op = Operator(a, on_miss="library")
+    same(op @ put(host).half(), expected(host, a))
+    assert [each.is_sparse_csr for each in op._product._uploaded.values()] == [True]
+
+
+def test_a_tensor_on_the_host_is_for_the_library_only():
+    with pytest.raises(UsageError, match="b is not on a GPU"):
+        Operator(A) @ torch.ones(3)
+    same(Operator(A, on_miss="library") @ torch.ones(3), A.sum(1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("machine", ["hardware"], indirect=True)
+def test_a_graph_replays_and_never_tunes(put, op, machine):
+    b, c = put(whole_numbers(3, 1000)), put(whole_numbers(5, 1000))
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(Miss, match="once before"):
+        op @ (b + 1)
+    step = op.bind(b, c)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+        whole, narrow = op @ b, op @ b[:, :9]
+    b.add_(1)
+    graph.replay()
+    for result in (c, whole, narrow):
+        same(result, expected(whole_numbers(3, 1000) + 1)[:, : result.shape[1]])
+    assert len(machine.tuned) == 1
