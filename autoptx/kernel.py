@@ -13,7 +13,7 @@ FAMILIES = ("scalar", "mma", "mma-sp", "split-k", "pipelined")
 VECTOR_BYTES = 16  # the widest access; operands that are less aligned go element by element
 
 # How products are formed and summed, which decides the error bound. "ieee" covers FMA and f64 mma.
-Arithmetic = Literal["ieee", "mma-16bit", "tf32", "3xtf32", "integer"]
+Arithmetic = Literal["ieee", "mma-16bit", "tf32", "3xtf32", "integer", "factored"]
 
 
 @dataclass(frozen=True)

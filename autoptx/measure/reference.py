@@ -11,6 +11,7 @@ from autoptx.cache.reader import RUNTIME
 from autoptx.dtypes import DType, Element, Matrix
 from autoptx.kernel import Arithmetic
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.measure.factored_error import factored_error
 from autoptx.problem import Problem
 
 # Per float type: the unit roundoff, the smallest normal number, and the exponent of overflow.
@@ -65,6 +66,8 @@ class Reference:
         dtype = self.problem.dtype
         if dtype.c.is_integer:
             return np.zeros_like(self.expected)
+        if arithmetic == "factored":
+            return self._bound_of_factors
         if arithmetic == "tf32" and dtype.name != "tf32":
             arithmetic = "3xtf32"  # no other type may give up bits, whatever the kernel claims
         per_product, product_error = _PATHS[arithmetic]
@@ -96,6 +99,11 @@ class Reference:
             distance = np.abs(got - self.expected)
             shares = np.where(distance == 0, 0.0, distance / self.bound(arithmetic, k_parts))
         return float(np.where(np.isnan(shares), np.inf, shares).max())
+
+    @cached_property
+    def _bound_of_factors(self) -> Matrix:
+        extra = factored_error(self.problem, self.alpha, self.b, self.beta * self.c)
+        return np.where(self._exact_columns & extra.stays_whole, 0.0, self.bound() + extra.bound)
 
     @cached_property
     def _products(self) -> Matrix:
