@@ -10,6 +10,7 @@ import numpy as np
 from autoptx.dtypes import Matrix
 
 MOST_TERMS = 4
+LONGEST_LINE = 32  # the longest side of a factor whose line a thread can hold in registers
 # Entries that agree to this share pass, so that a near miss is found and can be explained.
 NEAR = 1e-3
 _SAMPLED_ROWS, _SAMPLED_ENTRIES = 8, 48
@@ -24,9 +25,10 @@ class Arrangement(NamedTuple):
     side_by_side: bool
     shapes: tuple[Shape, ...]
 
-    @property
-    def entries(self) -> int:
-        return self.terms * sum(map(math.prod, self.shapes))
+    def rank(self) -> tuple[bool, int]:
+        """Factors that a kernel can use come first, and then those with the fewest entries."""
+        is_too_long = max(map(max, self.shapes)) > LONGEST_LINE
+        return is_too_long, self.terms * sum(map(math.prod, self.shapes))
 
 
 def split_blocks(a: Matrix, terms: int, side_by_side: bool) -> list[Matrix]:
@@ -34,7 +36,7 @@ def split_blocks(a: Matrix, terms: int, side_by_side: bool) -> list[Matrix]:
 
 
 def likely_arrangements(a: Matrix) -> list[Arrangement]:
-    """Those that the sampled entries do not rule out, the ones with the smallest factors first."""
+    """Those that the sampled entries do not rule out, the best first."""
     found = [
         Arrangement(terms, side_by_side, shapes)
         for terms in range(1, MOST_TERMS + 1)
@@ -42,7 +44,7 @@ def likely_arrangements(a: Matrix) -> list[Arrangement]:
         if a.shape[side_by_side] % terms == 0
         for shapes in _common_shapes(split_blocks(a, terms, side_by_side))
     ]
-    return sorted(found, key=lambda arrangement: arrangement.entries)
+    return sorted(found, key=Arrangement.rank)
 
 
 def _common_shapes(blocks: list[Matrix]) -> Iterator[tuple[Shape, ...]]:

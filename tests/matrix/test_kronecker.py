@@ -121,6 +121,12 @@ def test_whole_numbers_have_whole_factors_and_integer_sums_allow_no_residual():
         factors_of(a, S32)
 
 
+def test_terms_stay_apart_if_together_they_would_have_a_factor_too_long_for_a_kernel():
+    random = np.random.default_rng(0)
+    factoring = factors_of(kron(random.random((33, 8)), random.random((7, 7))))
+    assert (len(factoring.terms), factoring.shapes) == (3, [(11, 8), (7, 7)])
+
+
 def test_a_product_whose_rows_are_nearly_all_zero():
     corner = np.zeros((31, 3))
     corner[17] = 1, 2, 5

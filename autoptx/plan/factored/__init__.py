@@ -7,6 +7,7 @@ along that factor's axis. The factors are literals. `docs/tensor-products.md` ha
 from collections.abc import Collection, Sequence
 
 from autoptx.matrix.kronecker import Factoring, NotFactored, find_factors
+from autoptx.matrix.kronecker_shapes import LONGEST_LINE
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import Algorithm, Menu, Unfit
 from autoptx.plan.factored.candidate import FactoredCandidate
@@ -17,7 +18,6 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 _DTYPES = ("f64", "f32", "tf32")
-_LONGEST_LINE = 32  # points, which a thread holds in registers
 # With a row-major B, gathered kernels reach the memory floor up to about so many nonzeros.
 # Factors are then of use only if they divide the arithmetic by `_LEAST_SAVING`.
 _FEW_NONZEROS, _LEAST_SAVING = 8000, 1.5
@@ -72,8 +72,8 @@ def _usable_factors(problem: Problem) -> Factoring:
         factoring = find_factors(problem.a, problem.dtype.accumulator)
     except NotFactored as reason:
         raise Unfit(str(reason)) from None
-    if max(map(max, factoring.shapes)) > _LONGEST_LINE:
+    if max(map(max, factoring.shapes)) > LONGEST_LINE:
         raise Unfit(
-            f"A is {factoring.describe()}, but a factor may have sides up to {_LONGEST_LINE}"
+            f"A is {factoring.describe()}, but a factor may have sides up to {LONGEST_LINE}"
         )
     return factoring
