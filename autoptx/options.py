@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from numbers import Integral
 from typing import Any
@@ -16,11 +16,12 @@ from autoptx.cache.reader import (
     MAX_N,
     RequestError,
     canonical_options,
+    chop_tolerance,
 )
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.kernel import FAMILIES
-from autoptx.matrix.checks import as_matrix, describe_entry
+from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
 from autoptx.results import Ranges
@@ -32,11 +33,16 @@ _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|sec|m|min|h|)")
 _SECONDS_PER_UNIT = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
-def make_problem(a: ArrayLike | ConstantMatrix, **options: Any) -> Problem:
-    """Check A and the options, which are those of `KEY_DEFAULTS`, and put them in one form."""
+def make_problem(
+    a: ArrayLike | ConstantMatrix, *, chop: float | str | None = None, **options: Any
+) -> Problem:
+    """Check A and the options, which are those of `KEY_DEFAULTS`, and put them in one form.
+
+    With `chop`, entries of up to that share of the largest become zero.
+    """
     for name in sorted(options.keys() - KEY_DEFAULTS.keys()):
         raise UnknownOptionError(f"unknown option {name!r}; the key has {', '.join(KEY_DEFAULTS)}")
-    matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
+    matrix = make_matrix(a, chop)
     if isinstance(options.get("dtype"), DType):
         options["dtype"] = options["dtype"].name
     try:
@@ -46,6 +52,16 @@ def make_problem(a: ArrayLike | ConstantMatrix, **options: Any) -> Problem:
     problem = Problem(matrix, **options | {"dtype": DTYPES[options["dtype"]]})
     _check_values_fit(problem)
     return problem
+
+
+def make_matrix(a: ArrayLike | ConstantMatrix, chop: float | str | None = None) -> ConstantMatrix:
+    """A checked copy of A, with zero for each entry of up to `chop` times the largest."""
+    try:
+        tolerance = chop_tolerance(chop)
+    except RequestError as error:
+        raise UsageError(str(error)) from None
+    matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
+    return matrix.chopped(tolerance) if tolerance else matrix
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:
@@ -141,17 +157,17 @@ def _parse_size(value: object) -> int:
 
 
 def _check_values_fit(problem: Problem) -> None:
-    a, name = problem.a.dense(), problem.dtype.name
+    a, name = problem.a, problem.dtype.name
     if not problem.dtype.b.is_integer:
-        _refuse_any(a, ~np.isfinite(problem.rounded.dense()), f"overflows {name}")
+        if np.isinf(problem.round(np.array(a.extremes))).any():
+            _refuse_any(a, lambda x: np.isinf(problem.round(x)), f"overflows {name}")
         return
-    _refuse_any(a, a != np.rint(a), f"is not a whole number, as dtype {name} needs")
-    _refuse_any(a, (a < -128) | (a > 255), "overflows both s8 and u8")
-    if a.min() < 0:
-        negative = describe_entry(a, a < 0)
-        _refuse_any(a, a > 127, f"overflows s8, and A cannot be u8, since {negative}")
+    _refuse_any(a, lambda x: x != np.rint(x), f"is not a whole number, as dtype {name} needs")
+    _refuse_any(a, lambda x: (x < -128) | (x > 255), "overflows both s8 and u8")
+    if negative := a.describe_first(lambda x: x < 0):
+        _refuse_any(a, lambda x: x > 127, f"overflows s8, and A cannot be u8, since {negative}")
 
 
-def _refuse_any(a: Matrix, faulty: NDArray[np.bool_], fault: str) -> None:
-    if faulty.any():
-        raise MatrixError(f"{describe_entry(a, faulty)}, which {fault}")
+def _refuse_any(a: ConstantMatrix, test: Callable[[Matrix], NDArray[np.bool_]], fault: str) -> None:
+    if entry := a.describe_first(test):
+        raise MatrixError(f"{entry}, which {fault}")

@@ -197,8 +197,12 @@ def test_integer_matrix_must_fit_one_signedness():
         ([["1"]], "numbers"),
         ([[1, np.inf]], "row 1, column 2"),
         ([[1j]], "imaginary"),
-        (np.broadcast_to(1.0, (10**6, 10**6)), "limit of 4096"),
-        (scipy.sparse.coo_array((10**6, 10**6)), "limit of 4096"),
+        (np.broadcast_to(1.0, (10**6, 10**6)), "limit of 268,435,456 entries"),
+        (np.broadcast_to(True, (4097, 4096)), "16,781,312 nonzeros, more than the limit"),
+        (scipy.sparse.coo_array((2**22 + 1, 1)), "limit of 4,194,304 rows"),
+        (scipy.sparse.coo_array(([np.nan], ([4999], [2]))), "row 5000, column 3"),
+        (scipy.sparse.coo_array(([1j], ([4999], [2]))), "row 5000, column 3.*2m x 2k"),
+        (scipy.sparse.csr_array(([1], [5000], [0, 1]), (1, 5000)), "damaged"),
     ],
 )
 def test_bad_matrix_names_its_cause(a, cause):

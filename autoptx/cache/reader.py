@@ -44,6 +44,9 @@ RUNTIME = "runtime"
 MAX_BATCH = 65535
 MAX_N = 10**12  # no card holds this many columns, even of single bytes
 MAX_ALIGN = 4096
+MAX_SPARSE_SIDE, MAX_NONZEROS = 2**22, 2**24
+MAX_DENSE_SIDE = 4096  # a matrix with a longer side is hashed and stored in CSR form
+CSR_TAG = b"APTX-CSR"  # no dense matrix's hashed bytes or pattern can begin so
 MAX_ARGS = 32_764 // 8  # from PTX 8.1, arguments may take 32,764 bytes, and each of ours takes 8
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 WAIT_SECONDS = 120  # for another process's lock
@@ -191,6 +194,26 @@ def matrix_hash(shape: tuple[int, int], values: bytes) -> str:
     digest = hashlib.sha256(struct.pack("<QQ", *shape))
     digest.update(values)
     return digest.hexdigest()
+
+
+def csr_pattern(shape: tuple[int, int], starts: bytes, columns: bytes) -> bytes:
+    """Where a large A's nonzeros lie, from little-endian 32-bit row starts and ordered columns."""
+    return b"".join((CSR_TAG, struct.pack("<QQ", *shape), starts, columns))
+
+
+def csr_hash(pattern: bytes, nonzeros: bytes) -> str:
+    """Hash a large A from its `csr_pattern` and its nonzeros, as little-endian doubles."""
+    digest = hashlib.sha256(pattern)
+    digest.update(nonzeros)
+    return digest.hexdigest()
+
+
+def chop_tolerance(value: Any) -> float:
+    """The share of the largest entry up to which entries become zero. None means 0."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (tolerance := 0.0 if value is None else float(value)) < 1:
+            return tolerance
+    raise RequestError(f"chop must be a number from 0 to below 1, such as 1e-13, not {value!r}")
 
 
 def options_key(**options: object) -> str:

@@ -1,27 +1,45 @@
 """What every A must be, wherever it comes from."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from autoptx.cache.reader import MAX_DENSE_SIDE, MAX_NONZEROS, MAX_SPARSE_SIDE
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
 
-MAX_SIDE = 4096
-MAX_ENTRIES = MAX_SIDE * MAX_SIDE
+Sparse = Any  # a `scipy.sparse.csr_array`. SciPy is slow to import, and has no annotations.
+
+MAX_SIDE = MAX_DENSE_SIDE
+MAX_DENSE_ENTRIES = 2**28  # of an array or a file that spells out its zeros: 2 GiB of doubles
+REAL_FORM = (
+    "it has an imaginary part, and A must be real; for a complex A = X + iY, use the real "
+    "2m x 2k matrix [[X, -Y], [Y, X]], with the real parts of B and C above their imaginary parts"
+)
 
 
-def check_shape(shape: Sequence[int]) -> tuple[int, int]:
+def check_shape(shape: Sequence[int], dense: bool = False) -> tuple[int, int]:
     if len(shape) != 2:
         raise MatrixError(f"A must have two dimensions, but its shape is {tuple(shape)}")
     m, k = map(int, shape)
     if min(m, k) < 1:
         raise MatrixError(f"A is {m} x {k}, but needs at least one row and one column")
-    if max(m, k) > MAX_SIDE:
-        raise MatrixError(f"A is {m} x {k}, larger than the limit of {MAX_SIDE} x {MAX_SIDE}")
+    if max(m, k) > MAX_SPARSE_SIDE:
+        raise MatrixError(f"A is {m} x {k}, larger than the limit of {MAX_SPARSE_SIDE:,} rows or columns")
+    if dense and m * k > MAX_DENSE_ENTRIES:
+        raise MatrixError(
+            f"A is {m} x {k}, past the limit of {MAX_DENSE_ENTRIES:,} entries for a dense array; "
+            "give it in a sparse form"
+        )
     return m, k
+
+
+def check_nonzeros(count: int) -> None:
+    if count > MAX_NONZEROS:
+        raise MatrixError(f"A has {count:,} nonzeros, more than the limit of {MAX_NONZEROS:,}")
 
 
 def check_element_type(dtype: np.dtype[Any]) -> None:
@@ -32,33 +50,68 @@ def check_element_type(dtype: np.dtype[Any]) -> None:
         raise MatrixError(f"A must hold numbers, not values of type {dtype}")
 
 
-def describe_entry(a: NDArray[Any], chosen: NDArray[np.bool_]) -> str:
-    """Name the first chosen entry, counting from 1 as matrix files do."""
-    row, column = np.unravel_index(np.argmax(chosen), a.shape)
-    return f"the entry in row {row + 1}, column {column + 1} of A is {a[row, column]!s}"
+def describe_entry(row: int, column: int, value: object) -> str:
+    """Name an entry, counting from 1 as matrix files do."""
+    return f"the entry in row {row + 1}, column {column + 1} of A is {value!s}"
 
 
-def as_matrix(values: Any) -> Matrix:
-    """A row-major float64 copy of an array, nested lists or a SciPy sparse matrix."""
+def describe_first(a: NDArray[Any] | Sparse, chosen: NDArray[np.bool_]) -> str:
+    """Name the first chosen entry. For a sparse A, `chosen` runs over the stored values."""
+    index = int(np.argmax(chosen))
+    if isinstance(a, np.ndarray):
+        return describe_entry(*divmod(index, a.shape[1]), a.flat[index])
+    row = int(np.searchsorted(a.indptr, index, side="right")) - 1
+    return describe_entry(row, a.indices[index], a.data[index])
+
+
+def is_small(shape: Sequence[int]) -> bool:
+    """Whether a matrix of this shape is held and hashed as a dense array."""
+    return max(shape) <= MAX_DENSE_SIDE
+
+
+def as_matrix(values: Any) -> Matrix | Sparse:
+    """A checked copy, in doubles, of an array, nested lists or a SciPy sparse matrix.
+
+    It is a row-major array, unless a sparse matrix has a side over 4096: that stays sparse.
+    """
     if hasattr(values, "toarray"):
-        check_shape(values.shape)
+        if not is_small(check_shape(values.shape)):
+            return _as_csr(values)
         values = values.toarray()
     try:
         array = np.asarray(values)
     except (TypeError, ValueError) as error:
         raise MatrixError(f"A must be a rectangular array in host memory: {error}") from None
     check_element_type(array.dtype)
-    check_shape(array.shape)
-    if array.dtype.kind == "c":
-        with np.errstate(invalid="ignore"):
-            imaginary = array.imag != 0
-        if imaginary.any():
-            entry = describe_entry(array, imaginary)
-            raise MatrixError(f"{entry}: it has an imaginary part, and A must be real")
-        array = array.real
+    if math.prod(check_shape(array.shape, dense=True)) > MAX_NONZEROS:
+        check_nonzeros(int(np.count_nonzero(array)))
+    return _real_doubles(array, array)
+
+
+def _as_csr(values: Any) -> Sparse:
+    from scipy.sparse import csr_array, issparse
+
+    if not issparse(values):
+        raise MatrixError(f"A must be in host memory, not a {type(values).__module__} matrix")
+    a = csr_array(values.tocsr(copy=True))
+    try:
+        a.check_format()
+    except ValueError as error:
+        raise MatrixError(f"the sparse matrix is damaged: {error}") from None
+    a.sum_duplicates()
+    a.data = _real_doubles(a, a.data)
+    a.eliminate_zeros()
+    check_nonzeros(a.nnz)
+    return a
+
+
+def _real_doubles(a: NDArray[Any] | Sparse, values: NDArray[Any]) -> Matrix:
+    """A copy of `values`, which are those that `a` stores."""
     with np.errstate(over="ignore", invalid="ignore"):
-        matrix = np.array(array, dtype=np.float64, order="C")
-    if not np.isfinite(matrix).all():
-        entry = describe_entry(array, ~np.isfinite(matrix))
+        if values.dtype.kind == "c" and (imaginary := values.imag != 0).any():
+            raise MatrixError(f"{describe_first(a, imaginary)}: {REAL_FORM}")
+        doubles = np.array(values.real, dtype=np.float64, order="C")
+    if not np.isfinite(doubles).all():
+        entry = describe_first(a, ~np.isfinite(doubles))
         raise MatrixError(f"{entry}, which is not a finite double")
-    return matrix
+    return doubles

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NoReturn
 
 import numpy as np
-from numpy.typing import NDArray
 
+from autoptx.cache.reader import MAX_NONZEROS
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
-from autoptx.matrix.checks import MAX_ENTRIES, check_shape, describe_entry
+from autoptx.matrix.checks import REAL_FORM, Sparse, check_shape, describe_entry, describe_first
+from autoptx.matrix.entries import Entries
 from autoptx.matrix.number_lines import (
     Block,
     NumberLines,
@@ -49,12 +50,14 @@ class _Header:
         return _MIRROR_SIGNS[self.symmetry]
 
 
-def read_matrix_market(text: IO[str]) -> Matrix:
+def read_matrix_market(text: IO[str]) -> Matrix | Sparse:
     """Repeated entries add up; an entry given in both triangles of a symmetric file counts once."""
     lines = NumberLines(text)
     header = _read_header(lines)
-    stored, given = (_read_coordinates if header.coordinate else _read_array)(lines, header)
-    return _mirror(stored, given, header) if header.sign else stored
+    if not header.coordinate:
+        return _read_array(lines, header)
+    entries = _read_coordinates(lines, header)
+    return (_mirror(entries, header) if header.sign else entries).matrix()
 
 
 def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
@@ -91,13 +94,13 @@ def _read_header(lines: NumberLines) -> _Header:
     sizes = [parse_number(field, lines.line) for field in fields]
     if len(sizes) != len(expected.split()) or any(size < 0 or size % 1 for size in sizes):
         fail(lines.line, f"expected the size as `{expected}`, but found {quote(line.strip())}")
-    m, k = check_shape([int(size) for size in sizes[:2]])
+    m, k = check_shape([int(size) for size in sizes[:2]], dense=not coordinate)
     sign = _MIRROR_SIGNS[symmetry]
     if sign and m != k:
         fail(lines.line, f"a {symmetry} matrix must be square, not {m} x {k}")
     entries = int(sizes[2]) if coordinate else m * (m + sign) // 2 if sign else m * k
-    if entries > MAX_ENTRIES:
-        fail(lines.line, f"{entries} entries are more than the limit of {MAX_ENTRIES}")
+    if coordinate and entries > MAX_NONZEROS:
+        fail(lines.line, f"{entries} entries are more than the limit of {MAX_NONZEROS}")
     return _Header(coordinate, field, symmetry, (m, k), entries)
 
 
@@ -114,7 +117,7 @@ def _read_values(lines: NumberLines, header: _Header, most: int) -> Iterator[tup
             continue
         values = block.numbers[:, len(index_fields)]
         if header.field == "complex":
-            block.refuse(block.numbers[:, -1] != 0, "it has an imaginary part, and A must be real")
+            block.refuse(block.numbers[:, -1] != 0, REAL_FORM)
         if header.field.endswith("integer"):
             block.refuse(values % 1 != 0, "the banner says integer, but this value is not one")
         yield block, values
@@ -122,48 +125,63 @@ def _read_values(lines: NumberLines, header: _Header, most: int) -> Iterator[tup
         raise MatrixError(f"the file declares {header.entries} entries, but holds {count}")
 
 
-def _read_coordinates(lines: NumberLines, header: _Header) -> tuple[Matrix, NDArray[np.bool_]]:
+def _read_coordinates(lines: NumberLines, header: _Header) -> Entries:
     m, k = header.shape
-    stored, given = np.zeros(m * k), np.zeros(m * k, dtype=bool)
-    for block, values in _read_values(lines, header, most=header.entries):
+    places, values = [np.empty(0, np.int64)], [np.empty(0)]
+    for block, block_values in _read_values(lines, header, most=header.entries):
         indices = block.numbers[:, :2]
         if (indices != indices.clip(1, header.shape).round()).any():
             block.refuse((indices % 1 != 0).any(axis=1), "an index must be a whole number")
             block.refuse(~indices.all(axis=1), "indices start at 1; is the file 0-based?")
             outside = ((indices < 1) | (indices > header.shape)).any(axis=1)
             block.refuse(outside, f"the index is outside the {m} x {k} matrix")
-        flat = (indices[:, 0] * k + indices[:, 1] - (k + 1)).astype(np.intp)
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.add.at(stored, flat, values)
-        given[flat] = True
-        if header.field == "pattern":
-            block.refuse(stored[flat] > 1, "a pattern lists this entry twice; is it 1 or 2?")
-    return stored.reshape(m, k), given.reshape(m, k)
-
-
-def _read_array(lines: NumberLines, header: _Header) -> tuple[Matrix, NDArray[np.bool_]]:
-    m, k = header.shape
-    by_column, count = np.empty(m * k), 0
-    # A symmetric file may hold the whole matrix in place of one triangle.
-    for _, values in _read_values(lines, header, most=m * k):
-        by_column[count : count + len(values)] = values
-        count += len(values)
-    if count == m * k:
-        return by_column.reshape(k, m).T, np.ones((m, k), dtype=bool)
-    given = np.tri(m, k=0 if header.sign > 0 else -1, dtype=bool)
-    stored = np.zeros((m, k))
-    stored.T[given.T] = by_column[:count]
-    return stored, given
-
-
-def _mirror(stored: Matrix, given: NDArray[np.bool_], header: _Header) -> Matrix:
-    mirrored = header.sign * stored.T
-    clashes = given & given.T & (stored != mirrored)
-    if clashes.any():
-        entry = describe_entry(stored, clashes)
-        mirror = stored.T.flat[int(clashes.argmax())]
+        places.append((indices[:, 0] * k + indices[:, 1] - (k + 1)).astype(np.int64))
+        values.append(block_values.copy())  # a view would keep the indices too
+    entries = Entries.summed(header.shape, np.concatenate(places), np.concatenate(values))
+    if header.field == "pattern" and (repeated := entries.values > 1).any():
+        row, column = divmod(int(entries.places[repeated.argmax()]), k)
         raise MatrixError(
-            f"the banner says {header.symmetry}, but {entry}, "
-            f"which conflicts with its mirror image, {mirror}"
+            f"a pattern lists the entry `{row + 1} {column + 1}` twice; is it 1 or 2?"
         )
-    return np.where(given, stored, mirrored + 0.0)
+    return entries
+
+
+def _read_array(lines: NumberLines, header: _Header) -> Matrix:
+    m, k = header.shape
+    # A symmetric file may hold the whole matrix in place of one triangle.
+    blocks = [values for _, values in _read_values(lines, header, most=m * k)]
+    by_column = np.concatenate([np.empty(0), *blocks])
+    if len(by_column) == m * k:
+        a = by_column.reshape(k, m).T
+        if header.sign and (clashes := a != header.sign * a.T).any():
+            _refuse_clash(header, describe_first(a, clashes), a.T.flat[int(clashes.argmax())])
+        return a
+    given = np.tri(m, k=0 if header.sign > 0 else -1, dtype=bool)
+    a = np.zeros((m, k))
+    a.T[given.T] = by_column
+    return np.where(given, a, header.sign * a.T + 0.0)
+
+
+def _mirror(entries: Entries, header: _Header) -> Entries:
+    """Add the mirror image of each entry, unless the file has that too."""
+    shape, places, values = entries
+    rows, columns = np.divmod(places, shape[1])
+    opposite = columns * shape[1] + rows
+    twins = np.searchsorted(places, opposite).clip(max=len(places) - 1)
+    given = places[twins] == opposite
+    if (clashes := given & (values != header.sign * values[twins])).any():
+        first = clashes.argmax()
+        entry = describe_entry(rows[first], columns[first], values[first])
+        _refuse_clash(header, entry, values[twins[first]])
+    places, values = (
+        np.append(places, opposite[~given]),
+        np.append(values, header.sign * values[~given]),
+    )
+    return Entries.summed(shape, places, values)
+
+
+def _refuse_clash(header: _Header, entry: str, mirror: float) -> NoReturn:
+    raise MatrixError(
+        f"the banner says {header.symmetry}, but {entry}, "
+        f"which conflicts with its mirror image, {mirror}"
+    )

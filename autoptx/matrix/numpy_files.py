@@ -12,8 +12,10 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from autoptx.cache.reader import MAX_NONZEROS, MAX_SPARSE_SIDE
 from autoptx.errors import MatrixError
-from autoptx.matrix.checks import MAX_ENTRIES, MAX_SIDE, check_element_type, check_shape
+from autoptx.matrix.checks import Sparse, check_element_type, check_shape
+from autoptx.matrix.entries import Entries
 
 NPY_MAGIC = b"\x93NUMPY"
 _MAX_HEADER_BYTES = 10_000
@@ -27,15 +29,15 @@ _HEADER_FAULTS = (
 _MAX_PART_ITEMS = {
     "format": 1,
     "shape": 64,
-    "indptr": MAX_SIDE + 1,
-    "offsets": 2 * MAX_SIDE,
-    "coords": 2 * MAX_ENTRIES,
-    "data": 2 * MAX_ENTRIES,
+    "indptr": MAX_SPARSE_SIDE + 1,
+    "offsets": 2 * MAX_SPARSE_SIDE,
+    "coords": 2 * MAX_NONZEROS,
+    "data": 2 * MAX_NONZEROS,
 }
 
 Array = NDArray[Any]
 Parts = Callable[[str], Array]
-Entries = tuple[Array, Array, Array]  # rows, columns, values
+Triples = tuple[Array, Array, Array]  # rows, columns, values
 Shape = tuple[int, int]
 
 
@@ -44,10 +46,10 @@ def read_npy(stream: IO[bytes], part: str = "") -> Array:
     shape, fortran_order, dtype = _read_header(stream)
     if not part:
         check_element_type(dtype)
-        check_shape(shape)
+        check_shape(shape, dense=True)
     elif dtype.kind not in "biufcSU" or not 0 < dtype.itemsize <= 32:
         raise MatrixError(f"the {part!r} array holds values of type {dtype}")
-    elif min(shape, default=0) < 0 or math.prod(shape) > _MAX_PART_ITEMS.get(part, MAX_ENTRIES):
+    elif min(shape, default=0) < 0 or math.prod(shape) > _MAX_PART_ITEMS.get(part, MAX_NONZEROS):
         raise MatrixError(f"the {part!r} array has shape {shape}, past the limit")
     size = math.prod(shape) * dtype.itemsize
     data = stream.read(size)
@@ -80,8 +82,8 @@ def is_sparse_npz(archive: zipfile.ZipFile) -> bool:
     return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
 
 
-def read_sparse_npz(archive: zipfile.ZipFile) -> Array:
-    """The dense form of what `scipy.sparse.save_npz` wrote. Repeated entries add up."""
+def read_sparse_npz(archive: zipfile.ZipFile) -> Array | Sparse:
+    """What `scipy.sparse.save_npz` wrote. Repeated entries add up."""
 
     def part(name: str) -> Array:
         if name == "row" and "coords.npy" in archive.namelist():
@@ -106,11 +108,7 @@ def read_sparse_npz(archive: zipfile.ZipFile) -> Array:
         outside = indices[(indices < 0) | (indices >= size)]
         if outside.size:
             raise MatrixError(f"the {axis} index {outside[0]} is outside the range 0..{size - 1}")
-    # True + True is True, as in SciPy; other sums must not wrap in a narrow type.
-    dense = np.zeros(shape, bool if values.dtype == bool else np.result_type(values, np.float64))
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.add.at(dense, (rows, columns), values)
-    return dense
+    return Entries.summed(shape, (rows * shape[1] + columns).ravel(), values.ravel()).matrix()
 
 
 def _require(condition: object, fault: str) -> None:
@@ -118,14 +116,14 @@ def _require(condition: object, fault: str) -> None:
         raise MatrixError(f"the sparse matrix is damaged: {fault}")
 
 
-def _coo_entries(part: Parts, shape: Shape) -> Entries:
+def _coo_entries(part: Parts, shape: Shape) -> Triples:
     rows = part("row")
     if rows.ndim == 2 and len(rows) == 2:
         return rows[0], rows[1], part("data")
     return rows, part("col"), part("data")
 
 
-def _csr_entries(part: Parts, shape: Shape) -> Entries:
+def _csr_entries(part: Parts, shape: Shape) -> Triples:
     starts, columns = part("indptr"), part("indices")
     _require(starts.shape == (shape[0] + 1,), "its 'indptr' array does not match its shape")
     counts = np.diff(starts)
@@ -134,12 +132,12 @@ def _csr_entries(part: Parts, shape: Shape) -> Entries:
     return np.repeat(np.arange(shape[0]), counts), columns, part("data")
 
 
-def _csc_entries(part: Parts, shape: Shape) -> Entries:
+def _csc_entries(part: Parts, shape: Shape) -> Triples:
     columns, rows, values = _csr_entries(part, (shape[1], shape[0]))
     return rows, columns, values
 
 
-def _bsr_entries(part: Parts, shape: Shape) -> Entries:
+def _bsr_entries(part: Parts, shape: Shape) -> Triples:
     blocks = part("data")
     _require(blocks.ndim == 3 and all(blocks.shape[1:]), "its 'data' array holds no blocks")
     _, height, width = blocks.shape
@@ -152,7 +150,7 @@ def _bsr_entries(part: Parts, shape: Shape) -> Entries:
     return block_rows[block] * height + row, first_columns[block] + column, blocks
 
 
-def _dia_entries(part: Parts, shape: Shape) -> Entries:
+def _dia_entries(part: Parts, shape: Shape) -> Triples:
     diagonals, offsets = part("data"), part("offsets")
     _require(
         diagonals.ndim == 2 and offsets.shape == diagonals.shape[:1],
@@ -165,7 +163,7 @@ def _dia_entries(part: Parts, shape: Shape) -> Entries:
     return rows[inside], columns[inside], diagonals[inside]
 
 
-_SPARSE_FORMATS: dict[str, Callable[[Parts, Shape], Entries]] = {
+_SPARSE_FORMATS: dict[str, Callable[[Parts, Shape], Triples]] = {
     "coo": _coo_entries,
     "csr": _csr_entries,
     "csc": _csc_entries,

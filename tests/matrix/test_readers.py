@@ -122,7 +122,7 @@ def test_symmetric_entry_counts_once(load, kind, body, rows):
 @pytest.mark.parametrize(
     ("kind", "body", "cause"),
     [
-        ("coordinate real general", "4097 1 0", "limit of 4096 x 4096"),
+        ("coordinate real general", "4194305 1 0", "limit of 4,194,304 rows"),
         ("coordinate real general", "0 3 0", "at least one row"),
         ("coordinate real general", "2 2 99999999999", "line 2: .* limit"),
         ("coordinate real general", "2 2", "line 2: expected the size"),
@@ -183,7 +183,7 @@ def test_every_sparse_format(load, storage, density):
     ("change", "cause"),
     [
         ({"shape": [2, 10**9]}, "limit"),
-        ({"indptr": np.zeros(5000, int)}, "'indptr' array .* limit"),
+        ({"indptr": np.zeros(2**22 + 2, np.int8)}, "'indptr' array .* limit"),
         ({"indptr": [0, 2, 1]}, "indptr"),
         ({"indptr": [0, 1, 10**12]}, "indptr"),
         ({"indices": [0, -1]}, "outside"),
