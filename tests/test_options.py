@@ -5,7 +5,7 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoptx.cache.reader import MAX_ARGS, HashedMatrix
+from autoptx.cache.reader import MAX_ARGS, hash_matrix
 from autoptx.errors import MatrixError, UsageError
 from autoptx.options import (
     MAX_N,
@@ -112,7 +112,7 @@ def test_a_mistyped_option_is_named():
 
 def test_a_may_hold_bf16():
     a = np.array(A, ml_dtypes.bfloat16)
-    assert make_problem(a).hash == HashedMatrix(a).hash == make_problem(A).hash
+    assert make_problem(a).hash == hash_matrix(a).hash == make_problem(A).hash
 
 
 @pytest.mark.parametrize("beta", [0, "runtime"])

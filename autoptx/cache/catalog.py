@@ -29,6 +29,8 @@ from autoptx.cache import reader, schema
 from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch
 from autoptx.dtypes import Matrix
 from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
+from autoptx.matrix.checks import Sparse, check_shape, is_small
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
 from autoptx.results import Breadth, Ranges, Status, Trial
 
@@ -153,7 +155,7 @@ class Catalog:
         with self.reading() as db:
             return read_trials(db, {entry.tuning for entry in entries})
 
-    def matrix(self, matrix_hash: str) -> Matrix:
+    def matrix(self, matrix_hash: str) -> Matrix | Sparse:
         with self.reading() as db:
             if not db.scalar(select(schema.tunings.c.id).filter_by(matrix=matrix_hash)):
                 raise CacheError(f"{self.path} has no matrix {matrix_hash!s:.12}")
@@ -319,21 +321,33 @@ def frobenius_norm(nonzeros: Matrix) -> float:
     return largest * math.sqrt(np.square(nonzeros / largest).sum())
 
 
-def read_matrix(db: Connection, matrix_hash: str) -> Matrix:
+def read_matrix(db: Connection, matrix_hash: str) -> Matrix | Sparse:
+    """A as an array, or as a CSR array if a side is over 4096."""
     subject = f"matrix {matrix_hash!s:.12}"
     row = db.execute(select(schema.matrices).where(schema.matrices.c.hash == matrix_hash)).first()
     if row is None:
         raise Damage(f"{subject} is missing")
     try:
-        pattern = np.frombuffer(read_blob(db, row.pattern), dtype=np.bool_)
         nonzeros = np.frombuffer(read_blob(db, row.nonzeros), dtype="<f8")
-        a = np.zeros(pattern.size)
-        a[pattern] = nonzeros
-        if reader.matrix_hash((row.m, row.k), a.tobytes()) != matrix_hash:
+        a = _join_matrix((row.m, row.k), read_blob(db, row.pattern), nonzeros)
+        if ConstantMatrix(a).hash != matrix_hash:
             raise Damage(f"{subject} fails its checksum")
         # A near match is found by the norm. Its last bits depend on the CPU that summed it.
         if row.nnz != nonzeros.size or not math.isclose(row.norm, frobenius_norm(nonzeros)):
             raise Damage(f"{subject} has the wrong norm or count of nonzeros")
     except (struct.error, TypeError, ValueError) as error:
         raise Damage(f"{subject} fails its checksum") from error
-    return a.reshape(row.m, row.k)
+    return a
+
+
+def _join_matrix(shape: tuple[int, int], pattern: bytes, nonzeros: Matrix) -> Matrix | Sparse:
+    if is_small(check_shape(shape)):
+        a = np.zeros(len(pattern))
+        a[np.frombuffer(pattern, dtype=np.bool_)] = nonzeros
+        return a.reshape(shape)
+    from scipy.sparse import csr_array
+
+    if not pattern.startswith(header := reader.csr_pattern(shape, b"", b"")):
+        raise ValueError("the pattern is that of another shape")
+    starts, columns = np.split(np.frombuffer(pattern, "<i4", offset=len(header)), [shape[0] + 1])
+    return csr_array((nonzeros, columns, starts), shape, copy=True)

@@ -23,6 +23,7 @@ from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, cached_property
+from itertools import accumulate, compress, cycle, pairwise
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -350,60 +351,271 @@ def _check_combination(options: dict[str, Any]) -> None:
         )
 
 
-class HashedMatrix:
-    """A, from a 2-D buffer of any numeric type or from nested lists."""
+# A
 
-    def __init__(self, a: Any) -> None:
-        try:
-            self.shape, data = _read_doubles(a)
-        except (TypeError, ValueError, OverflowError, struct.error) as error:
-            raise RequestError(f"A must be a 2-D array of real numbers: {error}") from None
-        self.data = data
+
+class HashedMatrix:
+    """A as the cache knows it: `data` has every entry up to 4096 x 4096, else only the nonzeros."""
+
+    shape: tuple[int, int]
+    data: bytes
+    hash: str
+    nonzeros: Sequence[float]
+    pattern: bytes
+
+    @cached_property
+    def norm(self) -> float:
+        """The Frobenius norm, taken in parts because each argument becomes a Python object."""
+        starts = range(0, len(self.nonzeros), 4096)
+        return math.hypot(*(math.hypot(*self.nonzeros[start : start + 4096]) for start in starts))
+
+    @cached_property
+    def largest(self) -> float:
+        return max(map(abs, self.nonzeros), default=0.0)
+
+    def chopped(self, tolerance: float) -> HashedMatrix:
+        """With zero for each entry of up to `tolerance` times the largest."""
+        limit = tolerance * self.largest
+        if not math.isfinite(limit):  # which the lookup will report
+            return self
+        values = memoryview(self.data).cast("d")
+        return self._with_data(array("d", (0 if abs(x) <= limit else x for x in values)).tobytes())
+
+    def transposed(self) -> HashedMatrix:
+        raise NotImplementedError
+
+    def spool_file(self) -> tuple[int, str, bytes]:
+        """The format of a request for it, and the name and content of its file in a spool."""
+        raise NotImplementedError
+
+    def _with_data(self, data: bytes) -> HashedMatrix:
+        raise NotImplementedError
+
+
+class _DenseMatrix(HashedMatrix):
+    def __init__(self, shape: tuple[int, int], data: bytes) -> None:
+        self.shape, self.data = shape, data
         top = data[7::8]  # of each double, the byte with the sign
         if b"\x80" in top:  # there may be negative zeros, whose top byte must be cleared
             kept = int.from_bytes(top, "little") & 255 * int.from_bytes(self.pattern, "little")
             cleared = bytearray(data)
             cleared[7::8] = kept.to_bytes(len(top), "little")
             self.data = bytes(cleared)
-        self.hash = matrix_hash(self.shape, self.data)
+        self.hash = matrix_hash(shape, self.data)
 
     @cached_property
-    def pattern(self) -> bytes:
-        """One byte for each entry: 1 where it is not zero."""
-        # ORing each double's bytes as huge integers is five times as fast as a loop over values.
-        merged = int.from_bytes(self.data[7::8].replace(b"\x80", b"\0"), "little")
-        for place in range(7):
-            merged |= int.from_bytes(self.data[place::8], "little")
-        return merged.to_bytes(len(self.data) // 8, "little").translate(b"\0" + b"\1" * 255)
+    def pattern(self) -> bytes:  # type: ignore[override]
+        return _nonzero_flags(self.data)
 
     @cached_property
-    def nonzeros(self) -> tuple[float, ...]:
+    def nonzeros(self) -> Sequence[float]:  # type: ignore[override]
         return tuple(filter(None, memoryview(self.data).cast("d")))
 
-    @cached_property
-    def norm(self) -> float:
-        """The Frobenius norm."""
-        return math.hypot(*self.nonzeros)
+    def transposed(self) -> HashedMatrix:
+        (m, k), values = self.shape, memoryview(self.data).cast("d")
+        return _DenseMatrix((k, m), b"".join(values[column::k].tobytes() for column in range(k)))
+
+    def spool_file(self) -> tuple[int, str, bytes]:
+        return 1, f"{self.hash}.npy", _npy("<f8", self.shape, self.data)
+
+    def _with_data(self, data: bytes) -> HashedMatrix:
+        return _DenseMatrix(self.shape, data)
 
 
-def _read_doubles(a: Any) -> tuple[tuple[int, int], bytes]:
-    """Every host that CUDA runs on is little-endian, so native doubles are the hash's."""
+class _CsrMatrix(HashedMatrix):
+    """Its columns are in order within each row, and no entry is zero or repeated."""
+
+    def __init__(self, shape: tuple[int, int], starts: bytes, columns: bytes, data: bytes) -> None:
+        self.shape, self.data, self._starts, self._columns = shape, data, starts, columns
+        self.nonzeros = memoryview(data).cast("d")
+        self.pattern = csr_pattern(shape, starts, columns)
+        self.hash = csr_hash(self.pattern, data)
+
+    def transposed(self) -> HashedMatrix:
+        rows: list[list[tuple[int, float]]] = [[] for _ in range(self.shape[1])]
+        for row, entries in enumerate(_csr_rows(self._starts, self._columns, self.data)):
+            for column, value in entries:
+                rows[column].append((row, value))
+        return _from_rows((self.shape[1], self.shape[0]), rows)
+
+    def spool_file(self) -> tuple[int, str, bytes]:
+        import io
+        import zipfile
+
+        parts = {  # those of `scipy.sparse.save_npz`
+            "format": _npy("|S3", (), b"csr"),
+            "shape": _npy("<i8", (2,), struct.pack("<qq", *self.shape)),
+            "indptr": _npy("<i4", (self.shape[0] + 1,), self._starts),
+            "indices": _npy("<i4", (len(self.nonzeros),), self._columns),
+            "data": _npy("<f8", (len(self.nonzeros),), self.data),
+        }
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            for name, content in parts.items():
+                archive.writestr(zipfile.ZipInfo(f"{name}.npy"), content)  # with a fixed date
+        return 2, f"{self.hash}.npz", file.getvalue()
+
+    def _with_data(self, data: bytes) -> HashedMatrix:
+        return _from_rows(self.shape, _csr_rows(self._starts, self._columns, data))
+
+
+def hash_matrix(a: Any, chop: float = 0) -> HashedMatrix:
+    """Read a 2-D buffer of any numeric type, nested lists, or a sparse matrix.
+
+    That is one of SciPy's, or any object with `shape` and the CSR arrays `indptr`, `indices` and
+    `data`.
+    """
     try:
-        view = memoryview(a)
+        matrix = _read_sparse(a) if hasattr(a, "tocsr") or hasattr(a, "indptr") else _read_dense(a)
+    except (AttributeError, TypeError, ValueError, OverflowError, struct.error) as error:
+        kinds = "a 2-D array of real numbers or a sparse matrix, in host memory"
+        raise RequestError(f"A must be {kinds}: {error}") from None
+    return matrix.chopped(chop) if chop else matrix
+
+
+def _read_dense(a: Any) -> HashedMatrix:
+    """Every host that CUDA runs on is little-endian, so native numbers are the hash's."""
+    try:
+        shape: Sequence[int] = memoryview(a).shape or ()
     except (TypeError, ValueError):  # a buffer cannot hold bf16
         rows = a.tolist() if hasattr(a, "tolist") else a
-        shape: Sequence[int] = [len(rows), *{len(row) for row in rows}]
+        shape = [len(rows), *{len(row) for row in rows}]
         if len(shape) > 2:
             raise ValueError("its rows differ in length") from None
         data = b"".join(struct.pack(f"{len(row)}d", *row) for row in rows)
     else:
-        shape, data = view.shape or (), view.tobytes()
-        if view.format not in ("d", "<d", "=d"):
-            order, code, count = view.format[:-1], view.format[-1], math.prod(shape)
-            data = array("d", struct.unpack(f"{order}{count}{code}", data)).tobytes()
-    if len(shape) != 2 or not data:
+        data = _doubles(a)
+    m, k = _checked_shape(shape)
+    if max(m, k) <= MAX_DENSE_SIDE:
+        return _DenseMatrix((m, k), data)
+    flags = _nonzero_flags(data)
+    starts = accumulate((flags.count(1, row * k, (row + 1) * k) for row in range(m)), initial=0)
+    columns = array("i", compress(cycle(range(k)), flags))
+    values = array("d", compress(memoryview(data).cast("d"), flags))
+    return _CsrMatrix((m, k), array("i", starts).tobytes(), columns.tobytes(), values.tobytes())
+
+
+def _read_sparse(a: Any) -> HashedMatrix:
+    m, k = shape = _checked_shape(a.shape)
+    is_small, is_scipy = max(shape) <= MAX_DENSE_SIDE, hasattr(a, "tocsr")
+    if is_scipy and is_small:
+        return _read_dense(a.toarray())
+    if is_scipy:
+        a = a.tocsr()
+        if not (a.has_canonical_format and a.data.all()):
+            a = a.copy()
+            a.sum_duplicates()
+            a.eliminate_zeros()
+        values = a.data if a.dtype.kind == "c" else a.data.astype("d", copy=False)
+        starts, columns = (
+            each.astype("i4", copy=False).tobytes() for each in (a.indptr, a.indices)
+        )
+        return _CsrMatrix(shape, starts, columns, _doubles(values))
+    if getattr(a, "format", "csr") != "csr":
+        raise ValueError(f"its format is {a.format}, not csr")
+    starts, columns, data = _indices(a.indptr), _indices(a.indices), _doubles(a.data)
+    bounds, count = memoryview(starts).cast("i").tolist(), len(columns) // 4
+    if len(bounds) != m + 1 or bounds[0] or bounds[-1] != count or bounds != sorted(bounds):
+        raise ValueError(f"its indptr must be {m + 1} numbers that rise from 0 to {count}")
+    if len(data) != 8 * count:
+        raise ValueError("its indices and data differ in length")
+    if is_small or not _in_order(bounds, columns, k) or _has_zero(data):
+        return _from_rows(shape, _csr_rows(starts, columns, data))
+    return _CsrMatrix(shape, starts, columns, data)
+
+
+def _checked_shape(shape: Sequence[int]) -> tuple[int, int]:
+    if len(shape) != 2 or min(shape) < 1:
         raise ValueError(f"its shape is {tuple(shape)}")
-    return (shape[0], shape[1]), data
+    if max(shape) > MAX_SPARSE_SIDE:
+        raise ValueError(f"its shape is {tuple(shape)}, past the limit of {MAX_SPARSE_SIDE:,}")
+    return int(shape[0]), int(shape[1])
+
+
+def _doubles(values: Any) -> bytes:
+    try:
+        view = memoryview(values)
+    except (TypeError, ValueError):
+        return array("d", values).tobytes()
+    if view.format in ("d", "<d", "=d"):
+        return view.tobytes()
+    order, code, count = view.format[:-1], view.format[-1], view.nbytes // view.itemsize
+    return array("d", struct.unpack(f"{order}{count}{code}", view.tobytes())).tobytes()
+
+
+def _indices(values: Any) -> bytes:
+    """As 32-bit integers, without a loop in Python for a buffer of 32 or 64-bit ones."""
+    with suppress(TypeError):
+        view = memoryview(values)
+        if view.format.lower().lstrip("<=") in ("i", "l", "q"):
+            words = array("i", view.tobytes())
+            if view.itemsize == 4:
+                return words.tobytes()
+            if words[1::2].tobytes() == bytes(view.nbytes // 2):
+                return words[::2].tobytes()
+    return array("i", iter(values)).tobytes()
+
+
+def _nonzero_flags(data: bytes) -> bytes:
+    """One byte for each double: 1 where it is not zero."""
+    # ORing each double's bytes as huge integers is five times as fast as a loop over values.
+    merged = int.from_bytes(data[7::8].replace(b"\x80", b"\0"), "little")
+    for place in range(7):
+        merged |= int.from_bytes(data[place::8], "little")
+    return merged.to_bytes(len(data) // 8, "little").translate(b"\0" + b"\1" * 255)
+
+
+def _has_zero(data: bytes) -> bool:
+    top = data[7::8]  # only a zero, or a number below 1e-303, has no bit here but its sign
+    return (b"\0" in top or b"\x80" in top) and 0 in _nonzero_flags(data)
+
+
+def _in_order(bounds: list[int], columns: bytes, k: int) -> bool:
+    """Whether the columns rise within each row, and stay below k."""
+    count, view = bounds[-1], memoryview(columns).cast("i")
+    if not count or columns[3::4] != bytes(count):
+        return not count
+    # One subtraction of huge integers compares every column with the next. Each 32-bit part is
+    # column + 2^24 - next, so its top byte is 1 just where the next is not greater.
+    raised = bytearray(columns)
+    raised[3::4] = b"\1" * count
+    differences = int.from_bytes(raised, "little") - int.from_bytes(columns[4:], "little")
+    falls = differences.to_bytes(4 * count, "little")[3::4]
+    lasts = [end - 1 for end in set(bounds) if end]
+    falls_at_row_ends = bytes(map(falls.__getitem__, lasts)).count(1)
+    return falls_at_row_ends == falls.count(1) and max(map(view.__getitem__, lasts)) < k
+
+
+def _csr_rows(starts: bytes, columns: bytes, data: bytes) -> Iterator[Iterable[tuple[int, float]]]:
+    indices, values = memoryview(columns).cast("i"), memoryview(data).cast("d")
+    for start, end in pairwise(memoryview(starts).cast("i")):
+        yield zip(indices[start:end], values[start:end], strict=True)
+
+
+def _from_rows(shape: tuple[int, int], rows: Iterable[Iterable[tuple[int, float]]]) -> HashedMatrix:
+    """From each row's columns and values, in any order. Repeated entries add up."""
+    (m, k), starts, columns, values = shape, array("i", [0]), array("i"), array("d")
+    for entries in rows:
+        sums: dict[int, float] = {}
+        for column, value in entries:
+            if not 0 <= column < k:
+                raise ValueError(f"its column index {column} is outside 0..{k - 1}")
+            sums[column] = sums.get(column, 0.0) + value
+        used = sorted(filter(sums.get, sums))
+        columns.extend(used)
+        values.extend(map(sums.__getitem__, used))
+        starts.append(len(columns))
+    if max(shape) > MAX_DENSE_SIDE:
+        return _CsrMatrix(shape, starts.tobytes(), columns.tobytes(), values.tobytes())
+    dense = array("d", bytes(8 * m * k))
+    for row, (start, end) in enumerate(pairwise(starts)):
+        for index in range(start, end):
+            dense[row * k + columns[index]] = values[index]
+    return _DenseMatrix(shape, dense.tobytes())
+
+
+def _npy(element: str, shape: tuple[int, ...], data: bytes) -> bytes:
+    header = f"{{'descr': '{element}', 'fortran_order': False, 'shape': {shape}}}".ljust(117) + "\n"
+    return b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + data
 
 
 # Near matches
@@ -755,6 +967,14 @@ class Lookup(NamedTuple):
     n: int
     align: int
     gpu: str | Gpu | None
+    chop: float
+
+
+def _make_lookup(
+    a: Any, n: int, gpu: Any, align: Any, chop: Any, options: dict[str, Any]
+) -> Lookup:
+    tolerance, align = chop_tolerance(chop), _count("align", align)
+    return Lookup(hash_matrix(a, tolerance), canonical_options(options), n, align, gpu, tolerance)
 
 
 class _Range(NamedTuple):
@@ -860,16 +1080,16 @@ class Cache:
         exact: bool = False,
         nearest: bool = False,
         label: str = "MATRIX",
+        chop: float | None = None,
         **options: Any,
     ) -> TunedKernel:
         """The kernel for A and n, or `Miss`. `options` are those of `KEY_DEFAULTS`.
 
         `exact` forbids a near match; `nearest` accepts a range however far from n. `label` is
-        what a miss calls A in its command.
+        what a miss calls A in its command. With `chop`, entries of up to that share of the largest
+        are taken as zero.
         """
-        request = Lookup(
-            HashedMatrix(a), canonical_options(options), _count("n", n), _count("align", align), gpu
-        )
+        request = _make_lookup(a, _count("n", n), gpu, align, chop, options)
         return self._serve(request, exact, label, nearest=nearest)[0]
 
     def find_all(
@@ -880,12 +1100,11 @@ class Cache:
         align: int = 16,
         exact: bool = False,
         label: str = "MATRIX",
+        chop: float | None = None,
         **options: Any,
     ) -> list[TunedKernel]:
         """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
-        request = Lookup(
-            HashedMatrix(a), canonical_options(options), 0, _count("align", align), gpu
-        )
+        request = _make_lookup(a, 0, gpu, align, chop, options)
         return self._serve(request, exact, label, nearest=True)
 
     def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
@@ -1086,10 +1305,12 @@ def _why_untunable(request: Lookup) -> str:
         canonical_options(request.options, a.shape)
     except RequestError as error:
         return str(error)
+    if len(a.nonzeros) > MAX_NONZEROS:
+        return f"A is limited to {MAX_NONZEROS:,} nonzeros"
     if request.n > MAX_N:
         return f"n is limited to {MAX_N:.0e}"
     if dtype in _NARROW_FLOATS:
-        if _overflows(a.norm, dtype) and _overflows(max(map(abs, a.nonzeros)), dtype):
+        if _overflows(a.norm, dtype) and _overflows(a.largest, dtype):
             return f"an entry of A overflows {dtype}"
     elif dtype != "f64":
         values = set(a.nonzeros)
@@ -1111,6 +1332,8 @@ def _tune_command(request: Lookup, label: str, path: str | None) -> str:
         if value != (KEY_DEFAULTS | {"align": 16})[name]:
             flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
             words += [flag] if value is True else [flag, _option_text(value)]
+    if request.chop:
+        words += ["--chop", repr(request.chop)]
     if path and path != absolute_path(default_cache_path()):
         words += ["--cache", path]
     return shlex.join(words)
@@ -1121,13 +1344,18 @@ def _record_miss(spool: str, request: Lookup, exact: bool) -> str:
     import json
 
     a, key = request.a, json.loads(options_key(**request.options))
-    fields = {"matrix": a.hash, "options": key, "n": request.n, "align": request.align}
-    text = json.dumps({"format": 1, **fields, "gpu": request.gpu, "exact": exact}, sort_keys=True)
-    header = f"{{'descr': '<f8', 'fortran_order': False, 'shape': {a.shape}}}".ljust(117) + "\n"
-    npy = b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header.encode() + a.data
+    version, name, content = a.spool_file()
+    fields = {
+        "format": version,
+        "matrix": a.hash,
+        "options": key,
+        "n": request.n,
+        "align": request.align,
+    }
+    text = json.dumps(fields | {"gpu": request.gpu, "exact": exact}, sort_keys=True)
     try:
         make_folder(spool)
-        _ensure_file(os.path.join(spool, f"{a.hash}.npy"), npy)
+        _ensure_file(os.path.join(spool, name), content)
         _ensure_file(os.path.join(spool, f"{checksum(text)}.json"), text.encode())
     except OSError as error:
         return f" (the miss could not be recorded in {spool}: {error.strerror})"

@@ -6,8 +6,9 @@ import time
 from collections.abc import Sequence
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import HashedMatrix, RequestError, dtype_name, match_gpus
+from autoptx.cache.reader import RequestError, dtype_name, match_gpus
 from autoptx.matrix import load_matrix
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.options import parse_sizes
 
 _SECONDS_PER_DAY = 86_400
@@ -57,5 +58,5 @@ def _resolve(names: Sequence[str]) -> tuple[set[int], tuple[str, ...]]:
         elif re.fullmatch("[0-9a-f]{8,64}", name) and not os.path.exists(name):
             hashes.append(name)
         else:
-            hashes.append(HashedMatrix(load_matrix(name)).hash)
+            hashes.append(ConstantMatrix(load_matrix(name)).hash)
     return numbers, tuple(hashes)

@@ -1,6 +1,7 @@
 """Turns the misses that solvers recorded into work, and clears those that are then served.
 
-The reader writes the spool: `HASH.npy` for each matrix, and one small JSON file for each request.
+The reader writes the spool: one small JSON file for each request, and `HASH.npy` for each matrix,
+or `HASH.npz` for one with a side over 4096.
 """
 
 import json
@@ -34,6 +35,7 @@ from autoptx.results import Ranges
 POLL_SECONDS = 1.0
 _REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")
 _PARTIAL_NAME = r"\.[0-9a-f]{32}\.partial"
+_MATRIX_SUFFIXES = {1: ".npy", 2: ".npz"}  # by the format of the request
 _MAX_REQUEST_BYTES = 1 << 16
 
 
@@ -55,6 +57,7 @@ class _RecordedMiss:
     align: int
     gpu: str | Gpu | None
     exact: bool
+    suffix: str  # of the matrix's file
 
 
 def serve_pending(
@@ -159,7 +162,7 @@ class _Service:
         how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
         try:
             for gpu in self._gpus_for(request):
-                if self._cache.find(problem.a.dense(), request.n, gpu=gpu, **how).inaccurate:
+                if self._cache.find(problem.a.entries, request.n, gpu=gpu, **how).inaccurate:
                     return "its kernel is an old one that is less accurate than FP32"
         except Miss as miss:
             return miss.reason
@@ -188,34 +191,41 @@ def _read_request(file: Path, problems: dict[str, Problem]) -> _RecordedMiss:
     if not (text := first_bytes(file, _MAX_REQUEST_BYTES)):
         raise ValueError("it is empty, closed to this user, or not a regular file")
     fields: dict[str, Any] = json.loads(text)
-    if fields["format"] != 1:
-        raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1")
+    if fields["format"] not in _MATRIX_SUFFIXES:
+        raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1 and 2")
     matrix, options, gpu = fields["matrix"], fields["options"], fields["gpu"]
     if not re.fullmatch("[0-9a-f]{64}", matrix):
         raise ValueError("its matrix is not named by a hash")
     key = json.dumps([matrix, options])
+    stored = file.with_name(matrix + _MATRIX_SUFFIXES[fields["format"]])
     if key not in problems:
-        if not (stored := file.with_name(f"{matrix}.npy")).is_file():  # a FIFO would never end
+        if not stored.is_file():  # a FIFO would never end
             raise ValueError(f"{stored.name} is missing, or is not a regular file")
         problems[key] = make_problem(load_matrix(stored), **options)
     if problems[key].hash != matrix:
-        raise ValueError(f"{matrix}.npy does not hold the matrix of that hash")
+        raise ValueError(f"{stored.name} does not hold the matrix of that hash")
     if not isinstance(gpu, str | None):
         name, (major, minor), sm_count = gpu
         gpu = Gpu(name, (major, minor), sm_count)
     ((n, _),) = parse_sizes(fields["n"])
     return _RecordedMiss(
-        file, problems[key], n, parse_align(fields["align"]), gpu, bool(fields["exact"])
+        file,
+        problems[key],
+        n,
+        parse_align(fields["align"]),
+        gpu,
+        bool(fields["exact"]),
+        stored.suffix,
     )
 
 
 def _demands(requests: list[_RecordedMiss]) -> list[Demand]:
     sizes = defaultdict(set)
     for request in requests:
-        sizes[request.problem, request.align].add(request.n)
+        sizes[request.problem, request.align, request.suffix].add(request.n)
     return [
-        Demand(problem, _join_near(sorted(wanted)), align, f"{problem.hash[:12]}.npy")
-        for (problem, align), wanted in sizes.items()
+        Demand(problem, _join_near(sorted(wanted)), align, problem.hash[:12] + suffix)
+        for (problem, align, suffix), wanted in sizes.items()
     ]
 
 

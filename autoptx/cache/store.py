@@ -6,9 +6,8 @@ import random
 import sqlite3
 import time
 import uuid
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from sqlalchemy import Connection, Engine, delete, insert, select, union
 
 from autoptx.cache import reader, schema
+from autoptx.cache.blobs import Blob, make_blob
 from autoptx.cache.catalog import (
     Catalog,
     Entry,
@@ -23,21 +23,17 @@ from autoptx.cache.catalog import (
     frobenius_norm,
     gpu_fields,
     make_engine,
-    read_blob,
-    read_matrix,
     same_key,
     seal_of,
     select_entries,
 )
 from autoptx.cache.publish import clear_leftovers, replacing
-from autoptx.cache.reader import CacheError, Damage, Gpu
+from autoptx.cache.reader import CacheError, Gpu
 from autoptx.kernel import GENERATOR
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
 from autoptx.results import Tuning, Winner
 from autoptx.version import __version__
-
-_QUICK_COMPRESSION_FROM = 1 << 20  # bytes; other writers wait while a blob is compressed
-_WORTH_COMPRESSING = 0.9  # a dense A barely shrinks, and every near match would have to inflate it
 
 
 class _NoLocksError(Exception):
@@ -51,14 +47,24 @@ class Store(Catalog):
         """Make the winners of `tuning` serve their ranges of n. Other n keep their kernels."""
         if not tuning.winners:
             return
-        problem = tuning.problem
+        problem, blobs = tuning.problem, {}
+
+        def keep(content: bytes) -> str:
+            blob = make_blob(content)
+            blobs[blob.digest] = blob
+            return blob.digest
+
+        # Hashing and compressing come first, so that other writers need not wait for them.
+        matrix = _matrix_row(problem.a, keep)
+        rows = [_entry_row(problem, winner, keep) for winner in tuning.winners]
         with self.writing() as db:
-            _add_matrix(db, problem)
+            for blob in blobs.values():
+                _add_blob(db, blob)
+            db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), matrix)
             key = problem.hash, problem.key, tuning.gpu, tuning.align
             ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
             replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
             number = _add_tuning(db, tuning, label)
-            rows = [_entry_row(db, problem, winner) for winner in tuning.winners]
             db.execute(insert(schema.entries).values(tuning=number), rows)
             if replaced:
                 drop_unused(db)
@@ -242,35 +248,22 @@ def add_gpu(db: Connection, gpu: Gpu) -> int:
     return int(db.execute(select(schema.gpus.c.id).filter_by(**gpu_fields(gpu))).scalar_one())
 
 
-def _add_blob(db: Connection, content: bytes) -> str:
-    digest = reader.checksum(content)
-    try:
-        read_blob(db, digest)
-    except Damage:  # it is new, or damaged and so mended here
-        data = zlib.compress(content, 6 if len(content) < _QUICK_COMPRESSION_FROM else 1)
-        if len(data) > _WORTH_COMPRESSING * len(content):
-            data = zlib.compress(content, 0)
-        row = {"digest": digest, "size": len(content), "data": data}
-        db.execute(insert(schema.blobs).prefix_with("OR REPLACE"), row)
-    return digest
+def _add_blob(db: Connection, blob: Blob) -> None:
+    if db.scalar(select(schema.blobs.c.size).filter_by(**blob._asdict())) is None:
+        db.execute(insert(schema.blobs).prefix_with("OR REPLACE"), blob._asdict())  # new or damaged
 
 
-def _add_matrix(db: Connection, problem: Problem) -> None:
-    with suppress(Damage):  # it is new, or damaged and so mended here
-        read_matrix(db, problem.hash)
-        return
-    pattern = problem.a.dense() != 0
-    nonzeros = problem.a.nonzeros().astype("<f8")
-    row = {
-        "hash": problem.hash,
-        "m": problem.m,
-        "k": problem.k,
+def _matrix_row(a: ConstantMatrix, keep: Callable[[bytes], str]) -> dict[str, Any]:
+    nonzeros = a.nonzeros().astype("<f8", copy=False)
+    return {
+        "hash": a.hash,
+        "m": a.shape[0],
+        "k": a.shape[1],
         "nnz": nonzeros.size,
         "norm": frobenius_norm(nonzeros),
-        "pattern": _add_blob(db, pattern.tobytes()),
-        "nonzeros": _add_blob(db, nonzeros.tobytes()),
+        "pattern": keep(a.pattern()),
+        "nonzeros": keep(nonzeros.tobytes()),
     }
-    db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), row)
 
 
 def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
@@ -301,12 +294,12 @@ def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
     return number
 
 
-def _entry_row(db: Connection, problem: Problem, winner: Winner) -> dict[str, Any]:
+def _entry_row(problem: Problem, winner: Winner, keep: Callable[[bytes], str]) -> dict[str, Any]:
     kernel = winner.kernel
     names = "candidate", "families", "arithmetic", "k_parts", "algorithm"
     values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()
     facts = "\n".join(f"{name}={_fact(value)}" for name, value in values.items())
-    ptx, cubin = _add_blob(db, kernel.ptx.encode()), _add_blob(db, winner.cubin)
+    ptx, cubin = keep(kernel.ptx.encode()), keep(winner.cubin)
     measured = "n_low", "n_high", "timed_n", "seconds", "error", "shrunk"
     return {name: getattr(winner, name) for name in measured} | {
         "kernel": facts,

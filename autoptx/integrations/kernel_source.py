@@ -70,7 +70,7 @@ class KernelSource:
         request = {"gpu": model, "nearest": nearest, "label": self._settings.label or "MATRIX"}
 
         def look_in(cache: Cache) -> Kernel:
-            kernel = cache.find(self._matrix().dense(), n, **request, **options)
+            kernel = cache.find(self._matrix().entries, n, **request, **options)
             if kernel.in_range and not kernel.inaccurate:
                 found.append(kernel)
             return kernel

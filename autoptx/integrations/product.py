@@ -60,7 +60,7 @@ class Product:
     @cached_property
     def a(self) -> ConstantMatrix:
         """A transpose is made when it is first needed, which for most operators is never."""
-        return ConstantMatrix(self.transpose.a.dense().T.copy())
+        return self.transpose.a.transposed()
 
     def new(self, b: Any, alpha: float = 1) -> Any:
         """alpha*A*b, in a new array."""

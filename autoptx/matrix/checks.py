@@ -28,7 +28,9 @@ def check_shape(shape: Sequence[int], dense: bool = False) -> tuple[int, int]:
     if min(m, k) < 1:
         raise MatrixError(f"A is {m} x {k}, but needs at least one row and one column")
     if max(m, k) > MAX_SPARSE_SIDE:
-        raise MatrixError(f"A is {m} x {k}, larger than the limit of {MAX_SPARSE_SIDE:,} rows or columns")
+        raise MatrixError(
+            f"A is {m} x {k}, larger than the limit of {MAX_SPARSE_SIDE:,} rows or columns"
+        )
     if dense and m * k > MAX_DENSE_ENTRIES:
         raise MatrixError(
             f"A is {m} x {k}, past the limit of {MAX_DENSE_ENTRIES:,} entries for a dense array; "

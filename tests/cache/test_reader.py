@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import autoptx
 from autoptx.cache import reader
-from autoptx.cache.reader import HashedMatrix, Miss, RequestError, near_difference, open_cache
+from autoptx.cache.reader import Miss, RequestError, hash_matrix, near_difference, open_cache
 from autoptx.dtypes import BF16, F16, F32
 from autoptx.options import make_problem
 from tests.cache.samples import A100, H100, H100_PCIE, MAX_N, A, operator, run_python, save
@@ -43,7 +43,7 @@ def test_a_hit_has_all_that_a_launch_needs(path):
 
 def test_the_hash_and_key_are_the_documented_ones():
     expected = hashlib.sha256(struct.pack("<QQ2d", 1, 2, 0.0, -1.5)).hexdigest()
-    assert HashedMatrix([[-0.0, -1.5]]).hash == make_problem([[-0.0, -1.5]]).hash == expected
+    assert hash_matrix([[-0.0, -1.5]]).hash == make_problem([[-0.0, -1.5]]).hash == expected
     assert make_problem(A).key == "{}"
     key = make_problem(A, dtype="f32", beta=1, b_rows=(1, 3)).key
     assert key == '{"b_rows":[1,3],"beta":1.0,"dtype":"f32"}'
@@ -54,7 +54,7 @@ def test_the_hash_and_key_are_the_documented_ones():
 @settings(derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([0.0, -0.0, -5e-324, -2.0, 1 + 2**-45]) | st.floats(), min_size=1))
 def test_zeros_are_found_and_lose_their_sign_and_nothing_else_changes(row):
-    a = HashedMatrix([row])
+    a = hash_matrix([row])
     assert a.data == array("d", [value or 0.0 for value in row]).tobytes()
     assert list(a.pattern) == [value != 0 for value in row]
 
@@ -77,7 +77,7 @@ WHOLE = np.arange(-3.0, 3.0).reshape(2, 3)
     ],
 )
 def test_every_form_of_a_has_the_same_hash(a):
-    assert HashedMatrix(a).hash == make_problem(WHOLE).hash
+    assert hash_matrix(a).hash == make_problem(WHOLE).hash
 
 
 @pytest.mark.parametrize(

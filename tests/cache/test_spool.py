@@ -83,7 +83,9 @@ def test_a_request_for_another_gpu_stays(site):
 def test_bad_requests_are_set_aside_and_do_not_stop_the_rest(site):
     site.ask(operator(1), 5)
     site.files(".npy")[0].write_bytes(b"junk")
-    site.ask(A, 5, dtype="s8")  # A is not whole
+    site.ask(A, 5, dtype="f16")
+    (edited,) = (file for file in site.files(".json") if "f16" in file.read_text())
+    edited.write_text(edited.read_text().replace("f16", "s8"))  # A is not whole
     for digit, text in enumerate(["{", "[]", '{"format": 2}']):
         (site.spool / f"{str(digit) * 64}.json").write_text(text)
     (site.spool / "notes.json").write_text("not ours")

@@ -91,7 +91,7 @@ def _look_up(
     how |= {"gpu": settings["gpu"], "exact": settings["exact"], "label": _LABEL}
     try:
         return find(
-            problem.a.dense(), align=parse_align(settings["align"]), **how, **problem.options
+            problem.a.entries, align=parse_align(settings["align"]), **how, **problem.options
         )
     except Miss as miss:
         # The reader knows one matrix, and a fused operator may come from several files.
