@@ -1,0 +1,45 @@
+"""The free choices that make a kernel of the rows algorithm."""
+
+from dataclasses import dataclass
+
+from autoptx.plan.algorithm import Candidate
+
+
+@dataclass(frozen=True)
+class RowsCandidate(Candidate):
+    """`docs/sparse.md` explains each choice, and how it shows in the name."""
+
+    algorithm = "rows"
+
+    unit: str  # fma or mma
+    lanes: int  # side by side, across the columns of B and C
+    width: int  # columns in a vector
+    vectors: int  # for each lane
+    warps: int = 4
+    rounds: int = 0  # a row that needs more is split; 0 splits none
+    cluster: int = 1  # blocks that may share a row
+    shuffled: bool = False  # reads of B are coalesced, then passed to the lanes that need them
+
+    @property
+    def tile_columns(self) -> int:
+        return self.lanes * self.width * self.vectors
+
+    @property
+    def kind(self) -> str:
+        return f"{self.algorithm}-{self.unit}"
+
+    @property
+    def traits(self) -> set[str]:
+        return {"scalar" if self.unit == "fma" else "mma", "split-k" if self.rounds else ""}
+
+    @property
+    def name(self) -> str:
+        parts = [
+            self.kind,
+            f"t{self.lanes}x{self.width}x{self.vectors}",
+            f"w{self.warps}",
+            f"r{self.rounds}" if self.rounds else "",
+            f"b{self.cluster}" if self.cluster > 1 else "",
+            "shuffled" if self.shuffled else "",
+        ]
+        return "-".join(filter(None, parts))

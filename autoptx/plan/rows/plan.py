@@ -1,0 +1,175 @@
+"""Everything that the templates of the rows algorithm print, worked out from a candidate."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from autoptx.integers import ceil_div, round_up
+from autoptx.plan.kernel_plan import GlobalMatrix, Grid, Plan
+from autoptx.plan.ops import Op, RegisterFile, Registers
+from autoptx.plan.rows.candidate import RowsCandidate
+from autoptx.plan.rows.geometry import Geometry
+from autoptx.plan.rows.schedule import Schedule
+from autoptx.plan.rows.structure import structure_of
+from autoptx.plan.rows.table import ROW_BITS, SECTION_ALIGNMENT, Sections, TableOfBands
+from autoptx.plan.units.base import Product, Unit
+from autoptx.problem import Problem
+from autoptx.tables import Table
+from autoptx.target import Target
+
+_LINE_BYTES = 128
+
+BitField = tuple[int, int]  # of the lane number: its lowest bit, and its width
+
+
+class LaneRoles(NamedTuple):
+    """Which bits of its number say what a lane reads and writes."""
+
+    slot: BitField
+    offsets: BitField
+    values: BitField
+    b_vector: BitField
+    c_vector: BitField
+    c_row: BitField
+
+
+class OutputRow(NamedTuple):
+    """A row of C, counted from the lane's first, and the lane's sums for each vector of it."""
+
+    row: int
+    vectors: list[Registers]
+
+
+class Access(NamedTuple):
+    """One read or write: its first column, counted from the lane's, and its place in a vector."""
+
+    column: int
+    vector: int
+    first: int
+    count: int
+
+
+class RowsPlan(Plan):
+    """`b_words[read][vector]` are the registers that one round reads B into."""
+
+    template = "rows/kernel.mako"
+    candidate: RowsCandidate
+    row_bits = ROW_BITS
+
+    def __init__(self, problem: Problem, target: Target, candidate: RowsCandidate) -> None:
+        super().__init__(problem, target, candidate)
+        self.geometry = geometry = Geometry(problem, target, candidate)
+        tensor, sharing, dtype = geometry.tensor, geometry.sharing, problem.dtype
+        self.b = self.in_global(problem.signature.b, candidate.width * dtype.b.size)
+        self.c = self.in_global(problem.signature.c, candidate.width * dtype.c.size)
+
+        schedule = Schedule(structure_of(problem), sharing)
+        self.sections = Sections(problem, schedule, tensor)
+        maker = TableOfBands(sharing, tensor.instruction if tensor else None)
+        self.tables = [Table("bands", self.sections.size, maker, alignment=SECTION_ALIGNMENT)]
+
+        # Parts meet by shuffles. In the first few blocks, they go on to meet in shared memory.
+        self.shuffle_levels = min(schedule.most_parts, sharing.slots).bit_length() - 1
+        in_clusters = schedule.blocks_with_more_parts(sharing.slots * sharing.warps)
+        self.cluster_blocks = round_up(in_clusters, sharing.cluster)
+        self.meeting_blocks = max(
+            self.cluster_blocks, schedule.blocks_with_more_parts(sharing.slots)
+        )
+        partials = sharing.warps * bool(self.meeting_blocks) + sharing.cluster * bool(in_clusters)
+        self.grid = Grid(
+            threads=32 * candidate.warps,
+            shared_bytes=partials * geometry.partial_bytes,
+            tile_columns=candidate.tile_columns,
+            blocks_per_tile=schedule.blocks,
+            cluster=candidate.cluster if in_clusters else 1,
+            resident_blocks=geometry.resident_blocks,
+        )
+
+        self.file = RegisterFile("%v")
+        self.sums = self.file.take(geometry.sums)
+        self.a_words = self.file.take(ceil_div(geometry.a_bytes, geometry.word_size))
+        vector_words = ceil_div(geometry.vector_bytes, geometry.word_size)
+        self.b_words = [
+            [self.file.take(vector_words) for _ in range(candidate.vectors)]
+            for _ in range(geometry.reads)
+        ]
+        self.products: list[Op] = []
+        self.finish: list[Op] = []
+        if tensor:
+            self._plan_tiles(tensor)
+        else:
+            self._plan_fma()
+
+    def _plan_fma(self) -> None:
+        self.arithmetic = "integer" if self.problem.dtype.b.is_integer else "ieee"
+        self.k_parts = 1  # in any order, a sum has no more roundings than nonzero products
+        bits = self.candidate.lanes.bit_length() - 1
+        slot, vector = (bits, 5 - bits), (0, bits)
+        self.roles = LaneRoles(slot, slot, slot, vector, vector, c_row=(0, 0))
+        self.outputs = [OutputRow(0, _cut(self.sums, self.candidate.vectors))]
+
+    def _plan_tiles(self, unit: Unit) -> None:
+        self.arithmetic, self.k_parts = unit.arithmetic, self.candidate.warps
+        b_row, b_vector, c_vector, c_row = (
+            bits[0][:2] for bits in (unit.b_row, unit.b_vector, unit.c_vector, unit.c_row)
+        )
+        self.roles = LaneRoles((0, 0), b_row, (0, 5), b_vector, c_vector, c_row)
+        fragments = []
+        for words in _cut(self.a_words, self.geometry.steps):
+            code, fragment = unit.prepare_a(words, self.file)
+            self.products += code
+            fragments.append(fragment)
+        strips, reads = _cut(self.sums, self.candidate.vectors), len(unit.loads)
+        for vector, sums in enumerate(strips):
+            products = []
+            for step, fragment in enumerate(fragments):
+                loaded = [read[vector] for read in self.b_words[step * reads :][:reads]]
+                code, operands = unit.prepare(loaded, self.file)
+                self.products += code
+                products.append(Product(operands, fragment))
+            self.products += unit.multiply(sums, products, self.file, empty=False)
+            self.finish += unit.finish(sums)
+        self.outputs = [
+            OutputRow(output.rows[0], [[sums[i] for i in output.vectors[0]] for sums in strips])
+            for output in unit.outputs
+        ]
+
+    def names(self) -> dict[str, Any]:
+        return {"geometry": self.geometry, "sections": self.sections, "unit": self.geometry.tensor}
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """How B and C may be reached. A block takes the first way that is right for its tile."""
+        has_vectors = self.problem.layout == "row" and self.candidate.width > 1
+        return ("vector", "element") if has_vectors else ("element",)
+
+    def accesses(self, mode: str) -> list[Access]:
+        """A lane's accesses to one row. In either mode, neighbouring lanes have adjacent ones."""
+        lanes, width, vectors = self.candidate.lanes, self.candidate.width, self.candidate.vectors
+        count = width if mode == "vector" else 1
+        return [
+            Access((vector * width + first) * lanes, vector, first, count)
+            for vector in range(vectors)
+            for first in range(0, width, count)
+        ]
+
+    @staticmethod
+    def pitches(operand: GlobalMatrix) -> tuple[str, str]:
+        """The bytes between rows, and between columns."""
+        return operand.buffers[0].row_pitch, operand.buffers[0].column_pitch
+
+    @property
+    def c_store(self) -> str:
+        """Whole lines of C are marked to leave L2 first, which keeps more of A and B there."""
+        whole_lines = self.candidate.lanes * self.c.access_bytes >= _LINE_BYTES
+        return "st.global.cs" if whole_lines and self.problem.layout == "row" else "st.global"
+
+    def ptx_needs(self) -> Sequence[tuple[int, int]]:
+        needs = [(8, 0)] * bool(self.cluster_blocks)  # for a relaxed arrival
+        if self.geometry.tensor and self.geometry.tensor.instruction:
+            needs.append(self.geometry.tensor.instruction.ptx_version)
+        return needs
+
+
+def _cut(registers: Registers, parts: int) -> list[Registers]:
+    size = len(registers) // parts
+    return [registers[first : first + size] for first in range(0, len(registers), size)]

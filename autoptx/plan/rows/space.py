@@ -1,0 +1,89 @@
+"""Lists the candidates of the rows algorithm."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autoptx.kernel import VECTOR_BYTES
+from autoptx.plan import roofline
+from autoptx.plan.algorithm import Menu, Skipped, Unfit
+from autoptx.plan.rows.candidate import RowsCandidate
+from autoptx.plan.rows.geometry import Geometry, tensor_choice
+from autoptx.plan.rows.structure import structure_of
+from autoptx.plan.units.select import select_unit
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+_LANES_AND_VECTORS = ((2, 1), (4, 1), (8, 1), (8, 2), (16, 1), (8, 4), (16, 2), (32, 2))
+_COLUMN_MAJOR_VECTORS = (1, 2, 4, 8)
+_WARPS = (4, 8, 16)
+_ROUNDS = (1, 2, 4, 12, 48)
+_CLUSTER = 8  # the most that is portable
+_ROUNDS_WORTH_A_CLUSTER = 6  # its two barriers take as long as a few rounds
+_MOST_SUMS = 32
+_LEAST_RESIDENT_WARPS = 16
+_LEAST_TILE_REUSE = 1.4  # below this, tiles save few reads of B and are mostly zeros
+_MOST_TILE_BYTES = 256 << 20
+
+
+def list_candidates(problem: Problem, target: Target) -> Menu:
+    shapes, skipped = list(_fma_shapes(problem)), []
+    try:
+        shapes += _tile_shapes(problem, target)
+    except Unfit as reason:
+        skipped.append(Skipped("mma", str(reason)))
+    candidates = (each for shape in shapes for each in _ways_to_share(problem, target, shape))
+    return Menu(tuple(candidates), tuple(skipped))
+
+
+def _fma_shapes(problem: Problem) -> Iterator[RowsCandidate]:
+    if problem.layout == "col":
+        # Lanes go down the rows, where neighbours are likely to read neighbouring elements.
+        yield from (RowsCandidate("fma", 1, 1, vectors) for vectors in _COLUMN_MAJOR_VECTORS)
+        return
+    widest = VECTOR_BYTES // problem.dtype.c.size
+    yield from (RowsCandidate("fma", 1, 1 << power, 1) for power in range(widest.bit_length()))
+    yield from (RowsCandidate("fma", lanes, widest, count) for lanes, count in _LANES_AND_VECTORS)
+
+
+def _tile_shapes(problem: Problem, target: Target) -> list[RowsCandidate]:
+    unit = select_unit(problem, target, tensor_choice(shuffled=False))
+    structure, dtype = structure_of(problem), problem.dtype
+    if roofline.mma_rate(dtype, target) < roofline.fma_rate(dtype, target):
+        raise Unfit(f"on {target.name}, tensor cores are slower than FMA for {dtype.name}")
+    if structure.reuse(unit.height) < _LEAST_TILE_REUSE:
+        raise Unfit("neighbouring rows of A share too few columns to fill tiles")
+    if structure.histogram(unit.height).entries * unit.height * dtype.b.size > _MOST_TILE_BYTES:
+        raise Unfit(f"the tiles of A would take over {_MOST_TILE_BYTES >> 20} MiB")
+    may_shuffle = problem.layout == "row" and unit.columns * dtype.b.size == VECTOR_BYTES
+    return [
+        RowsCandidate("mma", unit.across, unit.columns, vectors, shuffled=shuffled)
+        for vectors in (1, 2, 4)
+        if vectors * unit.sums <= _MOST_SUMS
+        for shuffled in (False, True)[: 1 + may_shuffle]
+    ]
+
+
+def _ways_to_share(
+    problem: Problem, target: Target, shape: RowsCandidate
+) -> Iterator[RowsCandidate]:
+    """A shape of tile with each size of block, and each limit on a part that changes anything."""
+    for warps in _WARPS:
+        geometry = Geometry(problem, target, replace(shape, warps=warps))
+        sharing = geometry.sharing
+        is_crowded = geometry.resident_blocks * warps < _LEAST_RESIDENT_WARPS
+        if warps > _WARPS[0] and (is_crowded or (geometry.tensor and warps == _WARPS[-1])):
+            continue
+        longest = structure_of(problem).histogram(sharing.height).longest / sharing.entries
+        in_a_block = longest / (sharing.slots * warps)
+        for rounds in _ROUNDS:
+            clusters = [1]
+            has_clusters = target.sm >= 90 and not geometry.tensor
+            if has_clusters and in_a_block > max(rounds, _ROUNDS_WORTH_A_CLUSTER):
+                clusters.append(_CLUSTER)
+            for cluster in clusters:
+                candidate = replace(
+                    shape, warps=warps, rounds=rounds * (rounds < longest), cluster=cluster
+                )
+                yield replace(candidate, design=f"{shape.name}-b{cluster}")
+            if rounds >= longest:
+                break

@@ -1,0 +1,118 @@
+## Reading B and writing C, by vectors or by elements.
+<%!
+from autoptx.integers import ceil_div
+from autoptx.templates.syntax import insert_selector, numbered, words
+%>\
+<%namespace name="numbers" file="/numbers.mako"/>\
+\
+<%def name="lane_field(result, field)">\
+% if field[1]:
+    shr.u32 ${result}, %lane, ${field[0]};
+    and.b32 ${result}, ${result}, ${(1 << field[1]) - 1};
+% else:
+    mov.u32 ${result}, 0;
+% endif
+</%def>\
+\
+## Moves `size` bytes between memory and `registers`, each of type `kind`.
+<%def name="move(opcode, registers, size, address, kind)">\
+<%
+    suffix, operand = words(registers, kind) if size >= 4 else (f"u{8 * size}", registers[0])
+    operands = (f"[{address}]", operand) if opcode.split()[-1].startswith("st") else (operand, f"[{address}]")
+%>\
+    ${opcode}.${suffix} ${", ".join(operands)};
+</%def>\
+\
+## Points %b and %c at the lane's first column. Their rooms count the columns from there to n.
+<%def name="find_columns()">\
+    mul.wide.u32 %tile_column, %tile, ${candidate.tile_columns};
+    sub.s64 %d0, %n, %tile_column;
+    min.s64 %d0, %d0, ${candidate.tile_columns};
+    cvt.u32.u64 %columns, %d0;
+% if "vector" in plan.modes:
+    and.b32 %r0, %columns, ${candidate.width - 1};
+    setp.ne.or.u32 %by_element, %r0, 0, %misaligned;
+    selp.b32 %r1, 1, ${candidate.width}, %by_element;
+% endif
+% for operand, field in ((plan.b, plan.roles.b_vector), (plan.c, plan.roles.c_vector)):
+${lane_field("%r0", field)}\
+% if "vector" in plan.modes:
+    mul.lo.u32 %r0, %r0, %r1;
+% endif
+    sub.s32 %${operand.name}_room, %columns, %r0;
+    cvt.u64.u32 %d0, %r0;
+    add.u64 %d0, %d0, %tile_column;
+    mad.lo.u64 %${operand.name}, %d0, ${plan.pitches(operand)[1]}, %${operand.name};
+% endfor
+</%def>\
+\
+<%def name="find_row(result, operand, row)">\
+    cvt.u64.u32 %d0, ${row};
+    mad.lo.u64 ${result}, %d0, ${plan.pitches(operand)[0]}, %${operand.name};
+</%def>\
+\
+## Sets %at to an access in the row at %row_at, and %p to whether it lies before n and `wanted` holds.
+<%def name="locate(operand, access, wanted)">\
+    mad.lo.u64 %at, ${plan.pitches(operand)[1]}, ${access.column}, %row_at;
+% if access.column == 0 and candidate.lanes == 1:
+    mov.pred %p, ${wanted};
+% elif wanted:
+    setp.gt.and.s32 %p, %${operand.name}_room, ${access.column}, ${wanted};
+% else:
+    setp.gt.s32 %p, %${operand.name}_room, ${access.column};
+% endif
+</%def>\
+\
+## Reads the lane's columns of one row of B into the registers of each of its `vectors`.
+<%def name="read_b(vectors, row, mode, wanted='')">\
+<% size = plan.b.element.size %>\
+${find_row("%row_at", plan.b, row)}\
+% for access in plan.accesses(mode):
+<% registers = vectors[access.vector] %>\
+${locate(plan.b, access, wanted)}\
+% if access.count == candidate.width:
+${move(f"@%p {plan.b_load}", registers, plan.b.access_bytes, "%at", word)}\
+% elif size >= 4:
+${move(f"@%p {plan.b_load}", [registers[access.first]], size, "%at", word)}\
+% else:
+<% packed, place = divmod(access.first, 4 // size) %>\
+    mov.b32 %piece0, 0;
+${move(f"@%p {plan.b_load}", ["%piece0"], size, "%at", word)}\
+    prmt.b32 ${registers[packed]}, ${registers[packed] if place else 0}, %piece0, ${insert_selector(size, place)};
+% endif
+% endfor
+</%def>\
+\
+<%def name="write_c(mode)">\
+<% size, accesses = plan.c.element.size, plan.accesses(mode) %>\
+<% count = ceil_div(accesses[0].count * size, geometry.word_size) %>\
+<% olds = [numbered("%old_c", count * (index + 1))[-count:] for index in range(len(accesses))] %>\
+% for output in plan.outputs:
+${lane_field("%r0", plan.roles.c_row)}\
+    and.b32 %row, %slot_record, ${(1 << plan.row_bits) - 1};
+    add.u32 %row, %row, %r0;
+    add.u32 %row, %row, ${output.row};
+    setp.lt.u32 %has_row, %row, ${problem.m};
+${find_row("%row_at", plan.c, "%row")}\
+## All of the old row is read first, since ptxas may not move a read ahead of a write.
+% for access, old in zip(accesses, olds) if problem.beta != 0 else ():
+${locate(plan.c, access, "%has_row")}\
+% if "beta" in problem.args:
+    and.pred %p, %p, %reads_c;
+% endif
+% for register in old:
+    mov.${word} ${register}, 0;
+% endfor
+${move("@%p ld.global", old, access.count * size, "%at", word)}\
+% endfor
+% for access, old in zip(accesses, olds):
+<% sums = output.vectors[access.vector][access.first :][: access.count] %>\
+${numbers.scale(sums, old if problem.beta != 0 else ())}\
+% if size < 4:
+${numbers.narrow_sums(sums)}\
+% endif
+${locate(plan.c, access, "%has_row")}\
+${move(f"@%p {plan.c_store}", numbered("%packed", count) if size < 4 else sums, access.count * size, "%at", word)}\
+% endfor
+% endfor
+</%def>\

@@ -1,0 +1,113 @@
+## A warp's loop over its packets of A.
+<%!
+from autoptx.integers import ceil_div
+from autoptx.templates.syntax import numbered
+%>\
+<%namespace name="access" file="/rows/access.mako"/>\
+<%namespace name="multiply" file="/gathered/multiply.mako"/>\
+<%namespace name="numbers" file="/numbers.mako"/>\
+\
+## Sets `result` to where the lane's part of a section's first record lies.
+<%def name="find_reader(result, section, field)">\
+${access.lane_field("%r0", field)}\
+    mad.wide.u32 ${result}, %r0, ${section.access_bytes}, %table;
+    add.u64 ${result}, ${result}, ${section.start};
+</%def>\
+\
+<%def name="read_record(registers, section, reader, record, kind='b32', guard='')">\
+<% accesses = section.size // section.access_bytes %>\
+<% each = len(registers) // accesses %>\
+    mad.wide.u32 %at, ${record}, ${section.record_bytes}, ${reader};
+% for index in range(accesses):
+<% address = f"%at+{index * section.readers * section.access_bytes}" %>\
+${access.move(f"{guard}ld.global.nc", registers[index * each :][:each], section.access_bytes, address, kind)}\
+% endfor
+</%def>\
+\
+<%def name="read_offsets(guard='')">\
+<% registers = numbered("%offsets", ceil_div(sections.offsets.size, 4)) %>\
+${read_record(registers, sections.offsets, "%offsets_at", "%packet", guard=guard)}\
+</%def>\
+\
+## None of these reads waits for another, and none for the kernel before this one.
+<%def name="read_records()">\
+    mov.u64 %table, bands;
+    mad.lo.u32 %packet, %block, ${candidate.warps}, %warp;
+${find_reader("%offsets_at", sections.offsets, plan.roles.offsets)}\
+${read_offsets()}\
+${read_record(["%next_packet", "%rounds", "%warp_level", "%first_column"], sections.warps, "%table", "%packet")}\
+${find_reader("%d1", sections.slots, plan.roles.slot)}\
+${read_record(["%slot_record"], sections.slots, "%d1", "%packet")}\
+${find_reader("%values_at", sections.values, plan.roles.values)}\
+</%def>\
+\
+## The next round's offsets are read along with this round's B, so a round waits only once.
+<%def name="run(mode)">\
+<% again, done = label("round"), label("summed") %>\
+${access.find_row("%b", plan.b, "%first_column")}\
+% for register in (register for read in plan.b_words for vector in read for register in vector):
+    mov.${word} ${register}, 0;
+% endfor
+    setp.eq.u32 %p, %rounds, 0;
+    @%p bra.uni ${done};
+${again}:
+    .pragma "nounroll";
+% for index, vectors in enumerate(plan.b_words):
+% if sections.offset_bytes == 2:
+    prmt.b32 %offset${index}, %offsets${index // 2}, 0, ${("0x4410", "0x4432")[index % 2]};
+% else:
+    mov.b32 %offset${index}, %offsets${index};
+% endif
+% if not unit:
+    setp.ne.u32 %entry${index}, %offset${index}, ${sections.no_entry};
+% endif
+${access.read_b(vectors, f"%offset{index}", mode, "" if unit else f"%entry{index}")}\
+% endfor
+${read_values()}\
+    mov.u32 %packet, %next_packet;
+    add.u32 %next_packet, %next_packet, 1;
+    sub.u32 %rounds, %rounds, 1;
+    setp.ne.u32 %more, %rounds, 0;
+${read_offsets("@%more ")}\
+${print_ops(plan.products) if unit else multiply_entries()}\
+    @%more bra.uni ${again};
+${done}:
+</%def>\
+\
+<%def name="read_values()">\
+% if sections.few_values is None:
+${read_record(plan.a_words, sections.values, "%values_at", "%packet", word)}\
+% else:
+${read_record(["%codes"], sections.values, "%values_at", "%packet")}\
+% for index, value in enumerate(plan.a_words):
+    bfe.u32 %r0, %codes, ${8 * index}, 8;
+    mad.wide.u32 %at, %r0, ${sections.decoded.size}, %table;
+    ld.global.nc.${word} ${value}, [%at+${sections.decoded.start}];
+% endfor
+% endif
+</%def>\
+\
+<%def name="multiply_entries()">\
+<% is_narrow = plan.b.element.size < 4 %>\
+<% coefficients = numbered("%coefficient", geometry.reads) if is_narrow else plan.a_words %>\
+% if is_narrow:
+${numbers.widen(problem.a_element, coefficients, plan.a_words)}\
+% endif
+% for index, vectors in enumerate(plan.b_words):
+% for sums, loaded in zip(plan.outputs[0].vectors, vectors):
+<% values = numbered("%wide", len(sums)) if is_narrow else loaded %>\
+% if is_narrow:
+${numbers.widen(plan.b.element, values, loaded)}\
+% endif
+% for total, value in zip(sums, values):
+    @%entry${index} ${"mad.lo" if real == "s32" else "fma.rn"}.${real} ${total}, ${value}, ${coefficients[index]}, ${total};
+% endfor
+% endfor
+% endfor
+</%def>\
+\
+<%def name="print_ops(ops)">\
+% for op in ops:
+${getattr(multiply, op.printer[1])(op, "vector")}\
+% endfor
+</%def>\
