@@ -18,6 +18,7 @@ class RowsCandidate(Candidate):
     warps: int = 4
     rounds: int = 0  # a row that needs more is split; 0 splits none
     cluster: int = 1  # blocks that may share a row
+    reordered: bool = False  # rows that share a much-used column are put together
     shuffled: bool = False  # reads of B are coalesced, then passed to the lanes that need them
 
     @property
@@ -40,6 +41,7 @@ class RowsCandidate(Candidate):
             f"w{self.warps}",
             f"r{self.rounds}" if self.rounds else "",
             f"b{self.cluster}" if self.cluster > 1 else "",
+            "reordered" if self.reordered else "",
             "shuffled" if self.shuffled else "",
         ]
         return "-".join(filter(None, parts))

@@ -16,12 +16,14 @@ _START_NS = 350  # a warp reads its records, and in the end writes C
 _ROUND_NS = 400  # between the latencies of L2 and of memory
 _SHUFFLE_NS, _BLOCK_NS, _CLUSTER_NS = 20, 150, 1000  # for parts to meet
 _L1_PASSES_PER_CLOCK = 0.8  # a pass serves one line, or gives each lane four bytes
-_L2_BYTES_PER_CLOCK = 32  # for each SM
+_L2_BYTES_PER_CLOCK = 32  # for each SM, if all of them read
+_SM_BYTES_PER_CLOCK = 64  # for one that has L2 to itself
 _ISSUES_PER_CLOCK = 3
 _WARP_INSTRUCTIONS = 90  # outside the loop
 _L2_BYTES = 28 << 20  # what stays there while other data streams through
 _LINE, _SECTOR = 128, 32
 _UNEVEN_SLOTS = 1.1  # a warp takes as many rounds as its longest slot
+_REORDERED_REUSE = 1.1  # up to 1.8 on graphs with cliques, but blocks are less even
 _OVERLAP = 3  # limits combine as a norm of this order, since none hides the others fully
 
 
@@ -78,6 +80,9 @@ class Estimate:
         slowest = _START_NS + work.longest_rounds * _ROUND_NS
         slowest += _SHUFFLE_NS * math.log2(work.most_parts) + _BLOCK_NS * (work.most_parts > slots)
         slowest += _CLUSTER_NS * (work.most_parts > slots * warps)
+        # One SM must read all of B that its share of the longest band names.
+        entries = work.longest_rounds * self._sharing.entries * min(work.most_parts, slots * warps)
+        slowest += entries * max(1, self._row_bytes / _SM_BYTES_PER_CLOCK) / roofline.CLOCK_GHZ
         every = (work.warps * 2 * _START_NS + work.rounds * _ROUND_NS) * self._sm_share
         # A block keeps its place until its last warp ends, which costs large blocks more.
         resident = self._geometry.resident_blocks * warps / (1 + warps / 64)
@@ -131,6 +136,7 @@ class Estimate:
         structure = self._structure
         rows = self._problem.m * self._candidate.warps / self._work.warps
         reuse = _interpolate(rows, structure.reuse(8), structure.reuse(64))
+        reuse *= _REORDERED_REUSE if self._candidate.reordered else 1
         return min(self._entries, structure.nnz / reuse) * max(_SECTOR, self._row_bytes)
 
     def _clocks(self, for_a_tile: float) -> float:

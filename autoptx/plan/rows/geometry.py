@@ -51,6 +51,7 @@ class Geometry:
             rounds=candidate.rounds,
             warps=candidate.warps,
             cluster=candidate.cluster,
+            reordered=candidate.reordered,
         )
 
     @property

@@ -158,6 +158,11 @@ class RowsPlan(Plan):
         return operand.buffers[0].row_pitch, operand.buffers[0].column_pitch
 
     @property
+    def clears_padding(self) -> bool:
+        """Whether padding is multiplied as zeros, not skipped: ptxas guards no f64 FMA."""
+        return self.problem.dtype.name == "f64" and not self.geometry.tensor
+
+    @property
     def c_store(self) -> str:
         """Whole lines of C are marked to leave L2 first, which keeps more of A and B there."""
         whole_lines = self.candidate.lanes * self.c.access_bytes >= _LINE_BYTES

@@ -31,6 +31,7 @@ class Sharing:
     rounds: int  # a band that needs more is split; 0 splits none
     warps: int  # in a block
     cluster: int
+    reordered: bool
 
     @property
     def run(self) -> int:
@@ -60,7 +61,7 @@ class Schedule:
         self.bands = structure.bands(sharing.height)
         self.lengths = np.diff(self.bands.starts)
         self.levels = sharing.levels(self.lengths)
-        self.first_slots = self._place(structure.is_local)
+        self.first_slots = self._place(structure)
 
         parts = 1 << self.levels
         used_warps = -(-int((self.first_slots + parts).max()) // sharing.slots)
@@ -107,13 +108,15 @@ class Schedule:
         packet = np.where(round_ == 0, warp, self.second_packets[warp] + round_ - 1)
         return warp, (packet * sharing.slots + slot) * sharing.entries + entry
 
-    def _place(self, is_local: bool) -> Indices:
+    def _place(self, structure: Structure) -> Indices:
         """The first slot of each band. Bands that fill several warps form a first window."""
         sharing, parts = self.sharing, 1 << self.levels
+        ranks = structure.reordered_rows if sharing.reordered else np.arange(len(parts))
+        is_local = sharing.reordered or structure.is_local
         size = _LOCAL_WINDOW_WARPS * sharing.slots if is_local else _SCATTERED_WINDOW
-        windows = np.where(parts > sharing.slots, 0, 1 + np.arange(len(parts)) // size)
+        windows = np.where(parts > sharing.slots, 0, 1 + ranks // size)
         rounds = sharing.rounds_of(self.lengths, self.levels)
-        order = np.lexsort((-rounds, -self.levels, windows))
+        order = np.lexsort((ranks, -rounds, -self.levels, windows))
         spare = -np.bincount(windows, parts).astype(np.int64) % sharing.slots
         skipped = np.cumsum(spare) - spare  # since each window starts a new warp
         first_slots = np.empty_like(parts)

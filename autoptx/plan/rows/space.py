@@ -42,7 +42,11 @@ def _fma_shapes(problem: Problem) -> Iterator[RowsCandidate]:
         return
     widest = VECTOR_BYTES // problem.dtype.c.size
     yield from (RowsCandidate("fma", 1, 1 << power, 1) for power in range(widest.bit_length()))
-    yield from (RowsCandidate("fma", lanes, widest, count) for lanes, count in _LANES_AND_VECTORS)
+    structure = structure_of(problem)
+    may_reorder = not structure.is_local and structure.nnz > problem.used_rows
+    for lanes, vectors in _LANES_AND_VECTORS:
+        for reordered in (False, True)[: 1 + may_reorder]:
+            yield RowsCandidate("fma", lanes, widest, vectors, reordered=reordered)
 
 
 def _tile_shapes(problem: Problem, target: Target) -> list[RowsCandidate]:

@@ -76,6 +76,18 @@ class Structure:
         return self.reuse(_LOCAL_ROWS) >= _LOCAL_REUSE
 
     @cached_property
+    def reordered_rows(self) -> Indices:
+        """The place of each row, if rows are sorted by the most used of their columns.
+
+        On graphs, this shares as much of B as reverse Cuthill-McKee does, and A may have any shape.
+        """
+        starts, columns, _ = self.csr
+        ranks = _ranks(-np.bincount(columns, minlength=self.k))
+        filled, keys = np.flatnonzero(np.diff(starts)), np.full(self.m, self.k)
+        keys[filled] = np.minimum.reduceat(ranks[columns], starts[filled])
+        return _ranks(keys)
+
+    @cached_property
     def few_values(self) -> Matrix | None:
         """The distinct nonzeros in order, if there are so few that a byte should stand for each."""
         values = self.csr.values
@@ -121,6 +133,13 @@ def structure_of(problem: Problem) -> Structure:
     if problem not in _structures:
         _structures[problem] = Structure(problem.rounded.csr(), problem.a.shape)
     return _structures[problem]
+
+
+def _ranks(keys: Indices) -> Indices:
+    """Where each key comes, once they are sorted."""
+    ranks = np.empty_like(keys)
+    ranks[np.argsort(keys, kind="stable")] = np.arange(len(keys))
+    return ranks
 
 
 def positions(sizes: Indices) -> Indices:

@@ -14,30 +14,31 @@ ${access.lane_field("%r0", field)}\
     add.u64 ${result}, ${result}, ${section.start};
 </%def>\
 \
-<%def name="read_record(registers, section, reader, record, kind='b32', guard='')">\
+<%def name="read_record(registers, section, reader, record, kind='b32', opcode='ld.global.nc')">\
 <% accesses = section.size // section.access_bytes %>\
 <% each = len(registers) // accesses %>\
     mad.wide.u32 %at, ${record}, ${section.record_bytes}, ${reader};
 % for index in range(accesses):
 <% address = f"%at+{index * section.readers * section.access_bytes}" %>\
-${access.move(f"{guard}ld.global.nc", registers[index * each :][:each], section.access_bytes, address, kind)}\
+${access.move(opcode, registers[index * each :][:each], section.access_bytes, address, kind)}\
 % endfor
 </%def>\
 \
-<%def name="read_offsets(guard='')">\
+<%def name="read_offsets(opcode)">\
 <% registers = numbered("%offsets", ceil_div(sections.offsets.size, 4)) %>\
-${read_record(registers, sections.offsets, "%offsets_at", "%packet", guard=guard)}\
+${read_record(registers, sections.offsets, "%offsets_at", "%packet", opcode=opcode)}\
 </%def>\
 \
-## None of these reads waits for another, and none for the kernel before this one.
+## None of these reads waits for another, and none for the kernel before this one. With `.nc`, ptxas
+## would move them behind that wait.
 <%def name="read_records()">\
     mov.u64 %table, bands;
     mad.lo.u32 %packet, %block, ${candidate.warps}, %warp;
 ${find_reader("%offsets_at", sections.offsets, plan.roles.offsets)}\
-${read_offsets()}\
-${read_record(["%next_packet", "%rounds", "%warp_level", "%first_column"], sections.warps, "%table", "%packet")}\
+${read_offsets("ld.global")}\
+${read_record(["%next_packet", "%rounds", "%warp_level", "%first_column"], sections.warps, "%table", "%packet", opcode="ld.global")}\
 ${find_reader("%d1", sections.slots, plan.roles.slot)}\
-${read_record(["%slot_record"], sections.slots, "%d1", "%packet")}\
+${read_record(["%slot_record"], sections.slots, "%d1", "%packet", opcode="ld.global")}\
 ${find_reader("%values_at", sections.values, plan.roles.values)}\
 </%def>\
 \
@@ -45,13 +46,17 @@ ${find_reader("%values_at", sections.values, plan.roles.values)}\
 <%def name="run(mode)">\
 <% again, done = label("round"), label("summed") %>\
 ${access.find_row("%b", plan.b, "%first_column")}\
-% for register in (register for read in plan.b_words for vector in read for register in vector):
-    mov.${word} ${register}, 0;
-% endfor
+% if not plan.clears_padding:
+${clear_b()}\
+% endif
     setp.eq.u32 %p, %rounds, 0;
     @%p bra.uni ${done};
 ${again}:
     .pragma "nounroll";
+${read_values()}\
+% if plan.clears_padding:
+${clear_b()}\
+% endif
 % for index, vectors in enumerate(plan.b_words):
 % if sections.offset_bytes == 2:
     prmt.b32 %offset${index}, %offsets${index // 2}, 0, ${("0x4410", "0x4432")[index % 2]};
@@ -63,15 +68,20 @@ ${again}:
 % endif
 ${access.read_b(vectors, f"%offset{index}", mode, "" if unit else f"%entry{index}")}\
 % endfor
-${read_values()}\
     mov.u32 %packet, %next_packet;
     add.u32 %next_packet, %next_packet, 1;
     sub.u32 %rounds, %rounds, 1;
     setp.ne.u32 %more, %rounds, 0;
-${read_offsets("@%more ")}\
+${read_offsets("@%more ld.global.nc")}\
 ${print_ops(plan.products) if unit else multiply_entries()}\
     @%more bra.uni ${again};
 ${done}:
+</%def>\
+\
+<%def name="clear_b()">\
+% for register in (register for read in plan.b_words for vector in read for register in vector):
+    mov.${word} ${register}, 0;
+% endfor
 </%def>\
 \
 <%def name="read_values()">\
@@ -100,7 +110,7 @@ ${numbers.widen(problem.a_element, coefficients, plan.a_words)}\
 ${numbers.widen(plan.b.element, values, loaded)}\
 % endif
 % for total, value in zip(sums, values):
-    @%entry${index} ${"mad.lo" if real == "s32" else "fma.rn"}.${real} ${total}, ${value}, ${coefficients[index]}, ${total};
+    ${"" if plan.clears_padding else f"@%entry{index} "}${"mad.lo" if real == "s32" else "fma.rn"}.${real} ${total}, ${value}, ${coefficients[index]}, ${total};
 % endfor
 % endfor
 % endfor
