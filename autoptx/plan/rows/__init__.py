@@ -4,7 +4,6 @@ A's nonzeros are a table that is read once for each tile of columns, and the row
 name are read straight from global memory. `docs/sparse.md` describes it.
 """
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from autoptx.kernel import FAMILIES
@@ -13,9 +12,11 @@ from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.cost import Estimate
 from autoptx.plan.rows.geometry import Geometry
 from autoptx.plan.rows.plan import RowsPlan
-from autoptx.plan.rows.space import list_candidates
+from autoptx.plan.rows.space import list_candidates, plain_candidates
 from autoptx.problem import Problem
 from autoptx.target import Target
+
+__all__ = ["Rows", "RowsCandidate"]
 
 _LARGEST_DENSE_SIDE = 4096  # no other algorithm takes a larger matrix
 _DENSEST = 0.3
@@ -23,8 +24,9 @@ _DENSEST = 0.3
 _FITS_IN_CODE_NONZEROS, _FITS_IN_CODE_SIDE = 1 << 14, 1200
 _MOST_COLUMNS_FROM_SIZE = ((1 << 16, 1024), (1 << 14, 16))  # (m * k, n)
 
-_WORTH_TRYING = 12  # each candidate has a table to make, which may take a second
-_CROWDING = 1.04  # the estimates of one design err alike, so the others get a turn
+# Candidates to try at one n. From so many nonzeros, making each one's table takes seconds.
+_WORTH_TRYING, _WORTH_TRYING_SLOWLY, _SLOW_TABLE_NONZEROS = 14, 10, 1 << 22
+_CROWDING = 1.025
 _BUILD_BYTES_PER_NONZERO, _BUILD_BYTES_PER_ROW = 64, 160
 
 
@@ -34,8 +36,8 @@ class Rows(Algorithm[RowsCandidate]):
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
         _decline_other_kinds(problem, n)
-        usual = (c for c in list_candidates(problem, target).candidates if c.warps == 4)
-        return min(Estimate(Geometry(problem, target, c), n, aligned=True).ns for c in usual)
+        plain = plain_candidates(problem, target)
+        return min(Estimate(Geometry(problem, target, c), n, aligned=True).ns for c in plain)
 
     def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
         if problem.b_rows or problem.c_rows:
@@ -52,23 +54,36 @@ class Rows(Algorithm[RowsCandidate]):
         n: int,
         aligned: bool,
     ) -> Sequence[float]:
-        """All but a few, which are of several designs, are made to look hopeless."""
         times = {c: Estimate(Geometry(problem, target, c), n, aligned).ns for c in candidates}
-        ahead: Counter[str] = Counter()
-        for candidate in sorted(times, key=times.__getitem__):
-            times[candidate] *= _CROWDING ** ahead[candidate.design]
-            ahead[candidate.design] += 1
-            if candidate.unit == "fma" and candidate.tile_columns >= 2 * n:
-                times[candidate] *= self.hopeless_ratio  # a tile of half the width would do
-        for candidate in sorted(times, key=times.__getitem__)[_WORTH_TRYING:]:
-            times[candidate] *= 2 * self.hopeless_ratio
-        return [times[candidate] for candidate in candidates]
+        for candidate in candidates:
+            has_narrower = candidate.unit == "fma" or candidate.vectors > 1
+            if has_narrower and candidate.tile_columns >= 2 * n:
+                times[candidate] *= self.hopeless_ratio
+        count = _WORTH_TRYING if problem.a.nnz < _SLOW_TABLE_NONZEROS else _WORTH_TRYING_SLOWLY
+        chosen = _varied_few(times, count)
+        # The others are made to look hopeless.
+        floor = 2 * self.hopeless_ratio * max(chosen.values())
+        return [chosen.get(candidate, floor + times[candidate]) for candidate in candidates]
 
     def plan(self, problem: Problem, target: Target, candidate: RowsCandidate) -> RowsPlan:
         return RowsPlan(problem, target, candidate)
 
     def build_bytes(self, problem: Problem, candidate: RowsCandidate) -> int:
         return _BUILD_BYTES_PER_NONZERO * problem.a.nnz + _BUILD_BYTES_PER_ROW * problem.m
+
+
+def _varied_few(times: dict[RowsCandidate, float], count: int) -> dict[RowsCandidate, float]:
+    """The most promising. Estimates of similar candidates err alike, so each pick slows its like."""
+    left, chosen = dict(times), {}
+    while left and len(chosen) < count:
+        best = min(left, key=left.__getitem__)
+        chosen[best] = left.pop(best)
+        for other in left:
+            alike = (other.unit, other.cluster) == (best.unit, best.cluster)
+            likeness = alike + (other.prefetch == best.prefetch) / 2
+            likeness += 2 * (other.design == best.design)
+            left[other] *= _CROWDING**likeness
+    return chosen
 
 
 def _decline_other_kinds(problem: Problem, n: int) -> None:

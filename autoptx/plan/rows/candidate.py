@@ -20,6 +20,7 @@ class RowsCandidate(Candidate):
     cluster: int = 1  # blocks that may share a row
     reordered: bool = False  # rows that share a much-used column are put together
     shuffled: bool = False  # reads of B are coalesced, then passed to the lanes that need them
+    prefetch: bool = False  # B and the old C are fetched into L2 while A's first packet is read
 
     @property
     def tile_columns(self) -> int:
@@ -43,5 +44,6 @@ class RowsCandidate(Candidate):
             f"b{self.cluster}" if self.cluster > 1 else "",
             "reordered" if self.reordered else "",
             "shuffled" if self.shuffled else "",
+            "prefetch" if self.prefetch else "",
         ]
         return "-".join(filter(None, parts))

@@ -14,6 +14,7 @@ from autoptx.plan.rows.structure import Histogram, structure_of
 
 _START_NS = 350  # a warp reads its records, and in the end writes C
 _ROUND_NS = 400  # between the latencies of L2 and of memory
+_PREFETCH_GAIN_NS = 150  # a guess: part of the time that the first read of A takes
 _SHUFFLE_NS, _BLOCK_NS, _CLUSTER_NS = 20, 150, 1000  # for parts to meet
 _L1_PASSES_PER_CLOCK = 0.8  # a pass serves one line, or gives each lane four bytes
 _L2_BYTES_PER_CLOCK = 32  # for each SM, if all of them read
@@ -80,6 +81,7 @@ class Estimate:
         slowest = _START_NS + work.longest_rounds * _ROUND_NS
         slowest += _SHUFFLE_NS * math.log2(work.most_parts) + _BLOCK_NS * (work.most_parts > slots)
         slowest += _CLUSTER_NS * (work.most_parts > slots * warps)
+        slowest -= _PREFETCH_GAIN_NS * self._candidate.prefetch
         # One SM must read all of B that its share of the longest band names.
         entries = work.longest_rounds * self._sharing.entries * min(work.most_parts, slots * warps)
         slowest += entries * max(1, self._row_bytes / _SM_BYTES_PER_CLOCK) / roofline.CLOCK_GHZ
@@ -101,7 +103,8 @@ class Estimate:
         of_a = work.rounds * (geometry.a_bytes + 2 * geometry.reads) / 4
         sum_words = geometry.sums * geometry.word_size / 4
         of_sums = (work.shuffle_levels + 2 * work.warps) * sum_words
-        return self._clocks((self._entries * per_entry + of_a + of_sums) / _L1_PASSES_PER_CLOCK)
+        entries = self._entries + self._problem.k * candidate.prefetch
+        return self._clocks((entries * per_entry + of_a + of_sums) / _L1_PASSES_PER_CLOCK)
 
     def _l2(self) -> float:
         of_c = self._problem.m * max(_SECTOR, self._row_bytes)

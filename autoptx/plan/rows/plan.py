@@ -17,6 +17,7 @@ from autoptx.tables import Table
 from autoptx.target import Target
 
 _LINE_BYTES = 128
+_MOST_PREFETCHES = 4  # rows of B, for each lane
 
 BitField = tuple[int, int]  # of the lane number: its lowest bit, and its width
 
@@ -156,6 +157,12 @@ class RowsPlan(Plan):
     def pitches(operand: GlobalMatrix) -> tuple[str, str]:
         """The bytes between rows, and between columns."""
         return operand.buffers[0].row_pitch, operand.buffers[0].column_pitch
+
+    @property
+    def prefetched_rows(self) -> range:
+        """The rows of B that the first lane prefetches. The other lanes take those in between."""
+        readers = self.sections.warps.records * self.sections.offsets.readers
+        return range(0, self.problem.k, readers)[:_MOST_PREFETCHES]
 
     @property
     def clears_padding(self) -> bool:

@@ -26,13 +26,31 @@ _MOST_TILE_BYTES = 256 << 20
 
 
 def list_candidates(problem: Problem, target: Target) -> Menu:
+    shapes, skipped = _shapes(problem, target)
+    candidates = (
+        replace(candidate, prefetch=prefetch)
+        for shape in shapes
+        for warps in _WARPS
+        for candidate in _ways_to_share(problem, target, replace(shape, warps=warps))
+        for prefetch in (False, True)
+    )
+    return Menu(tuple(candidates), tuple(skipped))
+
+
+def plain_candidates(problem: Problem, target: Target) -> Iterator[RowsCandidate]:
+    """A small part of the list, among which one is nearly as fast as the best."""
+    for shape in _shapes(problem, target)[0]:
+        if not shape.reordered and not shape.shuffled:
+            yield from _ways_to_share(problem, target, shape)
+
+
+def _shapes(problem: Problem, target: Target) -> tuple[list[RowsCandidate], list[Skipped]]:
     shapes, skipped = list(_fma_shapes(problem)), []
     try:
         shapes += _tile_shapes(problem, target)
     except Unfit as reason:
         skipped.append(Skipped("mma", str(reason)))
-    candidates = (each for shape in shapes for each in _ways_to_share(problem, target, shape))
-    return Menu(tuple(candidates), tuple(skipped))
+    return shapes, skipped
 
 
 def _fma_shapes(problem: Problem) -> Iterator[RowsCandidate]:
@@ -70,24 +88,19 @@ def _tile_shapes(problem: Problem, target: Target) -> list[RowsCandidate]:
 def _ways_to_share(
     problem: Problem, target: Target, shape: RowsCandidate
 ) -> Iterator[RowsCandidate]:
-    """A shape of tile with each size of block, and each limit on a part that changes anything."""
-    for warps in _WARPS:
-        geometry = Geometry(problem, target, replace(shape, warps=warps))
-        sharing = geometry.sharing
-        is_crowded = geometry.resident_blocks * warps < _LEAST_RESIDENT_WARPS
-        if warps > _WARPS[0] and (is_crowded or (geometry.tensor and warps == _WARPS[-1])):
-            continue
-        longest = structure_of(problem).histogram(sharing.height).longest / sharing.entries
-        in_a_block = longest / (sharing.slots * warps)
-        for rounds in _ROUNDS:
-            clusters = [1]
-            has_clusters = target.sm >= 90 and not geometry.tensor
-            if has_clusters and in_a_block > max(rounds, _ROUNDS_WORTH_A_CLUSTER):
-                clusters.append(_CLUSTER)
-            for cluster in clusters:
-                candidate = replace(
-                    shape, warps=warps, rounds=rounds * (rounds < longest), cluster=cluster
-                )
-                yield replace(candidate, design=f"{shape.name}-b{cluster}")
-            if rounds >= longest:
-                break
+    """A shape of tile and block, with each limit on a part that changes anything."""
+    geometry, warps = Geometry(problem, target, shape), shape.warps
+    is_crowded = geometry.resident_blocks * warps < _LEAST_RESIDENT_WARPS
+    if warps > _WARPS[0] and (is_crowded or (geometry.tensor and warps == _WARPS[-1])):
+        return
+    sharing, design = geometry.sharing, replace(shape, warps=_WARPS[0]).name
+    longest = structure_of(problem).histogram(sharing.height).longest / sharing.entries
+    in_a_block = longest / (sharing.slots * warps)
+    has_clusters = target.sm >= 90 and not geometry.tensor
+    for rounds in _ROUNDS:
+        if rounds >= longest:
+            yield replace(shape, design=design)
+            return
+        yield replace(shape, rounds=rounds, design=design)
+        if has_clusters and in_a_block > max(rounds, _ROUNDS_WORTH_A_CLUSTER):
+            yield replace(shape, rounds=rounds, cluster=_CLUSTER, design=f"{design}-cluster")

@@ -83,17 +83,51 @@ ${move(f"@%p {plan.b_load}", ["%piece0"], size, "%at", word)}\
 % endfor
 </%def>\
 \
-<%def name="write_c(mode)">\
-<% size, accesses = plan.c.element.size, plan.accesses(mode) %>\
-<% count = ceil_div(accesses[0].count * size, geometry.word_size) %>\
-<% olds = [numbered("%old_c", count * (index + 1))[-count:] for index in range(len(accesses))] %>\
-% for output in plan.outputs:
+## Sets %row_at to a row of C, and %has_row to whether the lane writes it.
+<%def name="find_output(output)">\
 ${lane_field("%r0", plan.roles.c_row)}\
     and.b32 %row, %slot_record, ${(1 << plan.row_bits) - 1};
     add.u32 %row, %row, %r0;
     add.u32 %row, %row, ${output.row};
     setp.lt.u32 %has_row, %row, ${problem.m};
 ${find_row("%row_at", plan.c, "%row")}\
+</%def>\
+\
+## The tile's warps share out the rows of B in order, which needs nothing from A's table.
+<%def name="prefetch_b()">\
+% for first in plan.prefetched_rows:
+${lane_field("%r0", plan.roles.offsets)}\
+    mad.lo.u32 %row, %packet, ${sections.offsets.readers}, %r0;
+    add.u32 %row, %row, ${first};
+    setp.lt.u32 %has_row, %row, ${problem.k};
+${find_row("%row_at", plan.b, "%row")}\
+${prefetch_row(plan.b)}\
+% endfor
+</%def>\
+\
+<%def name="prefetch_c()">\
+% for output in plan.outputs if problem.beta != 0 else ():
+${find_output(output)}\
+% if "beta" in problem.args:
+    and.pred %has_row, %has_row, %reads_c;
+% endif
+${prefetch_row(plan.c)}\
+% endfor
+</%def>\
+\
+<%def name="prefetch_row(operand)">\
+% for access in plan.accesses(plan.modes[0]):
+${locate(operand, access, "%has_row")}\
+    @%p prefetch.global.L2 [%at];
+% endfor
+</%def>\
+\
+<%def name="write_c(mode)">\
+<% size, accesses = plan.c.element.size, plan.accesses(mode) %>\
+<% count = ceil_div(accesses[0].count * size, geometry.word_size) %>\
+<% olds = [numbered("%old_c", count * (index + 1))[-count:] for index in range(len(accesses))] %>\
+% for output in plan.outputs:
+${find_output(output)}\
 ## All of the old row is read first, since ptxas may not move a read ahead of a write.
 % for access, old in zip(accesses, olds) if problem.beta != 0 else ():
 ${locate(plan.c, access, "%has_row")}\

@@ -18,14 +18,19 @@ ${divide("%warp", "%lane", "%r0", 32)}\
     mov.u32 %r0, %ctaid.x;
 ## The blocks of one tile run together, so that its columns of B stay in L2.
 ${divide("%tile", "%block", "%r0", plan.grid.blocks_per_tile)}\
-${rounds.read_records()}\
+    mad.lo.u32 %packet, %block, ${candidate.warps}, %warp;
 ${parts.announce_block()}\
 ${entry.arguments()}\
 ${access.find_columns()}\
 % for total in plan.sums:
     mov.${word} ${total}, 0;
 % endfor
-${entry.await_earlier_kernel()}\
+## Behind the records, a prefetch would be held up: ptxas puts their first use ahead of it.
+% if candidate.prefetch:
+${entry.await_earlier_kernel()}${access.prefetch_b()}${rounds.read_records()}${access.prefetch_c()}\
+% else:
+${rounds.read_records()}${entry.await_earlier_kernel()}\
+% endif
 ${in_each_mode(rounds.run)}\
 ${parts.add_up()}\
 ${rounds.print_ops(plan.finish)}\

@@ -29,11 +29,10 @@ ${access.move(opcode, registers[index * each :][:each], section.access_bytes, ad
 ${read_record(registers, sections.offsets, "%offsets_at", "%packet", opcode=opcode)}\
 </%def>\
 \
-## None of these reads waits for another, and none for the kernel before this one. With `.nc`, ptxas
-## would move them behind that wait.
+## None of these reads waits for another. With `.nc`, ptxas would move them behind the wait for the
+## earlier kernel.
 <%def name="read_records()">\
     mov.u64 %table, bands;
-    mad.lo.u32 %packet, %block, ${candidate.warps}, %warp;
 ${find_reader("%offsets_at", sections.offsets, plan.roles.offsets)}\
 ${read_offsets("ld.global")}\
 ${read_record(["%next_packet", "%rounds", "%warp_level", "%first_column"], sections.warps, "%table", "%packet", opcode="ld.global")}\
