@@ -20,7 +20,7 @@ OPTIONS = (
 
 
 def with_lengths(lengths, k, dtype="f64", spread=None):
-    """Rows of the given lengths. With `spread`, each lies within so many columns of the diagonal."""
+    """Rows of some lengths. With `spread`, each lies within so many columns of the diagonal."""
     random = np.random.default_rng(0)
     rows = []
     for row, length in enumerate(lengths):

@@ -73,7 +73,7 @@ class Rows(Algorithm[RowsCandidate]):
 
 
 def _varied_few(times: dict[RowsCandidate, float], count: int) -> dict[RowsCandidate, float]:
-    """The most promising. Estimates of similar candidates err alike, so each pick slows its like."""
+    """The most promising. Similar estimates err alike, so each pick sets back those like it."""
     left, chosen = dict(times), {}
     while left and len(chosen) < count:
         best = min(left, key=left.__getitem__)
@@ -92,6 +92,7 @@ def _decline_other_kinds(problem: Problem, n: int) -> None:
         return
     if problem.a.nnz > _DENSEST * size:
         raise Unfit(f"over {_DENSEST:.0%} of A is nonzero")
-    if problem.a.nnz <= _FITS_IN_CODE_NONZEROS and side <= _FITS_IN_CODE_SIDE:
-        if not any(size >= least and n <= most for least, most in _MOST_COLUMNS_FROM_SIZE):
-            raise Unfit("A is small enough to stay on an SM")
+    fits_in_code = problem.a.nnz <= _FITS_IN_CODE_NONZEROS and side <= _FITS_IN_CODE_SIDE
+    is_small_n = any(size >= least and n <= most for least, most in _MOST_COLUMNS_FROM_SIZE)
+    if fits_in_code and not is_small_n:
+        raise Unfit("A is small enough to stay on an SM")

@@ -48,7 +48,9 @@ ${access.find_row("%b", plan.b, "%first_column")}\
 % if not plan.clears_padding:
 ${clear_b()}\
 % endif
-    setp.eq.u32 %p, %rounds, 0;
+## Unless this branch seems to need the offsets, ptxas reads them only after it.
+    and.b32 %r0, %offsets0, %zero;
+    setp.eq.u32 %p, %rounds, %r0;
     @%p bra.uni ${done};
 ${again}:
     .pragma "nounroll";
