@@ -74,7 +74,8 @@ class Rows(Algorithm[RowsCandidate]):
 
 def _varied_few(times: dict[RowsCandidate, float], count: int) -> dict[RowsCandidate, float]:
     """The most promising. Similar estimates err alike, so each pick sets back those like it."""
-    left, chosen = dict(times), {}
+    left = dict(times)
+    chosen: dict[RowsCandidate, float] = {}
     while left and len(chosen) < count:
         best = min(left, key=left.__getitem__)
         chosen[best] = left.pop(best)

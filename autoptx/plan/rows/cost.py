@@ -78,7 +78,7 @@ class Estimate:
     def _latency(self) -> float:
         """The slowest warp, or all of them at the number that can wait at once."""
         work, slots, warps = self._work, self._sharing.slots, self._candidate.warps
-        slowest = _START_NS + work.longest_rounds * _ROUND_NS
+        slowest: float = _START_NS + work.longest_rounds * _ROUND_NS
         slowest += _SHUFFLE_NS * math.log2(work.most_parts) + _BLOCK_NS * (work.most_parts > slots)
         slowest += _CLUSTER_NS * (work.most_parts > slots * warps)
         slowest -= _PREFETCH_GAIN_NS * self._candidate.prefetch
@@ -112,7 +112,7 @@ class Estimate:
 
     def _memory(self) -> float:
         problem, a_bytes = self._problem, self._a_bytes()
-        operands = self._n * problem.bytes_per_column
+        operands: float = self._n * problem.bytes_per_column
         if self._tiles > 1 and problem.layout == "row":
             operands *= 1 + _SECTOR / self._row_bytes  # short pieces of rows waste bursts
         reused = 0 if self._structure.is_local else problem.used_rows * self._row_bytes

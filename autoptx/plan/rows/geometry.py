@@ -65,12 +65,15 @@ class Geometry:
         data = self.b_registers + (self.sums * self.word_size + self.a_bytes) // 4
         converted = 0
         if self.tensor:
-            converted = 2 * self.tensor.window_words + self.tensor.operand_words
+            # f32 has its windows, and f64 must move each access into the registers of an mma.
+            spare = self.tensor.window_words or self.reads * self.candidate.vectors
+            converted = 2 * spare + self.tensor.operand_words
         if self.problem.dtype.b.size < 4:
             converted += 3 * self.candidate.width
         # In column-major order each column has its own address.
         columns = self.candidate.width * self.candidate.vectors * (self.problem.layout == "col")
-        return _OTHER_REGISTERS + data + converted + self.reads + 2 * columns
+        addresses = self.reads + 2 * columns + self.candidate.vectors // 4
+        return _OTHER_REGISTERS + data + converted + addresses
 
     @property
     def resident_blocks(self) -> int:

@@ -41,12 +41,12 @@ class OutputRow(NamedTuple):
 
 
 class Access(NamedTuple):
-    """One read or write: its first column, counted from the lane's, and its place in a vector."""
+    """One read or write: its first column, counted from the lane's, and its part of a vector."""
 
     column: int
     vector: int
     first: int
-    count: int
+    columns: int
 
 
 class RowsPlan(Plan):

@@ -70,7 +70,7 @@ ${find_row("%row_at", plan.b, row)}\
 % for access in plan.accesses(mode):
 <% registers = vectors[access.vector] %>\
 ${locate(plan.b, access, wanted)}\
-% if access.count == candidate.width:
+% if access.columns == candidate.width:
 ${move(f"@%p {plan.b_load}", registers, plan.b.access_bytes, "%at", word)}\
 % elif size >= 4:
 ${move(f"@%p {plan.b_load}", [registers[access.first]], size, "%at", word)}\
@@ -124,7 +124,7 @@ ${locate(operand, access, "%has_row")}\
 \
 <%def name="write_c(mode)">\
 <% size, accesses = plan.c.element.size, plan.accesses(mode) %>\
-<% count = ceil_div(accesses[0].count * size, geometry.word_size) %>\
+<% count = ceil_div(accesses[0].columns * size, geometry.word_size) %>\
 <% olds = [numbered("%old_c", count * (index + 1))[-count:] for index in range(len(accesses))] %>\
 % for output in plan.outputs:
 ${find_output(output)}\
@@ -137,16 +137,16 @@ ${locate(plan.c, access, "%has_row")}\
 % for register in old:
     mov.${word} ${register}, 0;
 % endfor
-${move("@%p ld.global", old, access.count * size, "%at", word)}\
+${move("@%p ld.global", old, access.columns * size, "%at", word)}\
 % endfor
 % for access, old in zip(accesses, olds):
-<% sums = output.vectors[access.vector][access.first :][: access.count] %>\
+<% sums = output.vectors[access.vector][access.first :][: access.columns] %>\
 ${numbers.scale(sums, old if problem.beta != 0 else ())}\
 % if size < 4:
 ${numbers.narrow_sums(sums)}\
 % endif
 ${locate(plan.c, access, "%has_row")}\
-${move(f"@%p {plan.c_store}", numbered("%packed", count) if size < 4 else sums, access.count * size, "%at", word)}\
+${move(f"@%p {plan.c_store}", numbered("%packed", count) if size < 4 else sums, access.columns * size, "%at", word)}\
 % endfor
 % endfor
 </%def>\
