@@ -55,6 +55,9 @@ class SparseMatrix(LargeMatrix):
     def problem(self) -> Problem:
         return make_problem(self.a, dtype=self.kind, layout=self.layout)
 
+    def n_of(self, size: str) -> int:
+        return max(super().n_of(size), _SMALLEST_STREAMING * (size == STREAMING))
+
 
 class _OutOfTime(Exception):
     pass
