@@ -11,26 +11,25 @@ from autoptx.plan.rows.geometry import Geometry
 from autoptx.plan.rows.schedule import Schedule
 from autoptx.plan.rows.structure import structure_of
 from autoptx.plan.rows.table import ROW_BITS, SECTION_ALIGNMENT, Sections, TableOfBands
-from autoptx.plan.units.base import Product, Unit
+from autoptx.plan.units.base import LaneBits, Product, Unit
 from autoptx.problem import Problem
 from autoptx.tables import Table
 from autoptx.target import Target
 
 _LINE_BYTES = 128
 _MOST_PREFETCHES = 4  # rows of B, for each lane
-
-BitField = tuple[int, int]  # of the lane number: its lowest bit, and its width
+_L2_BYTES = 48 << 20  # about that of a data-centre card
 
 
 class LaneRoles(NamedTuple):
     """Which bits of its number say what a lane reads and writes."""
 
-    slot: BitField
-    offsets: BitField
-    values: BitField
-    b_vector: BitField
-    c_vector: BitField
-    c_row: BitField
+    slot: LaneBits
+    offsets: LaneBits
+    values: LaneBits
+    b_vector: LaneBits
+    c_vector: LaneBits
+    c_row: LaneBits
 
 
 class OutputRow(NamedTuple):
@@ -104,16 +103,14 @@ class RowsPlan(Plan):
         self.arithmetic = "integer" if self.problem.dtype.b.is_integer else "ieee"
         self.k_parts = 1  # in any order, a sum has no more roundings than nonzero products
         bits = self.candidate.lanes.bit_length() - 1
-        slot, vector = (bits, 5 - bits), (0, bits)
-        self.roles = LaneRoles(slot, slot, slot, vector, vector, c_row=(0, 0))
+        slot, vector = ((bits, 5 - bits, 0),), ((0, bits, 0),)
+        self.roles = LaneRoles(slot, slot, slot, vector, vector, c_row=())
         self.outputs = [OutputRow(0, _cut(self.sums, self.candidate.vectors))]
 
     def _plan_tiles(self, unit: Unit) -> None:
         self.arithmetic, self.k_parts = unit.arithmetic, self.candidate.warps
-        b_row, b_vector, c_vector, c_row = (
-            bits[0][:2] for bits in (unit.b_row, unit.b_vector, unit.c_vector, unit.c_row)
-        )
-        self.roles = LaneRoles((0, 0), b_row, (0, 5), b_vector, c_vector, c_row)
+        lane = ((0, 5, 0),)
+        self.roles = LaneRoles((), unit.b_row, lane, unit.b_vector, unit.c_vector, unit.c_row)
         fragments = []
         for words in _cut(self.a_words, self.geometry.steps):
             code, fragment = unit.prepare_a(words, self.file)
@@ -168,6 +165,11 @@ class RowsPlan(Plan):
     def clears_padding(self) -> bool:
         """Whether padding is multiplied as zeros, not skipped: ptxas guards no f64 FMA."""
         return self.problem.dtype.name == "f64" and not self.geometry.tensor
+
+    @property
+    def values_load(self) -> str:
+        """If L2 cannot hold the table, its values leave first, so that its offsets and B stay."""
+        return "ld.global.cs.nc" if self.sections.size > _L2_BYTES else "ld.global.nc"
 
     @property
     def c_store(self) -> str:

@@ -3,16 +3,8 @@
 from autoptx.integers import ceil_div
 from autoptx.templates.syntax import insert_selector, numbered, words
 %>\
+<%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="numbers" file="/numbers.mako"/>\
-\
-<%def name="lane_field(result, field)">\
-% if field[1]:
-    shr.u32 ${result}, %lane, ${field[0]};
-    and.b32 ${result}, ${result}, ${(1 << field[1]) - 1};
-% else:
-    mov.u32 ${result}, 0;
-% endif
-</%def>\
 \
 ## Moves `size` bytes between memory and `registers`, each of type `kind`.
 <%def name="move(opcode, registers, size, address, kind)">\
@@ -32,15 +24,15 @@ from autoptx.templates.syntax import insert_selector, numbered, words
 % if "vector" in plan.modes:
     and.b32 %r0, %columns, ${candidate.width - 1};
     setp.ne.or.u32 %by_element, %r0, 0, %misaligned;
-    selp.b32 %r1, 1, ${candidate.width}, %by_element;
+    selp.b32 %r2, 1, ${candidate.width}, %by_element;
 % endif
 % for operand, field in ((plan.b, plan.roles.b_vector), (plan.c, plan.roles.c_vector)):
-${lane_field("%r0", field)}\
+${lanes.bit_fields("%r1", "%lane", field)}\
 % if "vector" in plan.modes:
-    mul.lo.u32 %r0, %r0, %r1;
+    mul.lo.u32 %r1, %r1, %r2;
 % endif
-    sub.s32 %${operand.name}_room, %columns, %r0;
-    cvt.u64.u32 %d0, %r0;
+    sub.s32 %${operand.name}_room, %columns, %r1;
+    cvt.u64.u32 %d0, %r1;
     add.u64 %d0, %d0, %tile_column;
     mad.lo.u64 %${operand.name}, %d0, ${plan.pitches(operand)[1]}, %${operand.name};
 % endfor
@@ -85,9 +77,9 @@ ${move(f"@%p {plan.b_load}", ["%piece0"], size, "%at", word)}\
 \
 ## Sets %row_at to a row of C, and %has_row to whether the lane writes it.
 <%def name="find_output(output)">\
-${lane_field("%r0", plan.roles.c_row)}\
+${lanes.bit_fields("%r1", "%lane", plan.roles.c_row)}\
     and.b32 %row, %slot_record, ${(1 << plan.row_bits) - 1};
-    add.u32 %row, %row, %r0;
+    add.u32 %row, %row, %r1;
     add.u32 %row, %row, ${output.row};
     setp.lt.u32 %has_row, %row, ${problem.m};
 ${find_row("%row_at", plan.c, "%row")}\
@@ -96,8 +88,8 @@ ${find_row("%row_at", plan.c, "%row")}\
 ## The tile's warps share out the rows of B in order, which needs nothing from A's table.
 <%def name="prefetch_b()">\
 % for first in plan.prefetched_rows:
-${lane_field("%r0", plan.roles.offsets)}\
-    mad.lo.u32 %row, %packet, ${sections.offsets.readers}, %r0;
+${lanes.bit_fields("%r1", "%lane", plan.roles.offsets)}\
+    mad.lo.u32 %row, %packet, ${sections.offsets.readers}, %r1;
     add.u32 %row, %row, ${first};
     setp.lt.u32 %has_row, %row, ${problem.k};
 ${find_row("%row_at", plan.b, "%row")}\

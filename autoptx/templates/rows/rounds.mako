@@ -4,13 +4,14 @@ from autoptx.integers import ceil_div
 from autoptx.templates.syntax import numbered
 %>\
 <%namespace name="access" file="/rows/access.mako"/>\
+<%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="multiply" file="/gathered/multiply.mako"/>\
 <%namespace name="numbers" file="/numbers.mako"/>\
 \
 ## Sets `result` to where the lane's part of a section's first record lies.
 <%def name="find_reader(result, section, field)">\
-${access.lane_field("%r0", field)}\
-    mad.wide.u32 ${result}, %r0, ${section.access_bytes}, %table;
+${lanes.bit_fields("%r1", "%lane", field)}\
+    mad.wide.u32 ${result}, %r1, ${section.access_bytes}, %table;
     add.u64 ${result}, ${result}, ${section.start};
 </%def>\
 \
@@ -87,7 +88,7 @@ ${done}:
 \
 <%def name="read_values()">\
 % if sections.few_values is None:
-${read_record(plan.a_words, sections.values, "%values_at", "%packet", word)}\
+${read_record(plan.a_words, sections.values, "%values_at", "%packet", word, plan.values_load)}\
 % else:
 ${read_record(["%codes"], sections.values, "%values_at", "%packet")}\
 % for index, value in enumerate(plan.a_words):
