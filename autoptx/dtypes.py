@@ -41,8 +41,12 @@ class Element:
         return f"torch.{dtype.name}", dtype.str, *bare_bits
 
     @property
+    def _limits(self) -> Any:
+        return ml_dtypes.finfo(self.scalar)  # type: ignore[no-untyped-call]
+
+    @property
     def fraction_bits(self) -> int:
-        return int(ml_dtypes.finfo(self.scalar).nmant)
+        return int(self._limits.nmant)
 
     @property
     def unit_roundoff(self) -> float:
@@ -51,12 +55,12 @@ class Element:
 
     @property
     def smallest_normal(self) -> float:
-        return float(ml_dtypes.finfo(self.scalar).smallest_normal)
+        return float(self._limits.smallest_normal)
 
     @property
     def max_exponent(self) -> int:
         """The exponent of the largest power of two that it holds."""
-        return int(ml_dtypes.finfo(self.scalar).maxexp) - 1
+        return int(self._limits.maxexp) - 1
 
     @property
     def poison(self) -> int:
@@ -65,7 +69,7 @@ class Element:
         if self.is_integer:
             return pattern
         infinity = int(self.encode(np.inf).view(f"u{self.size}"))
-        return infinity | pattern % 2 ** (self.fraction_bits - 1)  # the quiet bit stays clear
+        return infinity | pattern % (1 << self.fraction_bits - 1)  # the quiet bit stays clear
 
     def encode(self, values: ArrayLike) -> NDArray[Any]:
         """Round to nearest, ties to even, into the storage type."""

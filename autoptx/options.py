@@ -49,7 +49,8 @@ def make_problem(
         options = canonical_options(options, matrix.shape)
     except RequestError as error:
         raise UsageError(str(error)) from None
-    problem = Problem(matrix, **options | {"dtype": DTYPES[options["dtype"]]})
+    options["dtype"] = DTYPES[options["dtype"]]
+    problem = Problem(matrix, **options)
     _check_values_fit(problem)
     return problem
 

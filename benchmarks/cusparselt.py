@@ -5,7 +5,7 @@ from typing import Any
 
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import DATA_TYPES, LibraryError, load_library
+from autoptx.gpu.libraries import LibraryError, load_library
 from autoptx.integers import round_up
 from autoptx.measure.cusparse import ORDERS
 from autoptx.problem import Problem
@@ -51,7 +51,7 @@ class Cusparselt:
         problem, element = self._problem, self._problem.dtype.b
 
         def matrix(kind: str, shape: tuple[int, int, int], layout: str, *extra: int) -> Any:
-            form = _ALIGNMENT, DATA_TYPES[element.name], ORDERS[layout], *extra
+            form = _ALIGNMENT, element.cuda_data_type, ORDERS[layout], *extra
             return self._initialised(f"{kind}Descriptor", *map(ctypes.c_int64, shape), *form)
 
         a = matrix("Structured", (problem.m, problem.k, problem.k), "row", _HALF_FULL)

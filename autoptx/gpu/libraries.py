@@ -5,9 +5,6 @@ from functools import cache
 
 from autoptx.errors import AutoptxError
 
-# cudaDataType_t, by the name of an element
-DATA_TYPES = {"f32": 0, "f64": 1, "f16": 2, "s8": 3, "s32": 10, "bf16": 14}
-
 
 class LibraryError(AutoptxError):
     """A library is not installed, or cannot compute this product."""

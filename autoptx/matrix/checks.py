@@ -61,7 +61,8 @@ def describe_first(a: NDArray[Any] | Sparse, chosen: NDArray[np.bool_]) -> str:
     """Name the first chosen entry. For a sparse A, `chosen` runs over the stored values."""
     index = int(np.argmax(chosen))
     if isinstance(a, np.ndarray):
-        return describe_entry(*divmod(index, a.shape[1]), a.flat[index])
+        row, column = divmod(index, a.shape[1])
+        return describe_entry(row, column, a.flat[index])
     row = int(np.searchsorted(a.indptr, index, side="right")) - 1
     return describe_entry(row, a.indices[index], a.data[index])
 

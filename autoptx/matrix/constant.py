@@ -190,7 +190,7 @@ class _Sparse(ConstantMatrix):
 
     @cached_property
     def row_lengths(self) -> Indices:
-        return np.diff(self.entries.indptr).astype(np.int64)
+        return np.asarray(np.diff(self.entries.indptr), np.int64)
 
     @cached_property
     def used_columns(self) -> Indices:

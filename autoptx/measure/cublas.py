@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.dtypes import U8
+from autoptx.dtypes import U8, Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import DATA_TYPES, LibraryError, load_library
+from autoptx.gpu.libraries import LibraryError, load_library
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.measure.reference import library_arithmetic
 from autoptx.problem import Problem
 
-# cublasComputeType_t
-_COMPUTE_TYPES = {"f64": 70, "f32": 68, "tf32": 77, "f16": 68, "bf16": 68, "s8": 72}
 _FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
 
 _DEFAULT_ALGORITHM = -1
@@ -43,7 +41,7 @@ class Cublas:
         entries: NDArray[Any] | None = None,
     ) -> None:
         dtype = problem.dtype
-        if dtype.name not in _COMPUTE_TYPES or (dtype.name == "s8" and problem.a_element == U8):
+        if not dtype.cublas_compute_type or (dtype.name == "s8" and problem.a_element == U8):
             raise LibraryError("cuBLAS has no product of unsigned integers")
         if problem.m * problem.k > max(_DENSE_ENTRIES, _ENTRIES_PER_NONZERO * problem.a.nnz):
             raise LibraryError("A is too large to be made dense for cuBLAS")
@@ -86,9 +84,9 @@ class Cublas:
         left, right = (b, a) if row_major else (a, b)
         height, width = (operands.n, c.rows) if row_major else (c.rows, operands.n)
 
-        def matrix(buffer: DeviceMatrix, element: str) -> list[Any]:
+        def matrix(buffer: DeviceMatrix, element: Element) -> list[Any]:
             stride = [ctypes.c_longlong(buffer.stride)] * (operands.batch > 1)
-            return [ctypes.c_void_p(buffer.address), DATA_TYPES[element], buffer.ld, *stride]
+            return [ctypes.c_void_p(buffer.address), element.cuda_data_type, buffer.ld, *stride]
 
         def factor(value: float) -> Any:
             kind = _FACTOR_TYPES.get(dtype.accumulator.name)
@@ -97,12 +95,12 @@ class Cublas:
         _call(
             "cublasGemmStridedBatchedEx" if operands.batch > 1 else "cublasGemmEx",
             *(self._handle, *transposes, height, width, b.rows, factor(operands.alpha)),
-            *matrix(left, dtype.b.name),
-            *matrix(right, dtype.b.name),
+            *matrix(left, dtype.b),
+            *matrix(right, dtype.b),
             factor(beta),
-            *matrix(c, dtype.c.name),
+            *matrix(c, dtype.c),
             *[operands.batch] * (operands.batch > 1),
-            *(_COMPUTE_TYPES[dtype.name], _DEFAULT_ALGORITHM),
+            *(dtype.cublas_compute_type, _DEFAULT_ALGORITHM),
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
-from autoptx.gpu.libraries import DATA_TYPES, LibraryError, load_library
+from autoptx.gpu.libraries import LibraryError, load_library
 from autoptx.problem import Problem
 
 ORDERS = {"col": 1, "row": 2}  # cusparseOrder_t
@@ -31,7 +31,7 @@ class Cusparse:
             raise LibraryError("cuSPARSE is not tried on integers, batches or fused products")
         if not problem.rounded.nnz:
             raise LibraryError("cuSPARSE is not tried on a matrix of zeros")
-        self._problem, self._type = problem, DATA_TYPES[dtype.b.name]
+        self._problem, self._type = problem, dtype.b.cuda_data_type
         self._algorithm = _THIRD if third_algorithm else _RECOMMENDED[problem.layout]
         self._handle = _open(device)
         starts, columns, values = problem.rounded.csr()
@@ -51,7 +51,7 @@ class Cusparse:
         scalar = ctypes.c_double if dtype.name == "f64" else ctypes.c_float
         alpha, beta = (ctypes.byref(scalar(x)) for x in (operands.alpha, operands.beta))
         a, workspace = self._prepared.get((routine, n)) or (self._describe_a(), None)
-        sums = DATA_TYPES[dtype.accumulator.name]
+        sums = dtype.accumulator.cuda_data_type
         args = self._handle, *operations, alpha, a, b, beta, c, sums, algorithm
         if workspace is None:
             size = ctypes.c_size_t()

@@ -26,13 +26,6 @@ _BLOCKS_PER_SM = 32  # four times what an SM holds at once, so that the last one
 # Round B lies NaN, which spreads from a stray read. Round C lies a signalling NaN, which no
 # arithmetic gives back, so that even a stray update in place shows.
 _POISON_OF_B = 2**64 - 1
-_POISON_OF_C = {
-    "f64": 0x7FF4A5A5A5A5A5A5,
-    "f32": 0x7FA5A5A5,
-    "s32": 0x7FA5A5A5,
-    "f16": 0x7D5A,
-    "bf16": 0x7FA5,
-}
 
 
 def period_for(problem: Problem) -> int:
@@ -137,7 +130,7 @@ def _walk(
     table: Pattern | None,
     extra: tuple[int, int] = (0, 0),
 ) -> None:
-    poison = _POISON_OF_B if region.side == "b" else _POISON_OF_C[region.element.name]
+    poison = _POISON_OF_B if region.side == "b" else region.element.poison
     lines, period = (region.lines, table.period) if table else (0, _PERIODS[0])
     source = (0, 0, 0)
     if table:

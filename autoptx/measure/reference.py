@@ -14,14 +14,6 @@ from autoptx.matrix.constant import ConstantMatrix
 from autoptx.measure.factored_error import factored_error
 from autoptx.problem import Problem
 
-# Per float type: the unit roundoff, the smallest normal number, and the exponent of overflow.
-_FORMATS = {
-    "f64": (2.0**-53, 2.0**-1022, 1024),
-    "f32": (2.0**-24, 2.0**-126, 128),
-    "f16": (2.0**-11, 2.0**-14, 15),
-    "bf16": (2.0**-8, 2.0**-126, 127),
-}
-
 # Per way of multiplying: roundings for each nonzero product, and the relative error of one product.
 # Tensor cores align and truncate, which costs four roundings; B may be truncated to tf32.
 _PATHS = {
@@ -71,7 +63,7 @@ class Reference:
         if arithmetic == "tf32" and dtype.name != "tf32":
             arithmetic = "3xtf32"  # no other type may give up bits, whatever the kernel claims
         per_product, product_error = _PATHS[arithmetic]
-        unit, smallest, _ = _FORMATS[dtype.accumulator.name]
+        unit, smallest = dtype.accumulator.unit_roundoff, dtype.accumulator.smallest_normal
         roundings = per_product * self._products + (k_parts + 3)
         # The formula holds below 1. A row of millions is held to the size of its terms instead.
         worst = np.minimum(roundings * unit, 0.5)
@@ -80,8 +72,8 @@ class Reference:
         output = underflow = 0.0
         if dtype.c != dtype.accumulator:
             stores = k_parts if self.problem.atomics else 1
-            output = stores * _FORMATS[dtype.c.name][0]
-            underflow = output * _FORMATS[dtype.c.name][1]
+            output = stores * dtype.c.unit_roundoff
+            underflow = output * dtype.c.smallest_normal
         # An f32 subnormal may be flushed; an f64 one is only rounded.
         tiny = 2.0**-1074 if dtype.name == "f64" else smallest
         floor = roundings * (max(1.0, abs(self.alpha)) * tiny) + underflow
@@ -114,11 +106,11 @@ class Reference:
         if _holds_for_all(self.problem.a, lambda values: values == self.problem.round(values)):
             return 0.0
         dtype = self.problem.dtype
-        return 2.0**-11 + 2.0**-23 if dtype.name == "tf32" else _FORMATS[dtype.b.name][0]
+        return 2.0**-11 + 2.0**-23 if dtype.name == "tf32" else dtype.b.unit_roundoff
 
     @cached_property
     def _weight(self) -> Matrix:
-        return self._magnitudes(_FORMATS[self.problem.dtype.b.name][1])
+        return self._magnitudes(self.problem.dtype.b.smallest_normal)
 
     @cached_property
     def _weight_for_3xtf32(self) -> Matrix:
@@ -213,7 +205,7 @@ def _is_nonzero(values: Matrix) -> Matrix:
 
 def _headroom(element: Element, log2_gain: float) -> float:
     """A power of two to scale an operand by, so that the result cannot overflow."""
-    return math.ldexp(1.0, min(0, _FORMATS[element.name][2] - 4 - math.ceil(log2_gain)))
+    return math.ldexp(1.0, min(0, element.max_exponent - 4 - math.ceil(log2_gain)))
 
 
 def _is_small_integer(values: Matrix) -> np.ndarray:

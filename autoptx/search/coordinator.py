@@ -7,11 +7,11 @@ from dataclasses import replace
 from queue import SimpleQueue
 from typing import Literal, Protocol
 
-from autoptx.cache.reader import Gpu
+from autoptx.cache.reader import MAX_N, Gpu
 from autoptx.cache.store import Store
 from autoptx.errors import UsageError
 from autoptx.gpu import list_gpus
-from autoptx.options import MAX_N, parse_sizes
+from autoptx.options import parse_sizes
 from autoptx.results import Breadth, Winner
 from autoptx.search.job import Event, Finished, Job, OnEvent, Outcome
 from autoptx.search.local import LocalExecutor

@@ -6,7 +6,7 @@ held as literals in the code, or as tensor-core fragments. `docs/architecture.md
 
 from collections.abc import Collection, Sequence
 
-from autoptx.matrix.checks import MAX_SIDE
+from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import Algorithm, Menu, Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
@@ -29,8 +29,8 @@ class Gathered(Algorithm[GatheredCandidate]):
     share = 3  # it has hundreds of candidates, where the others have tens
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        if max(problem.m, problem.k) > MAX_SIDE:
-            raise Unfit(f"A has a side over {MAX_SIDE}")
+        if max(problem.m, problem.k) > MAX_DENSE_SIDE:
+            raise Unfit(f"A has a side over {MAX_DENSE_SIDE}")
         a, dtype = problem.a, problem.dtype
         rate = max(roofline.fma_rate(dtype, target), roofline.mma_rate(dtype, target))
         products, latency = a.nnz * n, 0

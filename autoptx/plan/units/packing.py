@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.dtypes import F32, round_to_tf32
 from autoptx.kernel import VECTOR_BYTES
-from autoptx.matrix.checks import MAX_SIDE
 from autoptx.matrix.sparse24 import compress, conforms
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.units.instructions import WIDE_F64, Mma
@@ -32,8 +32,8 @@ def require_large_dense(problem: Problem, target: Target, least_entries: int) ->
         raise Unfit("it needs sm_80 or later")
     if problem.m * problem.k < least_entries:
         raise Unfit(f"A has fewer than {least_entries:,} entries")
-    if max(problem.m, problem.k) > MAX_SIDE:
-        raise Unfit(f"A has a side over {MAX_SIDE}")
+    if max(problem.m, problem.k) > MAX_DENSE_SIDE:
+        raise Unfit(f"A has a side over {MAX_DENSE_SIDE}")
     require_instruction(problem, target, "mma")
 
 
