@@ -14,6 +14,7 @@ from autoptx.cache.reader import (
     KEY_DEFAULTS,
     MAX_ALIGN,
     MAX_N,
+    FilePath,
     RequestError,
     canonical_options,
     chop_tolerance,
@@ -21,6 +22,7 @@ from autoptx.cache.reader import (
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.kernel import FAMILIES
+from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
@@ -63,6 +65,14 @@ def make_matrix(a: ArrayLike | ConstantMatrix, chop: float | str | None = None) 
         raise UsageError(str(error)) from None
     matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
     return matrix.chopped(tolerance) if tolerance else matrix
+
+
+def read_constant(
+    path: FilePath, transpose: bool = False, chop: float | str | None = None
+) -> ConstantMatrix:
+    """A from a file, as `--transpose` and `--chop` change it."""
+    a = make_matrix(ConstantMatrix(load_matrix(path)), chop)
+    return a.transposed() if transpose else a
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:

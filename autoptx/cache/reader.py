@@ -956,6 +956,21 @@ def _choose_gpu(wanted: str | Gpu | None, known: Iterable[Gpu]) -> str | Gpu | N
     return matches[0] if matches else wanted
 
 
+def _similar_gpus(wanted: str | Gpu | None, known: Iterable[Gpu]) -> list[Gpu]:
+    """The other GPUs of the same architecture, the best stand-in first.
+
+    Their kernels are right here with the stored grid, as no block waits for one outside its
+    cluster. But a grid that was sized for fewer SMs leaves some idle, so those GPUs come last.
+    """
+    if isinstance(wanted, str) and (attached := attached_gpu()):
+        wanted = attached if match_gpus(wanted, [attached]) else None
+    if not isinstance(wanted, Gpu):
+        return []
+    _, capability, sms = wanted
+    others = [gpu for gpu in known if gpu.capability == tuple(capability) and gpu != wanted]
+    return sorted(others, key=lambda gpu: (gpu.sm_count < sms, abs(gpu.sm_count - sms)))
+
+
 # Lookup
 
 
@@ -968,13 +983,14 @@ class Lookup(NamedTuple):
     align: int
     gpu: str | Gpu | None
     chop: float
+    similar: bool
 
 
 def _make_lookup(
-    a: Any, n: int, gpu: Any, align: Any, chop: Any, options: dict[str, Any]
+    a: Any, n: int, gpu: Any, align: Any, chop: Any, similar: bool, options: dict[str, Any]
 ) -> Lookup:
-    tolerance, align = chop_tolerance(chop), _count("align", align)
-    return Lookup(hash_matrix(a, tolerance), canonical_options(options), n, align, gpu, tolerance)
+    chop, align = chop_tolerance(chop), _count("align", align)
+    return Lookup(hash_matrix(a, chop), canonical_options(options), n, align, gpu, chop, similar)
 
 
 class _Range(NamedTuple):
@@ -996,6 +1012,7 @@ class TunedKernel:
 
     `near_match` says that it was made for a matrix that differs by rounding, by `difference` of
     the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
+    `similar` says that it was tuned on `gpu`, another of the architecture that was asked for.
     `inaccurate` marks an old f32 kernel with more error than FP32's, which `tune` replaces.
     """
 
@@ -1029,6 +1046,7 @@ class TunedKernel:
         self.inaccurate = is_inaccurate(facts["arithmetic"], self.generator)
         self.shape, self.options = request.a.shape, request.options
         self.gpu, self.align, self.n_range = found.gpu, found.align, (found.low, found.high)
+        self.similar = request.gpu not in (found.gpu, None)
         self.in_range = found.low <= request.n <= found.high
         self.near_match, self.difference = found.matrix != request.a.hash, difference
         self._ptx, self._cubin, self._source = row[3:6], row[6:9], source
@@ -1081,15 +1099,17 @@ class Cache:
         nearest: bool = False,
         label: str = "MATRIX",
         chop: float | None = None,
+        similar: bool = False,
         **options: Any,
     ) -> TunedKernel:
         """The kernel for A and n, or `Miss`. `options` are those of `KEY_DEFAULTS`.
 
         `exact` forbids a near match; `nearest` accepts a range however far from n. `label` is
         what a miss calls A in its command. With `chop`, entries of up to that share of the largest
-        are taken as zero.
+        are taken as zero. With `similar`, a GPU that has no kernel of its own may take one that was
+        tuned on another GPU of the same architecture.
         """
-        request = _make_lookup(a, _count("n", n), gpu, align, chop, options)
+        request = _make_lookup(a, _count("n", n), gpu, align, chop, similar, options)
         return self._serve(request, exact, label, nearest=nearest)[0]
 
     def find_all(
@@ -1101,10 +1121,11 @@ class Cache:
         exact: bool = False,
         label: str = "MATRIX",
         chop: float | None = None,
+        similar: bool = False,
         **options: Any,
     ) -> list[TunedKernel]:
         """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
-        request = _make_lookup(a, 0, gpu, align, chop, options)
+        request = _make_lookup(a, 0, gpu, align, chop, similar, options)
         return self._serve(request, exact, label, nearest=True)
 
     def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
@@ -1137,7 +1158,7 @@ class Cache:
         exact: bool,
         nearest: bool,
     ) -> tuple[list[TunedKernel], str]:
-        """The kernels that serve, and what is amiss if they do so only because of `nearest`."""
+        """The kernels that serve, and what is amiss if they need `nearest` or `similar` to."""
         differences = {request.a.hash: 0.0}
         ranges = _stored_ranges(db, gpus, differences)
         chosen = _choose_ranges(ranges, request, differences, REACH)
@@ -1150,7 +1171,14 @@ class Cache:
             chosen = _choose_ranges(ranges, request, differences, REACH)
             if not chosen:
                 reason = _explain_miss(db, ranges, request, near)
-                chosen = _choose_ranges(ranges, request, differences, math.inf) if nearest else []
+                others = _similar_gpus(request.gpu, gpus.values())
+                chosen = _choose_on_any(others, ranges, request, differences, REACH)
+                if chosen and not request.similar:
+                    reason += f" (--similar or similar=True takes the kernel of {chosen[0].gpu})"
+                    chosen = []
+                if nearest and not chosen:
+                    allowed = [request.gpu, *others] if request.similar else [request.gpu]
+                    chosen = _choose_on_any(allowed, ranges, request, differences, math.inf)
         kernels = [
             self.kernel_type(db, one, request, differences[one.matrix], self._name)
             for one in chosen
@@ -1223,6 +1251,18 @@ def _choose_ranges(
     return kept
 
 
+def _choose_on_any(
+    gpus: Iterable[Any],
+    ranges: list[_Range],
+    request: Lookup,
+    differences: dict[str, float],
+    reach: float,
+) -> list[_Range]:
+    """The choice for the first of `gpus` that has any."""
+    choices = (_choose_ranges(ranges, request._replace(gpu=g), differences, reach) for g in gpus)
+    return next(filter(None, choices), [])
+
+
 def subtract_ranges(
     ranges: Iterable[Sequence[Any]], taken: Iterable[Sequence[Any]]
 ) -> tuple[tuple[int, int], ...]:
@@ -1272,10 +1312,8 @@ def _explain_miss(
         if near:
             gap = f"{min(near.values()):.1e} of the largest entry"
             return f"{subject} has only a near match (off by {gap}), and an exact one was asked for"
-        query = "SELECT count(*) FROM matrices WHERE pattern = ? AND m = ?"
-        alike = db.execute(query, (checksum(request.a.pattern), request.a.shape[0])).fetchone()[0]
-        hint = " (the cache has its zero pattern, but with values that differ beyond rounding)"
-        return f"{subject} has not been tuned{hint if alike else ''}"
+        hint = _related_matrix(db, request)
+        return f"{subject} has not been tuned" + (f" ({hint})" if hint else "")
 
     def mismatches(one: _Range) -> list[str]:
         options = key_options(one.key)
@@ -1296,6 +1334,26 @@ def _explain_miss(
 
     have = " or ".join(sorted({describe(one.gpu, key_options(one.key)) for one in closest}))
     return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
+
+
+def _related_matrix(db: sqlite3.Connection, request: Lookup) -> str:
+    """What the cache has that the caller may have meant, or ""."""
+    a, (m, k) = request.a, request.a.shape
+    # Transposing a large A takes seconds, so the facts that it keeps are compared first.
+    query = "SELECT 1 FROM matrices WHERE m = ? AND k = ? AND nnz = ? AND norm BETWEEN ? AND ?"
+    possible = db.execute(query, (k, m, len(a.nonzeros), 0.99 * a.norm, 1.01 * a.norm)).fetchone()
+    if possible and _is_stored(db, a.transposed(), request.options["dtype"]):
+        return "but its transpose has: see --transpose"
+    query = "SELECT 1 FROM matrices WHERE pattern = ? AND m = ?"
+    if db.execute(query, (checksum(a.pattern), m)).fetchone():
+        return "the cache has its zero pattern, but with values that differ beyond rounding"
+    return ""
+
+
+def _is_stored(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> bool:
+    """Whether the cache has A, or a near match."""
+    exact = db.execute("SELECT 1 FROM matrices WHERE hash = ?", (a.hash,)).fetchone()
+    return bool(exact or _near_matrices(db, a, dtype))
 
 
 def _why_untunable(request: Lookup) -> str:

@@ -7,9 +7,7 @@ from collections.abc import Sequence
 
 from autoptx.cache.catalog import Entry
 from autoptx.cache.reader import RequestError, dtype_name, match_gpus
-from autoptx.matrix import load_matrix
-from autoptx.matrix.constant import ConstantMatrix
-from autoptx.options import parse_sizes
+from autoptx.options import parse_sizes, read_constant
 
 _SECONDS_PER_DAY = 86_400
 
@@ -23,10 +21,13 @@ def pick_entries(
     n: str | None = None,
     outdated: bool = False,
     older_than: float | None = None,
+    transpose: bool = False,
+    chop: str | None = None,
 ) -> list[Entry]:
     """The entries that any of `names` stands for, and that pass every filter.
 
     A name is an entry's number, a matrix file, or at least eight digits of a matrix's hash.
+    `transpose` and `chop` apply to the files.
     """
     gpus = sorted({entry.gpu for entry in entries})
     if gpu is not None:
@@ -35,7 +36,9 @@ def pick_entries(
             raise RequestError(f"{gpu!r} fits several GPUs: {'; '.join(map(str, gpus))}")
     if older_than is not None and not older_than >= 0:
         raise RequestError(f"an age must be zero or more days, not {older_than}")
-    numbers, hashes = _resolve(names)
+    if (transpose or chop is not None) and not names:
+        raise RequestError("--transpose and --chop apply to a matrix file, so name one")
+    numbers, hashes = _resolve(names, transpose, chop)
     dtype = None if dtype is None else dtype_name(dtype)
     ranges = None if n is None else parse_sizes(n)
     return [
@@ -50,7 +53,9 @@ def pick_entries(
     ]
 
 
-def _resolve(names: Sequence[str]) -> tuple[set[int], tuple[str, ...]]:
+def _resolve(
+    names: Sequence[str], transpose: bool, chop: str | None
+) -> tuple[set[int], tuple[str, ...]]:
     numbers, hashes = set(), []
     for name in names:
         if re.fullmatch("[0-9]{1,7}", name):
@@ -58,5 +63,5 @@ def _resolve(names: Sequence[str]) -> tuple[set[int], tuple[str, ...]]:
         elif re.fullmatch("[0-9a-f]{8,64}", name) and not os.path.exists(name):
             hashes.append(name)
         else:
-            hashes.append(ConstantMatrix(load_matrix(name)).hash)
+            hashes.append(read_constant(name, transpose, chop).hash)
     return numbers, tuple(hashes)

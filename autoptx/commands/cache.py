@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoptx.commands.shared.flags import cache_option, json_option, warn_of_thousands
+from autoptx.commands.shared.flags import (
+    cache_option,
+    json_option,
+    reading_options,
+    warn_of_thousands,
+)
 from autoptx.commands.shared.output import print_json, say
 from autoptx.errors import AutoptxError, UsageError
 
@@ -21,6 +26,7 @@ _PATH = click.Path(readable=False)
 def _selection(command: Callable[..., None]) -> Callable[..., None]:
     """The arguments of `pick_entries`."""
     for decorator in (
+        reading_options,
         click.option("--older-than", type=float, metavar="DAYS", help="Only if tuned so long ago."),
         click.option("--outdated", is_flag=True, help="Only if made by an older generator."),
         click.option(

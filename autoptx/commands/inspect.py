@@ -4,15 +4,16 @@ import sys
 
 import click
 
-from autoptx.commands.shared.flags import json_option
+from autoptx.commands.shared.flags import json_option, reading_options
 from autoptx.commands.shared.output import print_json
 from autoptx.text import printable
 
 
 @click.command()
 @click.argument("path", metavar="MATRIX", type=click.Path(readable=False))
+@reading_options
 @json_option
-def inspect(path: str, as_json: bool) -> None:
+def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None:
     """Show a matrix's shape, nonzeros, hash and sparsity.
 
     \b
@@ -21,17 +22,17 @@ def inspect(path: str, as_json: bool) -> None:
     """
     import numpy as np
 
-    from autoptx.matrix import load_matrix
-    from autoptx.matrix.constant import ConstantMatrix
+    from autoptx.options import read_constant
     from autoptx.report.sparsity import ascii_picture, braille_picture
 
-    a = load_matrix(path)
+    matrix = read_constant(path, transpose, chop)
+    a = matrix.entries
     magnitudes = np.abs(a[a != 0])
     m, k = a.shape
     facts = {
         "shape": [m, k],
         "nnz": magnitudes.size,
-        "hash": ConstantMatrix(a).hash,
+        "hash": matrix.hash,
         "empty_rows": int(m - a.any(axis=1).sum()),
         "empty_columns": int(k - a.any(axis=0).sum()),
     }

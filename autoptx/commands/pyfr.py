@@ -2,7 +2,7 @@
 
 import click
 
-from autoptx.commands.shared.flags import cache_option
+from autoptx.commands.shared.flags import cache_option, similar_option
 from autoptx.commands.shared.output import say
 
 _FILE = click.Path(exists=True, dir_okay=False)
@@ -34,6 +34,7 @@ def pyfr() -> None:
     help="Leave each miss to PyFR, and record it for `autoptx tune --pending DIR`.",
 )
 @click.option("--no-fuse", is_flag=True, help="Keep the two products of a sum apart.")
+@similar_option
 @cache_option
 def run(
     mesh: str,
@@ -44,6 +45,7 @@ def run(
     budget: str,
     record_misses: str | None,
     no_fuse: bool,
+    similar: bool,
     cache: str | None,
 ) -> None:
     """Do what `pyfr run -b cuda` does.
@@ -57,7 +59,9 @@ def run(
     from autoptx.integrations.pyfr.supplier import Supplier
     from autoptx.options import parse_budget
 
-    supplier = Supplier(cache, _say, budget=parse_budget(budget), spool=record_misses)
+    supplier = Supplier(
+        cache, _say, budget=parse_budget(budget), spool=record_misses, similar=similar
+    )
     arguments = ["--progress"] * progress + ["restart" if restart else "run"]
     arguments += [absolute_path(path) for path in (mesh, restart, config) if path]
     arguments += [f"--pname={pname}"] * bool(pname)

@@ -2,7 +2,12 @@
 
 import click
 
-from autoptx.commands.shared.flags import cache_option, json_option, matrices_argument
+from autoptx.commands.shared.flags import (
+    cache_option,
+    json_option,
+    matrices_argument,
+    reading_options,
+)
 from autoptx.commands.shared.output import json_text, write_output
 
 
@@ -11,9 +16,17 @@ from autoptx.commands.shared.output import json_text, write_output
 @click.option(
     "-o", "--output", default="-", type=click.Path(readable=False), help="Default: stdout."
 )
+@reading_options
 @cache_option
 @json_option
-def report(paths: tuple[str, ...], output: str, cache: str | None, as_json: bool) -> None:
+def report(
+    paths: tuple[str, ...],
+    output: str,
+    transpose: bool,
+    chop: str | None,
+    cache: str | None,
+    as_json: bool,
+) -> None:
     """Draw the cache as one self-contained HTML page.
 
     The page shows each matrix's sparsity, each family's efficiency against n, and the winners:
@@ -25,13 +38,12 @@ def report(paths: tuple[str, ...], output: str, cache: str | None, as_json: bool
     """
     from autoptx.cache.catalog import Catalog
     from autoptx.cache.reader import Miss
-    from autoptx.matrix import load_matrix
-    from autoptx.matrix.constant import ConstantMatrix
+    from autoptx.options import read_constant
     from autoptx.report.page import render_page
     from autoptx.report.sections import gather_sections, sections_json
 
     catalog = Catalog(cache)
-    hashes = {ConstantMatrix(load_matrix(path)).hash: path for path in paths} or {"": "anything"}
+    hashes = {read_constant(path, transpose, chop).hash: path for path in paths} or {"": "anything"}
     entries = []
     for matrix, name in hashes.items():
         if not (found := catalog.entries(matrix)):

@@ -51,7 +51,15 @@ def target_option(*, required: bool, help: str) -> Decorator:
     )
 
 
+reading_options = _together(
+    click.option("--transpose", is_flag=True, help="Use the transpose of each matrix."),
+    click.option(
+        "--chop", metavar="TOL", help="Entries up to TOL times the largest become zero, as 1e-13."
+    ),
+)
+
 problem_options = _together(
+    reading_options,
     click.option(
         "--dtype",
         default="f64",
@@ -93,6 +101,12 @@ cache_option = click.option(
     type=click.Path(readable=False),
     metavar="PATH",
     help="Default: $AUTOPTX_CACHE, else a file in the user's cache directory.",
+)
+
+similar_option = click.option(
+    "--similar",
+    is_flag=True,
+    help="If this GPU has no kernel, take one tuned on another of its architecture.",
 )
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from autoptx.cache.reader import path_argument
 from autoptx.commands.shared.output import say
-from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError, UsageError
-from autoptx.matrix import load_matrix
-from autoptx.matrix.checks import check_shape
-from autoptx.options import make_problem
+from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.options import make_problem, read_constant
 from autoptx.problem import Problem
 from autoptx.text import printable
 
@@ -22,18 +22,27 @@ def label_of(paths: Sequence[str]) -> str:
     return " + ".join(Path(path).name for path in paths)
 
 
+def matrix_arguments(paths: Sequence[str], settings: Settings) -> list[str]:
+    """The words with which another command reads the same A."""
+    words = [*map(path_argument, paths), *["--transpose"] * settings["transpose"]]
+    for name in ("chop", "fuse"):
+        words += [f"--{name}", settings[name]] if settings[name] else []
+    return words
+
+
 def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
     """The problem of one file, or of several that `--fuse` joins."""
     buffers = {name: _parse_counts(name, settings[name]) for name in ("b_rows", "c_rows")}
     if settings["fuse"]:
-        a = _fuse(paths, settings["fuse"], buffers)
+        a = _fuse(paths, settings["fuse"], settings["transpose"], buffers)
     elif len(paths) > 1:
         raise UsageError("give one matrix, or join several with --fuse sum or --fuse fan-out")
     else:
-        a = load_matrix(paths[0])
+        a = read_constant(paths[0], settings["transpose"])
     try:
         return make_problem(
             a,
+            chop=settings["chop"],
             dtype=settings["dtype"],
             alpha=settings["alpha"],
             beta=settings["beta"],
@@ -74,16 +83,18 @@ def _parse_counts(name: str, value: str | None) -> tuple[int, ...]:
         raise UsageError(f"{name} must be whole numbers such as 64,96, not {value!r}") from None
 
 
-def _fuse(paths: Sequence[str], kind: str, buffers: dict[str, tuple[int, ...]]) -> Matrix:
+def _fuse(
+    paths: Sequence[str], kind: str, transpose: bool, buffers: dict[str, tuple[int, ...]]
+) -> ConstantMatrix:
     """Join the matrices into one A, and note in `buffers` how its operand is divided."""
     if kind not in ("sum", "fan-out"):
         raise UsageError(f"unknown fusion {kind!r}; choose sum or fan-out")
     if len(paths) < 2:
         raise UsageError(f"a {kind} needs at least two matrices")
     axis, name, shared = (1, "b_rows", "rows") if kind == "sum" else (0, "c_rows", "columns")
-    parts: list[Matrix] = []
+    parts: list[ConstantMatrix] = []
     for path in paths:
-        parts.append(load_matrix(path))
+        parts.append(read_constant(path, transpose))
         shape, first = list(parts[-1].shape), parts[0].shape
         if shape[1 - axis] != first[1 - axis]:
             raise MatrixError(
@@ -96,4 +107,12 @@ def _fuse(paths: Sequence[str], kind: str, buffers: dict[str, tuple[int, ...]]) 
     if buffers[name] not in ((), counts):
         raise UsageError(f"{name} must be {counts} for these matrices, or left out")
     buffers[name] = counts
-    return np.concatenate(parts, axis=axis)
+    entries = [part.entries for part in parts]
+    if is_small(shape):
+        return ConstantMatrix(np.concatenate(entries, axis=axis))
+    from scipy import sparse
+
+    check_nonzeros(sum(part.nnz for part in parts))
+    return ConstantMatrix(
+        (sparse.hstack if axis else sparse.vstack)([*map(sparse.csr_array, entries)])
+    )

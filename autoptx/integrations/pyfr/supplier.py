@@ -50,7 +50,7 @@ class Supplier:
     """With `spool`, a miss is recorded there and not tuned.
 
     `budget` is the seconds of search for a miss. With None, the search is the default one, and
-    also replaces any winner of a narrower search.
+    also replaces any winner of a narrower search. `similar` is that of a lookup.
     """
 
     def __init__(
@@ -60,9 +60,10 @@ class Supplier:
         *,
         budget: float | None = None,
         spool: FilePath | None = None,
+        similar: bool = False,
     ) -> None:
         self._cache = Cache(cache, spool=spool)
-        self._say, self._budget = say, budget
+        self._say, self._budget, self._similar = say, budget, similar
         self._ranks: RankCache | None = None
         self.tally = Tally()
 
@@ -110,8 +111,12 @@ class Supplier:
     def _look_up(self, needs: Sequence[Need], gpu: Gpu) -> None:
         for need in needs:
             with suppress(Miss):
-                kernel = self._cache.find(need.a, need.n, gpu=gpu, **need.options)
+                kernel = self._cache.find(
+                    need.a, need.n, gpu=gpu, similar=self._similar, **need.options
+                )
                 need.kernel = None if kernel.inaccurate else kernel
+                if need.kernel and kernel.similar:
+                    self._say(f"{need.label} takes the kernel tuned on {kernel.gpu}")
 
     def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
         jobs = []
