@@ -78,13 +78,14 @@ def tune(
     force: bool = False,
     device: int = 0,
     label: str = "",
-    compare: bool = True,
+    compare: bool | None = None,
     **options: Any,
 ) -> list[Entry]:
     """Do what `autoptx tune` does, and return the entries that now serve `n`.
 
-    `options` are the fields of the cache key: dtype, alpha, beta, layout and so on. Unless
-    `compare` is False, the search also times NVIDIA's libraries, and the cache keeps their times.
+    `options` are the fields of the cache key: dtype, alpha, beta, layout and so on, and
+    `chop`. Unless `compare` is False, the search also times NVIDIA's libraries, and each entry
+    has their times as `baselines`.
     """
     from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
@@ -111,7 +112,7 @@ def tune(
         budget_seconds=None if budget is None else parse_budget(budget),
         exhaustive=exhaustive,
         force=force,
-        compare=None if compare else False,  # True would time them again after a cache hit
+        compare=False if compare is False else None,  # True is for a table that only `tune` prints
         label=label,
     )
     if isinstance(n, str) and (comma := thousands_warning(n)):

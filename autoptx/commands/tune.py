@@ -30,7 +30,11 @@ _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 @click.option("--budget", metavar="TIME", help="Bound each matrix's search, such as 30s or 2m.")
 @click.option("--exhaustive", is_flag=True, help="Time every candidate.")
 @click.option("--force", is_flag=True, help="Tune again what the cache already holds.")
-@click.option("--compare", is_flag=True, help="Time cuBLAS beside each winner.")
+@click.option(
+    "--compare/--no-compare",
+    default=None,
+    help="Also time cuBLAS in turn with each winner, cached or not; or time no library at all.",
+)
 @click.option("--device", metavar="0,1|all", help="The GPUs to tune on (default 0).")
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the workers of a Dask cluster.")
 @click.option(

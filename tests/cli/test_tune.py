@@ -229,3 +229,17 @@ def test_tune_hit_emit_and_report_on_hardware():
     assert kernel["candidate"] == first["results"][0]["winners"][0]["candidate"]
     assert document("report", "--json")["problems"][0]["efficiency"]
     assert {check["status"] for check in document("doctor", "--json")["checks"][:2]} == {"ok"}
+
+
+def test_the_libraries_are_timed_unless_that_is_turned_off(search):
+    Path("jobs.toml").write_text('[[job]]\nmatrix = "m0.mtx"\ncompare = false')
+    for words in ("m0.mtx", "m0.mtx --no-compare", "m0.mtx --compare", "jobs.toml"):
+        run(f"tune {words}")
+    assert [job.compare for job in search.jobs] == [None, False, True, False]
+
+
+def test_a_job_may_name_its_one_operator(search):
+    Path("jobs.toml").write_text('[[job]]\nmatrix = "m0.mtx"\nname = "to_faces"')
+    assert run("tune jobs.toml").stdout.startswith("to_faces (2 x 3")
+    Path("jobs.toml").write_text('[[job]]\nmatrix = "operators"\nname = "all"')
+    assert "job 1: 'name' is for one operator" in run("tune jobs.toml", status=2).stderr

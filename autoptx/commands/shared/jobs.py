@@ -1,11 +1,12 @@
 """From the arguments of `tune` (files, directories and TOML job files) to jobs."""
 
 import math
+import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from autoptx.commands.shared.output import say
 from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
@@ -22,27 +23,59 @@ from autoptx.search import Job
 _MATRIX_NAME = re.compile(r"[^.].*\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*", re.IGNORECASE | re.DOTALL)
 _JOB_FILE_VERSION = 1
 _MAX_JOB_FILE_BYTES = 1 << 20
+# Any command can read the job files of `tune`, although it lacks these options.
+_SEARCH_DEFAULTS = {"budget": None, "exhaustive": False, "force": False, "compare": None}
 
 Refusal = tuple[str, MatrixError]  # a label, and why it has no job
-# What to put before an error in the options, the paths, and the options.
-_JobSource = tuple[str, Sequence[str], Settings]
+
+
+class JobSource(NamedTuple):
+    """One job as the user wrote it. `origin` goes before an error in its options."""
+
+    origin: str
+    paths: Sequence[str]
+    settings: Settings
+    name: str = ""  # only a job file can give one
+
+    @property
+    def label(self) -> str:
+        return self.name or label_of(self.paths)
+
+
+def list_sources(paths: Sequence[str], settings: Settings) -> tuple[list[JobSource], list[Refusal]]:
+    """A source for each operator, and the directories that gave none. No matrix is read yet."""
+    sources: list[JobSource] = []
+    refusals: list[Refusal] = []
+    for source in _written_sources(paths, _SEARCH_DEFAULTS | dict(settings)):
+        if source.settings["fuse"]:
+            sources.append(source)
+            continue
+        for path in source.paths:
+            try:
+                sources += [source._replace(paths=[file]) for file in _matrix_files(path)]
+            except MatrixError as error:
+                refusals.append((label_of([path]) or path, error))
+    return sources, refusals
 
 
 def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], list[Refusal]]:
     """A matrix that cannot be used is set aside; a mistyped option stops everything."""
     jobs: list[Job] = []
-    refusals: list[Refusal] = []
-    for origin, group, options in _expand(_requests(paths, settings), refusals):
-        label = label_of(group)
+    sources, refusals = list_sources(paths, settings)
+    for source in sources:
+        options, label = source.settings, source.label
         try:
             search = search_settings(options)
             job = Job(
-                load_problem(group, options), parse_sizes(options["n"]), label=label, **search
+                load_problem(source.paths, options),
+                parse_sizes(options["n"]),
+                label=label,
+                **search,
             )
         except MatrixError as error:
             refusals.append((label, error))
         except UsageError as error:
-            raise UsageError(f"{origin}{error}") from None
+            raise UsageError(f"{source.origin}{error}") from None
         else:
             report_rounding(job.problem, label)
             jobs.append(job)
@@ -60,28 +93,15 @@ def search_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _requests(paths: Sequence[str], settings: Settings) -> Iterator[_JobSource]:
+def _written_sources(paths: Sequence[str], settings: Settings) -> Iterator[JobSource]:
     if settings["fuse"]:
-        yield "", paths, settings
+        yield JobSource("", paths, settings)
         return
     for path in paths:
         if path.lower().endswith(".toml"):
             yield from _read_job_file(path, settings)
         else:
-            yield "", [path], settings
-
-
-def _expand(requests: Iterable[_JobSource], refusals: list[Refusal]) -> Iterator[_JobSource]:
-    """One request for each job. A directory that gives no matrix is added to `refusals`."""
-    for origin, paths, options in requests:
-        if options["fuse"]:
-            yield origin, paths, options
-            continue
-        for path in paths:
-            try:
-                yield from ((origin, [file], options) for file in _matrix_files(path))
-            except MatrixError as error:
-                refusals.append((label_of([path]) or path, error))
+            yield JobSource("", [path], settings)
 
 
 def _matrix_files(path: str) -> list[str]:
@@ -96,7 +116,7 @@ def _matrix_files(path: str) -> list[str]:
     return sorted(map(str, files))
 
 
-def _read_job_file(path: str, settings: Settings) -> Iterator[_JobSource]:
+def _read_job_file(path: str, settings: Settings) -> Iterator[JobSource]:
     document = _read_toml(path)
     version = document.pop("version", _JOB_FILE_VERSION)
     if version not in (_JOB_FILE_VERSION, str(_JOB_FILE_VERSION)):
@@ -114,8 +134,13 @@ def _read_job_file(path: str, settings: Settings) -> Iterator[_JobSource]:
         names = names if isinstance(names, list) else [names]
         if not names or not all(isinstance(name, str) and "\0" not in name for name in names):
             raise UsageError(f"{origin}'matrix' must be a file, a directory or a list of them")
+        files, name = [str(Path(path).parent / one) for one in names], table.pop("name", "")
         options = _override(defaults, table, origin)
-        yield origin, [str(Path(path).parent / name) for name in names], options
+        if not isinstance(name, str):
+            raise UsageError(f"{origin}'name' must be text")
+        if name and not options["fuse"] and (len(files) > 1 or os.path.isdir(files[0])):
+            raise UsageError(f"{origin}'name' is for one operator, not a directory or a list")
+        yield JobSource(origin, files, options, name)
 
 
 def _read_toml(path: str) -> dict[str, Any]:
@@ -144,7 +169,7 @@ def _override(settings: Settings, table: dict[str, Any], origin: str) -> Setting
         if name not in settings:
             known = ", ".join(sorted(option.replace("_", "-") for option in settings))
             raise UsageError(f"{origin}unknown key {key!r}; the options are {known}")
-        is_flag = isinstance(settings[name], bool)
+        is_flag = isinstance(settings[name], bool) or name == "compare"
         if is_flag != isinstance(value, bool):
             raise UsageError(f"{origin}{key} must {'' if is_flag else 'not '}be true or false")
         # Every other value is read as it would be on the command line.
