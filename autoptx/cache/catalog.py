@@ -26,7 +26,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import DBAPIError
 
 from autoptx.cache import reader, schema
-from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch
+from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch, StoredBaseline
 from autoptx.dtypes import Matrix
 from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
 from autoptx.matrix.checks import Sparse, check_shape, is_small
@@ -71,6 +71,12 @@ class Entry:
     version: str
     generator: int
     created: float
+    baselines: tuple[StoredBaseline, ...] = ()  # by n, and the fastest library first
+
+    @property
+    def baseline(self) -> StoredBaseline | None:
+        """The fastest library at the largest n."""
+        return reader.nearest_baseline(self.baselines, self.n_high)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -237,7 +243,10 @@ def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Ent
     )
     types = {column.name: column.type.python_type for column in columns}
     rows: Iterable[Any] = db.execute(query)
-    return [_make_entry(row, types) for row in rows]
+    raw: Any = db.connection.dbapi_connection
+    return [
+        _make_entry(row, types, reader.read_baselines(raw, row.uid, row.timed_n)) for row in rows
+    ]
 
 
 def seal_of(row: Row[Any]) -> str:
@@ -246,7 +255,9 @@ def seal_of(row: Row[Any]) -> str:
     return reader.make_seal(row.checksum, row.n_low, row.n_high, row.align, row.generator, gpu)
 
 
-def _make_entry(row: Row[Any], types: dict[str, type]) -> Entry:
+def _make_entry(
+    row: Row[Any], types: dict[str, type], baselines: tuple[StoredBaseline, ...]
+) -> Entry:
     try:
         _check_entry(row, types)
         facts = row._asdict() | reader.read_facts(row.kernel)
@@ -254,6 +265,7 @@ def _make_entry(row: Row[Any], types: dict[str, type]) -> Entry:
         facts |= {
             "shape": (row.m, row.k),
             "key": row.options,
+            "baselines": baselines,
             "gpu": Gpu(row.name, (row.major, row.minor), row.sm_count),
             "breadth": Breadth(
                 tuple(breadth["families"]), breadth["budget_seconds"], breadth["exhaustive"]

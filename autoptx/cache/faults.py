@@ -10,12 +10,13 @@ from autoptx.cache import schema
 from autoptx.cache.catalog import (
     Entry,
     group_rivals,
+    has_table,
     read_blob,
     read_matrix,
     read_trials,
     select_entries,
 )
-from autoptx.cache.reader import Damage
+from autoptx.cache.reader import Damage, StoredBaseline, is_possible
 
 
 class Fault(NamedTuple):
@@ -53,6 +54,7 @@ def row_faults(db: Connection) -> list[Fault]:
         *check(matrices.hash, read_matrix, matrices.hash, schema.tunings.c.matrix),
         *check(entries.id, read_entry, entries.id),
         *check(schema.trials.c.tuning, _read_trials_of, schema.trials.c.tuning),
+        *_baseline_faults(db),
     ]
     for rivals in group_rivals(sound).values():
         for first, second in itertools.pairwise(sorted(rivals, key=lambda entry: entry.n_low)):
@@ -60,6 +62,15 @@ def row_faults(db: Connection) -> list[Fault]:
                 text = f"entries {first.id} and {second.id} both claim n = {second.n_low}"
                 faults += [Fault(entries.id, entry.id, text) for entry in (first, second)]
     return faults
+
+
+def _baseline_faults(db: Connection) -> Iterator[Fault]:
+    table = schema.baselines
+    if has_table(db, table):
+        columns = [table.c[name] for name in StoredBaseline._fields]
+        for uid, *values in db.execute(select(table.c.uid, *columns)):
+            if not is_possible(StoredBaseline(*values)):
+                yield Fault(table.c.uid, uid, f"a baseline of tuning {uid!s:.12} makes no sense")
 
 
 def _read_trials_of(db: Connection, tuning: int) -> None:

@@ -50,6 +50,7 @@ MAX_DENSE_SIDE = 4096  # a matrix with a longer side is hashed and stored in CSR
 CSR_TAG = b"APTX-CSR"  # no dense matrix's hashed bytes or pattern can begin so
 MAX_ARGS = 32_764 // 8  # from PTX 8.1, arguments may take 32,764 bytes, and each of ours takes 8
 REACH = 2  # a kernel serves any n within this factor of its tuned range
+TIE = 0.03  # two timings closer than this share are not told apart
 WAIT_SECONDS = 120  # for another process's lock
 UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
 
@@ -159,6 +160,29 @@ class Launch(NamedTuple):
             raise RequestError(f"a batch of {batch} is outside the limits, 0 to {MAX_BATCH}")
         tiles = min(-(-n // self.tile_columns), self.max_tiles)
         return self.blocks_per_tile * tiles, batch, 1
+
+
+class StoredBaseline(NamedTuple):
+    """What a library, "cuBLAS" or "cuSPARSE", took at `n`, and what the kernel took there."""
+
+    library: str
+    n: int
+    seconds: float
+    winner_seconds: float
+
+    @property
+    def speedup(self) -> float:
+        """How many times as fast as the library the kernel was."""
+        return self.seconds / self.winner_seconds
+
+    @property
+    def library_wins(self) -> bool:
+        return self.speedup * (1 + TIE) < 1
+
+
+def nearest_baseline(baselines: Iterable[StoredBaseline], n: int) -> StoredBaseline | None:
+    """The fastest library at the size that is nearest to n."""
+    return min(baselines, key=lambda one: (max(one.n / n, n / one.n), one.seconds), default=None)
 
 
 def default_cache_path() -> str:
@@ -701,12 +725,33 @@ def make_seal(
     return checksum(*map(str, (*fields, gpu.sm_count)))
 
 
+def _has_table(db: sqlite3.Connection, name: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
+
+
 def _stored_seal(db: sqlite3.Connection, entry: int) -> str | None:
     """None for an entry that only version 0.1.0 has written."""
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'seals'").fetchone():
+    if not _has_table(db, "seals"):
         return None
     row = db.execute("SELECT seal FROM seals WHERE entry = ?", (entry,)).fetchone()
     return row[0] if row else None
+
+
+def is_possible(baseline: StoredBaseline) -> bool:
+    """Whether a row of `baselines` makes sense. One that does not costs no kernel."""
+    types = tuple(map(type, baseline)) == (str, int, float, float)
+    return types and all(1e-30 < number < 1e30 for number in baseline[1:])
+
+
+def read_baselines(db: sqlite3.Connection, uid: str, timed_n: int) -> tuple[StoredBaseline, ...]:
+    """Those of one winner, by n and the fastest first."""
+    if not _has_table(db, "baselines"):
+        return ()
+    query = (
+        "SELECT library, n, seconds, winner_seconds FROM baselines WHERE uid = ? AND timed_n = ? "
+        "ORDER BY n, seconds"
+    )
+    return tuple(filter(is_possible, map(StoredBaseline._make, db.execute(query, (uid, timed_n)))))
 
 
 def read_facts(text: str) -> dict[str, Any]:
@@ -1014,6 +1059,7 @@ class TunedKernel:
     the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
     `similar` says that it was tuned on `gpu`, another of the architecture that was asked for.
     `inaccurate` marks an old f32 kernel with more error than FP32's, which `tune` replaces.
+    `baseline` is `baseline_at(n)`, or None if no library was timed.
     """
 
     def __init__(
@@ -1026,8 +1072,8 @@ class TunedKernel:
     ) -> None:
         row = db.execute(
             "SELECT kernel, checksum, generator, p.digest, p.size, p.data, c.digest, c.size, "
-            "c.data FROM entries JOIN tunings ON tunings.id = tuning JOIN blobs p ON p.digest = "
-            "ptx JOIN blobs c ON c.digest = cubin WHERE entries.id = ?",
+            "c.data, uid, timed_n FROM entries JOIN tunings ON tunings.id = tuning JOIN blobs p "
+            "ON p.digest = ptx JOIN blobs c ON c.digest = cubin WHERE entries.id = ?",
             (found.id,),
         ).fetchone()
         if not row or row[1] != checksum(found.matrix, found.key, row[0], row[3], row[6]):
@@ -1049,6 +1095,8 @@ class TunedKernel:
         self.similar = request.gpu not in (found.gpu, None)
         self.in_range = found.low <= request.n <= found.high
         self.near_match, self.difference = found.matrix != request.a.hash, difference
+        self.baselines = read_baselines(db, *row[9:])
+        self.baseline = self.baseline_at(request.n or found.high)
         self._ptx, self._cubin, self._source = row[3:6], row[6:9], source
 
     @cached_property
@@ -1063,6 +1111,10 @@ class TunedKernel:
 
     def grid(self, n: int, batch: int = 1) -> tuple[int, int, int]:
         return self.launch.grid(n, batch)
+
+    def baseline_at(self, n: int) -> StoredBaseline | None:
+        """The fastest library at the nearest size at which any was timed."""
+        return nearest_baseline(self.baselines, _count("n", n))
 
     def __repr__(self) -> str:
         return f"<kernel {self.candidate} for {self.gpu.name}, n = {format_ranges([self.n_range])}>"
@@ -1382,14 +1434,27 @@ def path_argument(path: str) -> str:
     return os.path.join(os.curdir, path) if path.startswith("-") else path
 
 
+def changed_options(options: dict[str, Any], align: int) -> dict[str, Any]:
+    """Those that are not at their defaults."""
+    defaults = KEY_DEFAULTS | {"align": 16}
+    given = options | {"align": align}
+    return {name: value for name, value in given.items() if value != defaults.get(name)}
+
+
+def option_flags(options: dict[str, Any], align: int) -> list[str]:
+    """The words that give these options to a command."""
+    words = []
+    for name, value in changed_options(options, align).items():
+        flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
+        words += [flag] if value is True else [flag, _option_text(value)]
+    return words
+
+
 def _tune_command(request: Lookup, label: str, path: str | None) -> str:
     import shlex
 
     words = ["autoptx", "tune", path_argument(str(label)), "--n", str(request.n or "1..1e6")]
-    for name, value in (request.options | {"align": request.align}).items():
-        if value != (KEY_DEFAULTS | {"align": 16})[name]:
-            flag = "--allow-atomics" if name == "atomics" else "--" + name.replace("_", "-")
-            words += [flag] if value is True else [flag, _option_text(value)]
+    words += option_flags(request.options, request.align)
     if request.chop:
         words += ["--chop", repr(request.chop)]
     if path and path != absolute_path(default_cache_path()):

@@ -112,12 +112,25 @@ trials = Table(
 BLOB_REFERENCES = entries.c.ptx, entries.c.cubin, matrices.c.pattern, matrices.c.nonzeros
 
 # A file from version 0.1.0 lacks the tables below, and that version's writer ignores them. So an
-# entry may have no seal, and a seal no entry.
+# entry may have no seal, and a seal or a baseline no entry.
 seals = Table(
     "seals",
     metadata,
     _required("entry", Integer, primary_key=True),
     _required("seal", Text),  # ties the entry's checksum to its range, alignment, GPU and generator
+)
+
+# What NVIDIA's libraries took beside the winner that was timed at `timed_n`. A tuning is named by
+# its uid, since 0.1.0 may delete it and give its id to another.
+baselines = Table(
+    "baselines",
+    metadata,
+    _required("uid", Text, primary_key=True),
+    _required("timed_n", Integer, primary_key=True),
+    _required("n", Integer, primary_key=True),
+    _required("library", Text, primary_key=True),
+    _required("seconds", Float),
+    _required("winner_seconds", Float),
 )
 
 marks = Table("marks", metadata, _required("name", Text))

@@ -32,7 +32,7 @@ from autoptx.cache.reader import CacheError, Gpu
 from autoptx.kernel import GENERATOR
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
-from autoptx.results import Tuning, Winner
+from autoptx.results import Baseline, Tuning, Winner
 from autoptx.version import __version__
 
 
@@ -191,8 +191,7 @@ def finish_change(db: Connection) -> None:
     """Seal the entries that have no seal. A file that was an export is one no longer."""
     entries, seals, tunings = schema.entries, schema.seals, schema.tunings
     gpus = schema.gpus.c
-    for table in (seals, schema.marks):
-        table.create(db, checkfirst=True)
+    add_missing_tables(db)
     db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
     db.execute(delete(seals).where(seals.c.entry.not_in(select(entries.c.id))))
     unsealed = (
@@ -203,6 +202,12 @@ def finish_change(db: Connection) -> None:
     )
     if rows := [{"entry": row.id, "seal": seal_of(row)} for row in db.execute(unsealed)]:
         db.execute(insert(seals), rows)
+
+
+def add_missing_tables(db: Connection) -> None:
+    """Those that a file from version 0.1.0 lacks."""
+    for table in (schema.seals, schema.baselines, schema.marks):
+        table.create(db, checkfirst=True)
 
 
 def _create_tables(db: Connection) -> None:
@@ -233,9 +238,11 @@ def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, 
 def drop_unused(db: Connection) -> None:
     """Delete all that no entry leads to."""
     entries, tunings, matrices = schema.entries.c, schema.tunings.c, schema.matrices.c
+    add_missing_tables(db)
     for column, used in (
         (tunings.id, select(entries.tuning)),
         (schema.trials.c.tuning, select(tunings.id)),
+        (schema.baselines.c.uid, select(tunings.uid)),
         (matrices.hash, select(tunings.matrix)),
         (schema.gpus.c.id, select(tunings.gpu)),
         (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
@@ -291,7 +298,28 @@ def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
     ]
     if trials:
         db.execute(insert(schema.trials).values(tuning=number), trials)
+    baselines = [
+        asdict(baseline) | {"uid": row["uid"], "timed_n": winner.timed_n}
+        for winner in tuning.winners
+        for baseline in _baselines_of(winner, tuning)
+    ]
+    add_baselines(db, baselines)
     return number
+
+
+def add_baselines(db: Connection, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        add_missing_tables(db)
+        db.execute(insert(schema.baselines).prefix_with("OR REPLACE"), rows)
+
+
+def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
+    """Those at the sizes that it won. A large A's search stops at a size below the last ranges."""
+    rivals = (trial for trial in tuning.trials if trial.candidate != winner.kernel.candidate)
+    searched = max((trial.n for trial in rivals if trial.n <= winner.timed_n), default=0)
+    first = min(winner.n_low, winner.timed_n)
+    own = [one for one in tuning.baselines if first <= one.n <= winner.timed_n]
+    return own or [one for one in tuning.baselines if one.n == searched]
 
 
 def _entry_row(problem: Problem, winner: Winner, keep: Callable[[bytes], str]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from autoptx.cache.publish import replacing
 from autoptx.cache.reader import CacheError, Damage, FilePath, RequestError
 from autoptx.cache.store import (
     Store,
+    add_baselines,
     add_gpu,
     add_pieces,
     drop_unused,
@@ -49,6 +50,7 @@ def merge(destination: Store, sources: Sequence[FilePath]) -> int:
         from_each_source(lambda source: _mend(source, db, faults))
         taken = from_each_source(lambda source: _copy_entries(source, db, select_entries(source)))
         from_each_source(lambda source: _copy_trials(source, db))
+        from_each_source(lambda source: _copy_baselines(source, db))
         finish_change(db)
         if faults and (left := row_faults(db)):
             raise Damage(left[0].text)
@@ -69,6 +71,7 @@ def export(
             raise reader.Miss(f"{catalog.path} has no such entry to export")
         with explained(path), replacing(path, _READ_ONLY) as draft, writing_draft(draft) as db:
             count = _copy_entries(origin, db, entries)
+            _copy_baselines(origin, db)
             finish_change(db)
             db.execute(insert(schema.marks).values(name=schema.EXPORT_MARK))
             if not _is_empty_or_export(earlier):
@@ -95,7 +98,7 @@ def remove(store: Store, entries: Sequence[Entry]) -> None:
 
 
 def remove_damaged(store: Store, dry_run: bool = False) -> list[int]:
-    """Remove the entries and the trials that any damage affects. Returns the entries' numbers."""
+    """Remove the entries, trials and baselines that damage affects. Returns the entries' ids."""
     catalog = _existing(store.path)
     with catalog.reading() if dry_run else store.writing() as db:
         _require_structure(db)
@@ -114,6 +117,8 @@ def remove_damaged(store: Store, dry_run: bool = False) -> list[int]:
         numbers = list(db.scalars(select(entries.id).where(affected).order_by(entries.id)))
         if not dry_run:
             db.execute(delete(schema.trials).where(schema.trials.c.tuning.in_(keys(schema.trials))))
+            if uids := keys(schema.baselines):
+                db.execute(delete(schema.baselines).where(schema.baselines.c.uid.in_(uids)))
             _remove(db, numbers)
     return numbers
 
@@ -240,6 +245,14 @@ def _copy_trials(source: Connection, db: Connection) -> None:
             row._asdict() | {"id": None, "tuning": number} for row in source.execute(query)
         ]:
             db.execute(insert(trials), rows)
+
+
+def _copy_baselines(source: Connection, db: Connection) -> None:
+    """All that `source` has for the tunings in `db`."""
+    if has_table(source, schema.baselines):
+        uids = set(db.scalars(select(schema.tunings.c.uid)))
+        rows = source.execute(select(schema.baselines))
+        add_baselines(db, [row._asdict() for row in rows if row.uid in uids])
 
 
 def _copy_blobs(source: Connection, db: Connection, *digests: str) -> None:

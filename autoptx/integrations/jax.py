@@ -54,7 +54,7 @@ def _on_gpu(b: jax.Array, *, product: Product) -> jax.Array:
     real_b, real_c = columns.as_real(matrices.b), columns.as_real(matrices.c)
     options = kernel_options(matrices, PLAIN)
     kernel = product.source.kernel(_first_gpu(), real_b.shape[1], options)
-    if not kernel or product.library_is_faster(kernel, view.type_name):
+    if not kernel or product.library_is_faster(kernel, real_b.shape[1], view.type_name):
         return _by_jax(b, product)
     launcher, calls = Launcher(kernel), {}
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from autoptx import gpu, search
 from autoptx.api import Cache, Kernel
-from autoptx.cache.reader import CacheError, FilePath, Gpu, Miss, options_key
+from autoptx.cache.reader import CacheError, FilePath, Gpu, Miss, nearest_baseline, options_key
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.options import make_problem
 
@@ -110,7 +110,7 @@ def _run(job: search.Job, path: FilePath, device: int) -> None:
         raise outcome.error
 
 
-def cublas_is_faster(kernel: Kernel) -> bool:
+def cublas_is_faster(kernel: Kernel, n: int) -> bool:
     """Whether the cache says so. An array library's dense product is that of cuBLAS."""
-    baseline = getattr(kernel, "baseline", None)
-    return bool(baseline and "cublas" in baseline.library.lower() and baseline.speedup < 1)
+    baseline = nearest_baseline((one for one in kernel.baselines if one.library == "cuBLAS"), n)
+    return bool(baseline and baseline.library_wins)

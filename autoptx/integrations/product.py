@@ -143,16 +143,16 @@ class Product:
                 if not library.has_current_stream:
                     return plans.AnyLibraryPlan(kernel, b, c)
                 plan = plans.KernelPlan(library, kernel, b, c)
-                if not self.library_is_faster(kernel, matrices.b.type_name):
+                if not self.library_is_faster(kernel, b.shape[1], matrices.b.type_name):
                     return plan
         if not library.can_multiply:
             raise UsageError("there is no kernel for b, and its library has no product to use")
         return plans.LibraryPlan(library, matrices, partial(self._upload, matrices.b), plan)
 
-    def library_is_faster(self, kernel: Kernel, type_name: str) -> bool:
+    def library_is_faster(self, kernel: Kernel, n: int, type_name: str) -> bool:
         """Whether cuBLAS beat the kernel at the very product that the library would give it."""
         same = (kernel.options["alpha"], kernel.options["beta"]) == PLAIN and "float" in type_name
-        return same and cublas_is_faster(kernel) and not self.is_sparse_in_library
+        return same and cublas_is_faster(kernel, n) and not self.is_sparse_in_library
 
     def _upload(self, view: View, b: Any) -> Any:
         key = type(b).__module__, str(b.device), view.type_name

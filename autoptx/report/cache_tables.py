@@ -9,11 +9,11 @@ from typing import Any
 from autoptx.cache.catalog import Entry, group_rivals
 from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (
-    WINNER_HEADINGS,
+    baseline_table,
     describe_problem,
     winner_json,
     winner_notes,
-    winner_row,
+    winner_table,
 )
 from autoptx.results import Breadth, Trial
 from autoptx.text import format_seconds
@@ -31,8 +31,9 @@ def print_entries(entries: Sequence[Entry]) -> None:
         print_line(
             f"{newest.label} {newest.matrix:.12} ({problem}) on {newest.gpu}".strip(), "bold"
         )
-        rows = [(entry.id, *winner_row(entry), _mark(entry)) for entry in group]
-        print_table((">entry", *WINNER_HEADINGS, ""), rows)
+        headings, rows = winner_table(group)
+        marked = ((entry.id, *row, _mark(entry)) for entry, row in zip(group, rows, strict=True))
+        print_table((">entry", *headings, ""), marked)
         for note in winner_notes(group):
             print_line(note)
 
@@ -48,6 +49,9 @@ def print_tuning(entries: Sequence[Entry], trials: Sequence[Trial]) -> None:
     rate = first.copy_bytes_per_second / 1e9
     print_line(f"Search: {_describe_breadth(first.breadth)}. Copy rate: {rate:,.0f} GB/s.")
     print()
+    if any(entry.baselines for entry in entries):
+        print_table(*baseline_table(entries))
+        print()
     if trials:
         ordered = sorted(trials, key=lambda trial: (trial.n, trial.seconds or math.inf))
         print_table(_TRIAL_HEADINGS, map(_trial_row, ordered))

@@ -1,9 +1,28 @@
 ## Every expression is escaped: see `default_filters` in page.py.
 <%!
-from autoptx.report.winners import WINNER_HEADINGS, describe_problem, winner_notes, winner_row
+from autoptx.report.winners import baseline_table, describe_problem, winner_notes, winner_table
 from autoptx.text import format_span, printable
 from autoptx.version import __version__
 %>\
+<%def name="table(headings, rows)">\
+<% classes = ["right" if heading.startswith(">") else "" for heading in headings] %>\
+<div class="scroll"><table>
+<thead><tr>
+% for heading, kind in zip(headings, classes):
+<th class="${kind}">${heading.lstrip(">")}</th>
+% endfor
+</tr></thead>
+<tbody>
+% for row in rows:
+<tr>
+% for cell, kind in zip(row, classes):
+<td class="${kind}">${cell}</td>
+% endfor
+</tr>
+% endfor
+</tbody>
+</table></div>
+</%def>\
 <!DOCTYPE html>
 <html lang="en">
 <head>
@@ -46,22 +65,26 @@ figcaption span { margin-right: 1em; white-space: nowrap; }
 .mma-sp { color: #b0508f; stroke-dasharray: 12 4; }
 .split-k { color: #008a65; stroke-dasharray: 2 4; }
 .pipelined { color: #1c2430; stroke-dasharray: 6 6; }
+.library { color: #8a94a3; }
+pre { background: #f4f6f9; padding: .4em .6em; margin: .4em 0; white-space: pre-wrap; overflow-wrap: anywhere; user-select: all; }
 </style>
 </head>
 <body>
 <h1>autoptx report</h1>
 <p class="quiet">The floor is the time that B and C need to pass through memory at the card's copy
-rate. Efficiency is the floor over the kernel's time. It is low at small n, where the launch takes
+rate. Where the arithmetic needs longer than that, the limit is the card's estimated peak instead.
+Efficiency is the limit's time over the kernel's. It is low at small n, where the launch takes
 most of the time, and can pass 100% for a product that mostly reads. Made by autoptx ${__version__}.</p>
 <div class="scroll"><table>
-<thead><tr><th>matrix</th><th>problem</th><th>GPU</th><th class="right">n</th><th class="right">of floor, largest n</th></tr></thead>
+<thead><tr><th>matrix</th><th>problem</th><th>GPU</th><th class="right">n</th><th class="right">at the largest n</th><th class="right">speed-up</th></tr></thead>
 <tbody>
 % for number, section in enumerate(sections):
 <% last = section.largest %>\
 <tr><td><a href="#s${number}">${section.label}</a></td>
 <td>${describe_problem(last.shape, last.key, last.align)}</td><td class="whole">${last.gpu.name}</td>
 <td class="right">${format_span(section.winners[0].n_low, last.n_high)}</td>
-<td class="right">${format(last.efficiency, ".0%")}</td></tr>
+<td class="right">${format(section.limit.share(last), ".0%")} of ${section.limit.bound}</td>
+<td class="right">${f"{last.baseline.speedup:.2f}x {last.baseline.library}" if last.baseline else ""}</td></tr>
 % endfor
 </tbody>
 </table></div>
@@ -70,7 +93,7 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
     last = section.largest
     address, height, width = picture(last.matrix)
     axes = Axes.around(section)
-    classes = ["right" if heading.startswith(">") else "" for heading in WINNER_HEADINGS]
+    limit = section.limit
 %>\
 <section id="s${number}">
 <h2>${section.label}</h2>
@@ -78,7 +101,7 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
 <div class="figures">
 <figure class="matrix">
 <img src="${address}" width="${width}" height="${height}" alt="The nonzeros of A">
-<figcaption>${format(last.nnz, ",")} nonzeros (${format(last.nnz / last.shape[0] / last.shape[1], ".1%")})<br>hash ${last.matrix[:12]}</figcaption>
+<figcaption>${format(last.nnz, ",")} nonzeros (${format(100 * last.nnz / last.shape[0] / last.shape[1], ".3g")}%)<br>hash ${last.matrix[:12]}</figcaption>
 </figure>
 <figure class="plot">
 <svg viewBox="0 0 ${axes.width} ${axes.height}" role="img" aria-label="Efficiency against n for each family">
@@ -92,8 +115,8 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
 <text x="${x}" y="${axes.bottom + 17}" text-anchor="middle">${10**decade if decade < 4 else f"1e{decade}"}</text>
 % endfor
 <text x="${(axes.left + axes.right) / 2}" y="${axes.height - 8}" text-anchor="middle">n</text>
-<text transform="translate(11 ${(axes.top + axes.bottom) / 2}) rotate(-90)" text-anchor="middle">efficiency</text>
-% for family, curve in section.curves.items():
+<text transform="translate(11 ${(axes.top + axes.bottom) / 2}) rotate(-90)" text-anchor="middle">share of the ${limit.bound}</text>
+% for family, curve in section.plotted.items():
 <g class="${family}">
 <polyline points="${' '.join(f'{axes.x(n)},{axes.y(share)}' for n, share in curve)}"/>
 % for n, share in curve:
@@ -102,38 +125,31 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
 </g>
 % endfor
 % for winner in section.winners:
-<circle class="winner" cx="${axes.x(winner.timed_n)}" cy="${axes.y(winner.efficiency)}" r="6"><title>${winner.candidate}: ${format(winner.efficiency, ".1%")} at n = ${format(winner.timed_n, ",")}</title></circle>
+<circle class="winner" cx="${axes.x(winner.timed_n)}" cy="${axes.y(limit.share(winner))}" r="6"><title>${winner.candidate}: ${format(limit.share(winner), ".1%")} at n = ${format(winner.timed_n, ",")}</title></circle>
 % endfor
 </svg>
 <figcaption>Each family's best time, unless cut short:
-% for family in section.curves:
+% for family in section.plotted:
 <span class="${family}">&#9679; ${family}</span>
 % endfor
 <span>&#9711; winner</span></figcaption>
 </figure>
 </div>
-<div class="scroll"><table>
-<thead><tr>
-% for heading, kind in zip(WINNER_HEADINGS, classes):
-<th class="${kind}">${heading.lstrip(">")}</th>
-% endfor
-</tr></thead>
-<tbody>
-% for winner in section.winners:
-<tr>
-% for cell, kind in zip(winner_row(winner), classes):
-<td class="${kind}">${cell}</td>
-% endfor
-</tr>
-% endfor
-</tbody>
-</table></div>
+<% table(*winner_table(section.winners)) %>\
 % if section.statuses["wrong"]:
 <p class="alarm">Some candidates gave wrong answers and were not stored: see <code>autoptx cache show ${last.id}</code>.</p>
 % endif
 % for note in winner_notes(section.winners):
 <p class="quiet">${note}</p>
 % endfor
+% if any(winner.baselines for winner in section.winners):
+<details><summary class="quiet">The libraries' times</summary>
+<% table(*baseline_table(section.winners)) %>\
+</details>
+% endif
+<p class="quiet">To use the last winner, with any <code>--transpose</code> or <code>--chop</code> that it was tuned with:</p>
+<pre>${section.emit_line}</pre>
+<pre>${section.find_line}</pre>
 <p class="quiet">Trials: ${", ".join(f"{count} {status}" for status, count in section.statuses.most_common()) or "not kept"}.
 Copy rate ${format(last.copy_bytes_per_second / 1e9, ",.0f")} GB/s; driver ${last.driver}; ${last.assembler}.</p>
 </section>

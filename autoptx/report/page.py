@@ -29,8 +29,8 @@ class Axes:
 
     @classmethod
     def around(cls, section: Section) -> "Axes":
-        points = [point for curve in section.curves.values() for point in curve]
-        points += [(winner.timed_n, winner.efficiency) for winner in section.winners]
+        points = [point for curve in section.plotted.values() for point in curve]
+        points += [(winner.timed_n, section.limit.share(winner)) for winner in section.winners]
         sizes, efficiencies = zip(*points, strict=True)
         first = math.floor(math.log10(min(sizes)))
         last = max(math.ceil(math.log10(max(sizes))), first + 1)

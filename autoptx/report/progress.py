@@ -1,7 +1,9 @@
-"""Shows a search on stderr: live bars on a terminal, and a line for each job elsewhere."""
+"""Shows a search on stderr: live bars on a terminal, and a line now and then elsewhere."""
 
+import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from rich import progress as bars
 from rich.live import Live
@@ -11,6 +13,8 @@ from autoptx.report.console import make_console
 from autoptx.search import Event, Finished, Notice, Outcome, Progress, Started
 from autoptx.search.job import OnEvent
 from autoptx.text import format_span, printable
+
+REMINDER_SECONDS = 10.0  # between the lines that tell a log that the search goes on
 
 
 @contextmanager
@@ -59,6 +63,35 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
             on_outcome(event.outcome)
             show_bars()
 
-    with on_screen:
+    def remind() -> None:
+        running = [_describe(task) for task in display.tasks if task.id != overall]
+        tell(f"after {time.monotonic() - start:.0f} s: {'; '.join(running) or 'starting'}")
+
+    start = time.monotonic()
+    with on_screen, nullcontext() if console.is_interactive else _repeating(remind):
         show_bars()
         yield on_event
+
+
+def _describe(task: bars.Task) -> str:
+    if task.total is None:
+        return f"{task.description} is being planned"
+    return f"{task.description} is at {task.percentage:.0f}%, {task.fields['place']}"
+
+
+@contextmanager
+def _repeating(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` from a thread, since planning or storing a large A sends no event for long."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(REMINDER_SECONDS):
+            action()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,13 +1,23 @@
 """The figures of the report: one section for each problem, GPU and alignment."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from autoptx.cache.catalog import Catalog, Entry, group_rivals
+from autoptx.cache.reader import (
+    absolute_path,
+    changed_options,
+    default_cache_path,
+    option_flags,
+    path_argument,
+)
 from autoptx.kernel import FAMILIES
-from autoptx.report.winners import winner_json
+from autoptx.report.limits import Limit, limit_of
+from autoptx.report.winners import fastest_libraries, winner_json
 from autoptx.results import Status
 
 Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) in order of n
@@ -16,8 +26,9 @@ Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) 
 @dataclass(frozen=True)
 class Section:
     winners: Sequence[Entry]  # in order of n
-    curves: Curves
+    curves: Curves  # of the memory floor
     statuses: Counter[Status]
+    cache: str | None  # its path, unless it is the default one
 
     @property
     def largest(self) -> Entry:
@@ -26,6 +37,42 @@ class Section:
     @property
     def label(self) -> str:
         return self.largest.label or self.largest.matrix[:12]
+
+    @cached_property
+    def limit(self) -> Limit:
+        return limit_of(self.winners)
+
+    @cached_property
+    def plotted(self) -> Curves:
+        """The families and the fastest library, as shares of `limit`."""
+        last = self.largest
+        scale = self.limit.share(last) / last.efficiency
+        curves = {
+            family: [(n, scale * efficiency) for n, efficiency in curve]
+            for family, curve in self.curves.items()
+        }
+        least = self.limit.column_seconds(last)
+        library = [(one.n, least * one.n / one.seconds) for one in fastest_libraries(self.winners)]
+        return curves | ({"library": library} if library else {})
+
+    @property
+    def emit_line(self) -> str:
+        """The command that writes the last winner. The cache knows A's file only by its label."""
+        last = self.largest
+        words = ["autoptx", "emit", path_argument(self.label), "--n", str(last.n_high)]
+        if " + " in self.label and (last.options["b_rows"] or last.options["c_rows"]):
+            words[2:3] = map(path_argument, self.label.split(" + "))
+            words += ["--fuse", "sum" if last.options["b_rows"] else "fan-out"]
+        words += [*option_flags(last.options, last.align), "--gpu", last.gpu.name]
+        return shlex.join([*words, *(["--cache", self.cache] if self.cache else [])])
+
+    @property
+    def find_line(self) -> str:
+        last = self.largest
+        request = {"n": last.n_high, **changed_options(last.options, last.align)}
+        arguments = ", ".join(f"{name}={value!r}" for name, value in request.items())
+        cache = repr(self.cache) if self.cache else ""
+        return f"kernel = autoptx.open_cache({cache}).find(a, {arguments})"
 
 
 def gather_sections(catalog: Catalog, entries: Iterable[Entry]) -> list[Section]:
@@ -47,7 +94,8 @@ def _section(catalog: Catalog, winners: list[Entry]) -> Section:
             for family in best.keys() & trial.families:
                 best[family][trial.n] = max(floor / trial.seconds, best[family].get(trial.n, 0))
     curves = {family: sorted(points.items()) for family, points in best.items() if points}
-    return Section(winners, curves, statuses)
+    is_default = catalog.path == absolute_path(default_cache_path())
+    return Section(winners, curves, statuses, None if is_default else catalog.path)
 
 
 def sections_json(sections: Iterable[Section]) -> dict[str, Any]:
@@ -64,6 +112,8 @@ def sections_json(sections: Iterable[Section]) -> dict[str, Any]:
                 "winners": [winner_json(winner) for winner in section.winners],
                 "efficiency": section.curves,
                 "trials": section.statuses,
+                "emit": section.emit_line,
+                "find": section.find_line,
             }
             for section in sections
         ]

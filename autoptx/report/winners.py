@@ -5,15 +5,21 @@ from dataclasses import asdict
 from typing import Any
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import KEY_DEFAULTS, describe_option, format_ranges, key_options
+from autoptx.cache.reader import (
+    KEY_DEFAULTS,
+    TIE,
+    StoredBaseline,
+    describe_option,
+    format_ranges,
+    key_options,
+    nearest_baseline,
+)
 from autoptx.report.console import print_line, print_table
+from autoptx.report.limits import MEMORY, flops_per_second, limit_of
 from autoptx.search import Comparison, Outcome
 from autoptx.text import format_seconds, format_span
 
-WINNER_HEADINGS = (">n", "winner", ">timed at", ">time", ">GB/s", ">of floor")
-
-# Two timings closer than this share are not told apart.
-_TIE = 0.03
+Table = tuple[Sequence[str], list[Sequence[object]]]  # headings, as `print_table` takes them; rows
 
 
 def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
@@ -26,19 +32,68 @@ def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
     return ", ".join([f"{shape[0]} x {shape[1]}", *options, *[f"align={align}"] * (align != 16)])
 
 
-def winner_row(entry: Entry) -> tuple[str, ...]:
-    return (
-        format_span(entry.n_low, entry.n_high),
-        entry.candidate,
-        f"{entry.timed_n:,}{'*' if entry.shrunk else ''}",
-        format_seconds(entry.seconds),
-        f"{entry.bytes_per_second / 1e9:,.0f}",
-        f"{entry.efficiency:.0%}",
-    )
+def winner_table(entries: Sequence[Entry]) -> Table:
+    """A row for each of the entries of one problem and GPU."""
+    limit, compared = limit_of(entries), any(entry.baseline for entry in entries)
+    headings = ">n", "winner", ">timed at", ">time", f">{limit.unit}", f">of {limit.bound}"
+    rows: list[Sequence[object]] = [
+        (
+            format_span(entry.n_low, entry.n_high),
+            entry.candidate,
+            f"{entry.timed_n:,}{'*' if entry.shrunk else ''}",
+            format_seconds(entry.seconds),
+            limit.format_rate(entry),
+            f"{limit.share(entry):.0%}",
+            *[_speedup(entry)] * compared,
+        )
+        for entry in entries
+    ]
+    return (*headings, *["speed-up"] * compared), rows
+
+
+def _speedup(entry: Entry) -> str:
+    if not (baseline := entry.baseline):
+        return ""
+    elsewhere = f" at {baseline.n:,}" * (baseline.n != entry.timed_n)
+    return f"{baseline.speedup:.2f}x {baseline.library}{elsewhere}"
+
+
+def baseline_table(entries: Sequence[Entry]) -> Table:
+    """A row for each library at each size."""
+    baselines = dict.fromkeys(one for entry in entries for one in _baselines_in_range(entry))
+    rows: list[Sequence[object]] = [
+        (
+            f"{one.n:,}",
+            format_seconds(one.winner_seconds),
+            one.library,
+            format_seconds(one.seconds),
+            f"{one.speedup:.2f}x",
+        )
+        for one in baselines
+    ]
+    return (">n", ">autoptx", "library", ">time", ">speed-up"), rows
+
+
+def _baselines_in_range(entry: Entry) -> list[StoredBaseline]:
+    """A later tuning may have taken over some of the sizes at which the entry won."""
+    inside = [one for one in entry.baselines if entry.n_low <= one.n <= entry.n_high]
+    nearest = entry.baseline
+    return inside or [one for one in entry.baselines if nearest and one.n == nearest.n]
+
+
+def fastest_libraries(entries: Sequence[Entry]) -> list[StoredBaseline]:
+    """One for each size, in order."""
+    baselines = [one for entry in entries for one in _baselines_in_range(entry)]
+    sizes = sorted({one.n for one in baselines})
+    return [*filter(None, (nearest_baseline(baselines, n) for n in sizes))]
 
 
 def winner_notes(entries: Sequence[Entry]) -> list[str]:
     notes = []
+    losses = [one for one in fastest_libraries(entries) if one.library_wins]
+    for library in dict.fromkeys(one.library for one in losses):
+        where = (f"{one.n:,} ({1 / one.speedup:.2f}x)" for one in losses if one.library == library)
+        notes.append(f"{library} is faster at n = {'; '.join(where)}.")
     if any(entry.shrunk for entry in entries):
         notes.append("* The range does not fit the card: timed at the largest n that does.")
     if any(entry.breadth.budget_seconds for entry in entries):
@@ -59,7 +114,7 @@ def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
     how = "cache hit" if outcome.cached else f"tuned in {outcome.seconds:.1f} s"
     how = "stopped by an error" if outcome.error else how
     print_line(f"{job.label} ({problem}) on {outcome.gpu.name}: {how}", "bold")
-    print_table(WINNER_HEADINGS, map(winner_row, entries))
+    print_table(*winner_table(entries))
     for note in winner_notes(entries):
         print_line(note)
     if outcome.wrong:
@@ -72,7 +127,7 @@ def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
 
 def _compared(comparison: Comparison) -> tuple[str, ...]:
     ours, theirs = comparison.seconds, comparison.cublas_seconds
-    if max(ours, theirs) < (1 + _TIE) * min(ours, theirs):
+    if max(ours, theirs) < (1 + TIE) * min(ours, theirs):
         choice = "either: they are level"
     elif ours < theirs:
         choice = f"autoptx, {theirs / ours:.2f}x as fast"
@@ -84,7 +139,19 @@ def _compared(comparison: Comparison) -> tuple[str, ...]:
 def winner_json(entry: Entry) -> dict[str, Any]:
     choice = "n_low", "n_high", "candidate", "families", "outdated", "inaccurate"
     measured = "timed_n", "shrunk", "seconds", "bytes_per_second", "efficiency", "error"
-    return {name: getattr(entry, name) for name in choice + measured}
+    limit = limit_of([entry])
+    return {name: getattr(entry, name) for name in choice + measured} | {
+        "algorithm": entry.algorithm,
+        "limit": "memory" if limit is MEMORY else "arithmetic",
+        "share_of_limit": limit.share(entry),
+        "flops_per_second": flops_per_second(entry),
+        "baseline": entry.baseline and baseline_json(entry.baseline),
+        "baselines": [*map(baseline_json, _baselines_in_range(entry))],
+    }
+
+
+def baseline_json(baseline: StoredBaseline) -> dict[str, Any]:
+    return baseline._asdict() | {"speedup": baseline.speedup}
 
 
 def outcome_json(outcome: Outcome, entries: Sequence[Entry]) -> dict[str, Any]:

@@ -38,6 +38,7 @@ class FakeSearch:
     def __init__(self):
         self.gpu = GPU
         self.jobs, self.calls = [], []
+        self.baselines = ()
         self.before_job = lambda job, on_event: None  # may return the job's error
 
     def __call__(self, jobs, *, cache, on_event, **where):
@@ -68,7 +69,7 @@ class FakeSearch:
                 Trial("slower", ("mma", "split-k"), high, Status.CUT_SHORT, 8 * floor),
                 Trial("broken", ("mma",), high, Status.FAULT),
             ]
-        facts = tuple(winners), tuple(trials), COPY_RATE, "13.0", "ptxas 13.0"
+        facts = tuple(winners), tuple(trials), COPY_RATE, "13.0", "ptxas 13.0", self.baselines
         return Tuning(job.problem, self.gpu, job.align, Breadth(), *facts)
 
 

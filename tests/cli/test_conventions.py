@@ -90,7 +90,7 @@ def test_mistake_exits_2_and_names_its_cause(command, cause):
 
 @pytest.mark.parametrize("command", ["--debug inspect m0.mtx", "inspect m0.mtx --debug"])
 def test_traceback_only_with_debug(monkeypatch, command):
-    monkeypatch.setattr("autoptx.matrix.load_matrix", lambda _: 1 / 0)
+    monkeypatch.setattr("autoptx.options.load_matrix", lambda _: 1 / 0)
     quiet = run("inspect m0.mtx", status=1).stderr
     assert "ZeroDivisionError" in quiet and "Traceback" not in quiet
     assert "Traceback" in run(command, status=1).stderr

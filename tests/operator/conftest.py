@@ -105,6 +105,7 @@ def machine(request, monkeypatch, tmp_path):
 def with_quick_search(machine, monkeypatch, tmp_path):
     """A search stores the first scalar kernel untimed, and notes its job in `machine.tuned`."""
     machine.tuned, machine.is_real, card = [], isinstance(machine, RealDriver), machine.card
+    machine.baselines = ()
 
     def tune_jobs(jobs, *, cache, **_):
         (job,) = jobs
@@ -113,7 +114,8 @@ def with_quick_search(machine, monkeypatch, tmp_path):
         choice = Planner(problem, card.target, ("scalar",)).first_choice(n)
         kernel = generate(problem, card.target, choice)
         winners = (Winner(low, n, kernel, machine.assemble(problem, kernel), n, 1e-6, 0),)
-        Store(cache).save(Tuning(problem, card.gpu, 16, Breadth(), winners, (), 1e9, "", ""))
+        facts = winners, (), 1e9, "", "", machine.baselines
+        Store(cache).save(Tuning(problem, card.gpu, 16, Breadth(), *facts))
         machine.tuned.append(job)
         return [search.Outcome(job, card.gpu)]
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from autoptx import Kernel, MatrixError, Miss, Operator, UsageError, open_cache
+from autoptx import MatrixError, Miss, Operator, UsageError, open_cache
 from autoptx.cache import reader
 from autoptx.gpu.arrays import library_of
+from autoptx.results import Baseline
 from tests.cache.samples import run_python
 from tests.operator.conftest import CAPTURED_STREAM, A, expected, whole_numbers
 
@@ -182,12 +183,10 @@ def test_nothing_is_tuned_during_a_capture(op, b, machine):
     assert len(machine.tuned) == 2 and machine.launches[-1].stream == 7
 
 
-@pytest.mark.parametrize(("speedup", "launches"), [(0.9, 0), (1.1, 1)])
+@pytest.mark.parametrize(("speedup", "launches"), [(0.9, 0), (0.99, 1), (1.1, 1)])
 @on_interpreter
-def test_the_library_multiplies_where_it_is_faster(op, b, machine, monkeypatch, speedup, launches):
-    baseline = SimpleNamespace(library="cuBLAS", speedup=speedup)
-    fixed = property(lambda _: baseline, lambda *_: None)
-    monkeypatch.setattr(Kernel, "baseline", fixed, raising=False)
+def test_the_library_multiplies_where_it_is_faster(op, b, machine, speedup, launches):
+    machine.baselines = (Baseline(b.shape[1], "cuBLAS", speedup * 1e-6, 1e-6),)
     same(op @ b, A @ b.get())
     assert len(machine.launches) == launches
     machine.stream = CAPTURED_STREAM  # CuPy cannot capture cuBLAS
