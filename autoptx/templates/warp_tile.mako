@@ -98,18 +98,6 @@ ${pieces.store(access.place, results, mode)}\
     }
 </%def>\
 \
-## Writes the warp's sums straight to C, with `batch` reads of the old C in flight.
-<%def name="write_c(tile, block_rows, batch)">\
-<% accesses = tile.c_accesses() %>\
-    add.u32 %line, %tile_row, %lane_row;
-${pieces.aim(plan.c, "%line", "%lane_column")}\
-<%pieces:by_mode operand="${plan.c}" first_row="%tile_row" rows="${block_rows}" args="mode">\
-% for first in range(0, len(accesses), batch):
-${write(accesses[first : first + batch], mode, tile.exchanges)}\
-% endfor
-</%pieces:by_mode>\
-</%def>\
-\
 ## Stores the warp's sums in the part of the partial sums that starts at `part`.
 <%def name="write_partial(tile, partials, part)">\
 <%

@@ -76,8 +76,18 @@ def test_blocks_share_out_tiles_of_rows_and_columns_and_the_ring_wraps():
     assert interpret(problem, kernel, 130) <= 1
 
 
+@pytest.mark.parametrize(
+    ("dtype", "layout", "stages"), [("f16", "col", 1), ("bf16", "row", 3), ("s8", "row", 2)]
+)
+def test_results_wait_in_registers_while_the_next_tile_begins(dtype, layout, stages):
+    k = stages * 128 // DTYPES[dtype].b.size
+    problem = make_problem(integer_matrix(100, k), dtype=dtype, layout=layout, alpha=-2)
+    assert len(Planner(problem, HOPPER).plan(SMALL_TILE).deferred) in range(1, stages + 1)
+    assert interpret(problem, generate(problem, HOPPER, SMALL_TILE), 128) <= 1
+
+
 def test_a_stage_may_not_be_released_while_wgmma_reads_it():
-    problem = make_problem(integer_matrix(64, 640), dtype="f16")
+    problem = make_problem(integer_matrix(64, 896), dtype="f16")
     kernel = generate(problem, HOPPER, SMALL_TILE)
     early = replace(kernel, ptx=kernel.ptx.replace("aligned 1;", "aligned 2;"))
     with pytest.raises(PtxError, match="race"):

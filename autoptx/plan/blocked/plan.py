@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.integers import round_up
+from autoptx.integers import ceil_div, round_up
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.moves import Loading, Reading
 from autoptx.plan.blocked.shape import Shape
 from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_PLANE_BYTES, SLAB_ROWS
 from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.ops import RegisterFile
 from autoptx.plan.units import packing
 from autoptx.plan.units.instructions import Mma, tensor_arithmetic
-from autoptx.plan.units.warp_tile import TILE_ROWS
+from autoptx.plan.units.warp_tile import TILE_ROWS, Access
 from autoptx.problem import Problem
 from autoptx.tables import Table
 from autoptx.target import Target
 
 SLAB_TILES = SLAB_ROWS // TILE_ROWS
 _SWIZZLE_BYTES = 8 * LINE_BYTES  # after so many, the pattern repeats
+_MOST_DEFERRED_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class BlockedPlan(Plan):
         # Padding all heights of tile alike lets them share a table.
         self.slabs = round_up(shape.row_blocks * candidate.rows // SLAB_ROWS, 4)
         self.tables, self.grid = self._tables(), self._grid()
+        self.deferred = self._deferred_parts()
 
     def names(self) -> dict[str, Any]:
         return {"shape": self.shape, "stage": self.shape.stage, "tile": self.shape.tile}
@@ -127,6 +130,16 @@ class BlockedPlan(Plan):
             return None
         word, selector = divmod(step, self.instruction.selectors)
         return f"%meta{row_tile * self.shape.stage.metadata_words + word}", selector
+
+    def _deferred_parts(self) -> list[list[tuple[Access, list[str]]]]:
+        """The first accesses to C, with the registers that they wait in, a list for each stage."""
+        shape, file = self.shape, RegisterFile("%deferred")
+        words = self.c.access_bytes // 4
+        accesses = shape.tile.c_accesses()[: shape.deferred_words // words]
+        waiting = [(access, list(file.take(words))) for access in accesses]
+        stages = min(_MOST_DEFERRED_PARTS, int(shape.needed.sum(axis=1).min()))
+        each = max(1, ceil_div(len(waiting), stages))
+        return [waiting[first : first + each] for first in range(0, len(waiting), each)]
 
     def _row_order(self) -> tuple[int, ...]:
         """The row of A for each stored row, so that each warp's rows of C are one run."""

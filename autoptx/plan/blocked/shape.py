@@ -14,10 +14,11 @@ from autoptx.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
 BARRIER_BYTES = 16  # for each stage: one that says full, and one that says empty
-_MOST_STAGES = 8
+_MOST_STAGES = 12
 _MMA_WARP_COLUMNS = 32
 # Registers for addresses and counters, from what ptxas reports.
-_MULTIPLIER_REGISTERS, _LOADER_REGISTERS = 24, 40
+_MULTIPLIER_REGISTERS, _LOADER_REGISTERS, _DEFERRING_REGISTERS = 24, 40, 8
+_ROOMY_REGISTERS = 48  # so many spare ones are worth taking from the loaders
 _MOST_SET_REGISTERS = 240
 
 
@@ -56,6 +57,31 @@ class Shape:
     def uses_bulk_copies(self) -> bool:
         return self.target.sm >= 90
 
+    @property
+    def deferred_words(self) -> int:
+        """The registers in which a tile's results wait until the next tile has begun."""
+        problem, candidate = self.problem, self.candidate
+        if not candidate.wgmma or candidate.cluster > 1 or problem.beta != 0:
+            return 0
+        if self.stage.planes > 1:
+            return 0  # 3xTF32 has so much arithmetic that the stores hardly count
+        limit = self.register_split[0] if self.register_split else self._even_registers
+        spare = limit - self._multiplier_registers - _DEFERRING_REGISTERS
+        return max(0, min(spare // 16 * 16, self.tile.words * problem.dtype.c.size // 4))
+
+    @property
+    def _even_registers(self) -> int:
+        return register_limit(self.threads * self.candidate.per_sm)
+
+    @property
+    def _multiplier_registers(self) -> int:
+        stage, tile = self.stage, self.tile
+        if self.candidate.wgmma:
+            words = tile.words * stage.planes + tile.row_tiles * stage.metadata_words
+        else:
+            words = tile.words + 4 * stage.planes * (tile.column_tiles + 1)
+        return _MULTIPLIER_REGISTERS + words * self.problem.dtype.accumulator.size // 4
+
     def _check_width(self) -> None:
         stage, candidate = self.stage, self.candidate
         if stage.transposes:
@@ -81,18 +107,13 @@ class Shape:
     def _share_registers(self) -> tuple[int, int] | None:
         """The registers of a multiplier and of a loader, if they are to differ."""
         candidate, stage, tile = self.candidate, self.stage, self.tile
-        if candidate.wgmma:
-            words = tile.words * stage.planes + tile.row_tiles * stage.metadata_words
-        else:
-            words = tile.words + 4 * stage.planes * (tile.column_tiles + 1)
-        multiplier = _MULTIPLIER_REGISTERS + words * self.problem.dtype.accumulator.size // 4
+        multiplier, even = self._multiplier_registers, self._even_registers
         in_flight = 16 if stage.is_copied else stage.plane_bytes // (4 * GROUP_THREADS)
         loader = round_up(_LOADER_REGISTERS + in_flight, 8)
-        even = register_limit(self.threads * candidate.per_sm)
         # ptxas wants one wgmma's sums to fit the registers that the kernel starts with.
         if candidate.wgmma and 4 * tile.column_tiles + _MULTIPLIER_REGISTERS > even:
             raise Unfit("its sums and operands do not fit the registers")
-        if self.target.specific and max(multiplier + 32, loader) > even:
+        if self.target.specific and max(multiplier + _ROOMY_REGISTERS, loader) > even:
             spare = even * self.threads - loader * (self.threads - self.multipliers)
             most = min(_MOST_SET_REGISTERS, spare // self.multipliers // 8 * 8)
             if most >= multiplier and loader < even:

@@ -25,7 +25,7 @@ def list_shapes(problem: Problem, target: Target) -> dict[SkinnyCandidate, Shape
         with suppress(Unfit):
             shape = Shape(problem, target, candidate)
             is_smallest = shape.k_parts == min(space["warps"])
-            if is_smallest or shape.k_parts <= shape.rounds:
+            if is_smallest or shape.k_parts < 2 * shape.rounds:
                 shapes[candidate] = shape
     return shapes
 

@@ -7,6 +7,7 @@
 <%namespace name="load" file="load.mako"/>\
 <%namespace name="multiply" file="multiply.mako"/>\
 <%namespace name="ring" file="ring.mako"/>\
+<%namespace name="store" file="store.mako"/>\
 ${entry.declare()}${pieces.declare()}${warp_tile.declare(tile)}${ring.declare()}\
     .reg .b32 %row_block, %row_hop, %next, %end, %b_shared;
     .reg .b64 %column_hop;
@@ -19,7 +20,7 @@ ${ring.set_up()}\
 % if shape.register_split:
     setmaxnreg.inc.sync.aligned.u32 ${shape.register_split[0]};
 % endif
-${multiply.set_up()}${entry.await_earlier_kernel()}\
+${multiply.set_up()}${store.set_up()}${entry.await_earlier_kernel()}\
 <%self:each_tile>\
 ${multiply.run_stages()}\
 % if shape.partials:
@@ -27,9 +28,10 @@ ${multiply.run_stages()}\
 ${warp_tile.meet(shape.partials)}\
 ${warp_tile.write_partial(tile, shape.partials, "%arena")}${warp_tile.reduce(shape.partials)}\
 % else:
-${warp_tile.write_c(tile, candidate.rows, batch=8 if shape.register_split else 4)}\
+${store.write_tile()}\
 % endif
 </%self:each_tile>\
+${store.write_remaining_parts()}\
     ret;
 LOADER:
 % if shape.register_split:

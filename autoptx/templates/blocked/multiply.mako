@@ -8,6 +8,7 @@
 <%namespace name="numbers" file="/numbers.mako"/>\
 <%namespace name="warp_tile" file="/warp_tile.mako"/>\
 <%namespace name="ring" file="ring.mako"/>\
+<%namespace name="store" file="store.mako"/>\
 \
 <%def name="set_up()">\
     .reg .pred %begun;
@@ -68,9 +69,10 @@ ${by_wgmma()}\
     and.pred %p, %elected, %begun;
 ${release("%last_barrier", "%p")}\
     mov.u32 %last_barrier, %barrier;
+${store.write_part()}\
 % else:
 ## The metadata, or the window, is needed again for the next stage.
-${by_wgmma()}\
+${by_wgmma()}${store.write_part()}\
     wgmma.wait_group.sync.aligned 0;
 ${release("%barrier")}\
 % if stage.planes > 1:

@@ -12,6 +12,9 @@ ${entry.declare()}${pieces.declare()}${warp_tile.declare(tile)}\
     .reg .${word} %x<${plan.file.used}>, %x_low<${plan.file.used}>, %x_high<${plan.file.used}>;
 ${entry.arguments()}${pieces.check_alignment()}${identity()}${warp_tile.clear(tile)}\
 ${entry.await_earlier_kernel()}\
+% if shape.rounds > shape.k_parts:
+${prefetch_b()}\
+% endif
 % if shape.rounds < shape.k_parts:
     setp.ge.u32 %p, %round, ${shape.rounds};
     @%p bra.uni MULTIPLIED;
@@ -56,6 +59,24 @@ ${divide("%r2", "%rank", "%r3", candidate.cluster)}\
     and.b32 %b_row, %lane, 3;
     mul.lo.u32 %b_row, %b_row, ${shape.b_run * plan.instruction.per_register};
 ${lanes.bit_fields("%b_column", "%lane", plan.lane_column)}\
+</%def>\
+\
+## Each round would otherwise wait for memory in turn. The threads of a tile share out its lines of B.
+<%def name="prefetch_b()">\
+    mov.u32 %r1, %ctaid.x;
+${divide("%r2", "%r3", "%r1", plan.grid.blocks_per_tile)}\
+    mad.lo.u32 %k, %r3, ${shape.threads}, %thread;
+% if problem.layout == "row":
+    mov.u32 %place, 0;
+% else:
+    and.b32 %place, %k, ${tile.columns - 1};
+    shr.u32 %k, %k, ${tile.columns.bit_length() - 1};
+    mul.lo.u32 %k, %k, ${128 // plan.b.element.size};
+% endif
+${pieces.aim(plan.b, "%k", "%place")}\
+    min.s32 %r0, %lines, %room;
+    setp.gt.s32 %p, %r0, 0;
+    @%p prefetch.global.L2 [%first];
 </%def>\
 \
 ## Nothing reads A again, so it is kept out of L1, which other warps' B is in.
