@@ -89,6 +89,7 @@ def tune(
     """
     from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
+    from autoptx.matrix.round_off import count_round_off
     from autoptx.options import (
         make_problem,
         parse_align,
@@ -117,6 +118,9 @@ def tune(
     )
     if isinstance(n, str) and (comma := thousands_warning(n)):
         warnings.warn(comma.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
+    if count := count_round_off(job.problem.a):
+        advice = reader.describe_round_off(count, job.problem.a.nnz, "chop={}")
+        warnings.warn(f"{label or 'A'}: {advice}", RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
         if warning := lock_warning(store.path):
             warn_of(Notice(warning))

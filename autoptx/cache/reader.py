@@ -23,7 +23,7 @@ from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache, cached_property
-from itertools import accumulate, compress, cycle, pairwise
+from itertools import accumulate, compress, cycle, pairwise, product
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,6 +83,8 @@ _NARROW_FLOATS = {
     "f16": (11, -24, 15),
     "bf16": (8, -133, 127),
 }
+# As shares of the largest entry: round-off is at most the first, and true entries over the second.
+ROUND_OFF, CLEAR_OF_ROUND_OFF = 1e-13, 1e-9
 _NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10
 
 FilePath = str | os.PathLike[str]
@@ -405,6 +407,29 @@ class HashedMatrix:
         values = memoryview(self.data).cast("d")
         return self._with_data(array("d", (0 if abs(x) <= limit else x for x in values)).tobytes())
 
+    def count_round_off(self) -> int:
+        """How many entries look like round-off in place of zeros.
+
+        They lie far below all others. They are true entries instead if the rest are too few to be
+        the operator (penalties on a diagonal), or if they only fill rows or columns of their own.
+        """
+        small, large = ROUND_OFF * self.largest, CLEAR_OF_ROUND_OFF * self.largest
+        doubtful = [size for size in map(abs, self.nonzeros) if size <= large]
+        rest = len(self.nonzeros) - len(doubtful)
+        if not doubtful or max(doubtful) > small or 2 * rest < min(self.shape):
+            return 0
+        rows: set[int] = set()
+        columns: set[int] = set()
+        for row, column in compress(self.places(), (abs(x) > large for x in self.nonzeros)):
+            rows.add(row)
+            columns.add(column)
+        places = compress(self.places(), (abs(x) <= small for x in self.nonzeros))
+        return len(doubtful) * any(row in rows and column in columns for row, column in places)
+
+    def places(self) -> Iterator[tuple[int, int]]:
+        """The row and column of each nonzero."""
+        raise NotImplementedError
+
     def transposed(self) -> HashedMatrix:
         raise NotImplementedError
 
@@ -435,6 +460,9 @@ class _DenseMatrix(HashedMatrix):
     def nonzeros(self) -> Sequence[float]:  # type: ignore[override]
         return tuple(filter(None, memoryview(self.data).cast("d")))
 
+    def places(self) -> Iterator[tuple[int, int]]:
+        return compress(product(range(self.shape[0]), range(self.shape[1])), self.pattern)
+
     def transposed(self) -> HashedMatrix:
         (m, k), values = self.shape, memoryview(self.data).cast("d")
         return _DenseMatrix((k, m), b"".join(values[column::k].tobytes() for column in range(k)))
@@ -454,6 +482,10 @@ class _CsrMatrix(HashedMatrix):
         self.nonzeros = memoryview(data).cast("d")
         self.pattern = csr_pattern(shape, starts, columns)
         self.hash = csr_hash(self.pattern, data)
+
+    def places(self) -> Iterator[tuple[int, int]]:
+        rows = _csr_rows(self._starts, self._columns, self.data)
+        return ((row, column) for row, entries in enumerate(rows) for column, _ in entries)
 
     def transposed(self) -> HashedMatrix:
         rows: list[list[tuple[int, float]]] = [[] for _ in range(self.shape[1])]
@@ -1356,6 +1388,13 @@ def _option_text(value: Any) -> str:
     return str(value).removesuffix(".0")
 
 
+def describe_round_off(count: int, nonzeros: int, remedy: str = "--chop {}") -> str:
+    return (
+        f"{count:,} of its {nonzeros:,} nonzeros look like round-off in place of zeros; "
+        f"{remedy.format(ROUND_OFF)} makes them zero"
+    )
+
+
 def _explain_miss(
     db: sqlite3.Connection, ranges: list[_Range], request: Lookup, near: dict[str, float]
 ) -> str:
@@ -1364,7 +1403,7 @@ def _explain_miss(
         if near:
             gap = f"{min(near.values()):.1e} of the largest entry"
             return f"{subject} has only a near match (off by {gap}), and an exact one was asked for"
-        hint = _related_matrix(db, request)
+        hint = _hint_for_miss(db, request)
         return f"{subject} has not been tuned" + (f" ({hint})" if hint else "")
 
     def mismatches(one: _Range) -> list[str]:
@@ -1388,14 +1427,18 @@ def _explain_miss(
     return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
 
 
-def _related_matrix(db: sqlite3.Connection, request: Lookup) -> str:
-    """What the cache has that the caller may have meant, or ""."""
+def _hint_for_miss(db: sqlite3.Connection, request: Lookup) -> str:
+    """What the cache has that the caller may have meant, or what else may be amiss, or ""."""
     a, (m, k) = request.a, request.a.shape
     # Transposing a large A takes seconds, so the facts that it keeps are compared first.
     query = "SELECT 1 FROM matrices WHERE m = ? AND k = ? AND nnz = ? AND norm BETWEEN ? AND ?"
     possible = db.execute(query, (k, m, len(a.nonzeros), 0.99 * a.norm, 1.01 * a.norm)).fetchone()
     if possible and _is_stored(db, a.transposed(), request.options["dtype"]):
         return "but its transpose has: see --transpose"
+    if count := a.count_round_off():
+        stored = _is_stored(db, a.chopped(ROUND_OFF), request.options["dtype"])
+        found = ", and the cache has that matrix" * stored
+        return describe_round_off(count, len(a.nonzeros), "--chop {0} or chop={0}") + found
     query = "SELECT 1 FROM matrices WHERE pattern = ? AND m = ?"
     if db.execute(query, (checksum(a.pattern), m)).fetchone():
         return "the cache has its zero pattern, but with values that differ beyond rounding"

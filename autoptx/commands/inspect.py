@@ -14,7 +14,7 @@ from autoptx.text import printable
 @reading_options
 @json_option
 def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None:
-    """Show a matrix's shape, nonzeros, hash and sparsity.
+    """Show a matrix's shape, nonzeros, hash, structure and sparsity.
 
     \b
     Example:
@@ -22,19 +22,23 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
     """
     import numpy as np
 
+    from autoptx.cache.reader import describe_round_off
+    from autoptx.matrix.round_off import count_round_off
     from autoptx.options import read_constant
+    from autoptx.report.factors import report_factors
     from autoptx.report.sparsity import ascii_picture, braille_picture
 
-    matrix = read_constant(path, transpose, chop)
-    a = matrix.entries
-    magnitudes = np.abs(a[a != 0])
-    m, k = a.shape
+    a = read_constant(path, transpose, chop)
+    (m, k), lengths, factors = a.shape, a.row_lengths, report_factors(a)
     facts = {
         "shape": [m, k],
-        "nnz": magnitudes.size,
-        "hash": matrix.hash,
-        "empty_rows": int(m - a.any(axis=1).sum()),
-        "empty_columns": int(k - a.any(axis=0).sum()),
+        "nnz": a.nnz,
+        "hash": a.hash,
+        "empty_rows": m - int(np.count_nonzero(lengths)),
+        "empty_columns": k - len(a.used_columns),
+        "longest_row": int(lengths.max()),
+        "round_off": (round_off := count_round_off(a)),
+        "factors": factors.facts,
     }
     if as_json:
         print_json(facts)
@@ -42,11 +46,14 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
     lines = [
         printable(path),
         f"shape       {m} x {k}",
-        f"nonzeros    {magnitudes.size:,} ({100 * magnitudes.size / a.size:.3g}%)",
+        f"nonzeros    {a.nnz:,} ({100 * a.nnz / (m * k):.3g}%), at most {lengths.max():,} in a row",
         f"empty       {facts['empty_rows']} rows, {facts['empty_columns']} columns",
     ]
-    if magnitudes.size:
-        lines.append(f"magnitudes  {magnitudes.min():.3g} to {magnitudes.max():.3g}")
+    if a.nnz:
+        lines.append(f"magnitudes  {np.abs(a.nonzeros()).min():.3g} to {a.largest:.3g}")
+    if round_off:
+        lines.append(f"round-off   {describe_round_off(round_off, a.nnz)}")
+    lines += [f"factors     {line}" for line in factors.lines]
     fine = sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
-    picture, caption = (braille_picture if fine else ascii_picture)(a)
-    click.echo("\n".join([*lines, f"hash        {facts['hash']}", "", *picture, caption]))
+    picture, caption = (braille_picture if fine else ascii_picture)(a.entries)
+    click.echo("\n".join([*lines, f"hash        {a.hash}", "", *picture, caption]))

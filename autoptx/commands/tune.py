@@ -58,7 +58,7 @@ def tune(
 ) -> None:
     """Find and cache the fastest correct kernel for every n.
 
-    A MATRIX is a .mtx, .npy or .npz file, a directory of them, or a TOML job file.
+    A MATRIX is a .mtx, .npy, .npz, .mat, .csv or .tar.gz file, a directory, or a TOML job file.
 
     \b
     Examples:

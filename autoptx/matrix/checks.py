@@ -80,6 +80,7 @@ def as_matrix(values: Any) -> Matrix | Sparse:
     if hasattr(values, "toarray"):
         if not is_small(check_shape(values.shape)):
             return _as_csr(values)
+        _check_indices(values)
         values = values.toarray()
     try:
         array = np.asarray(values)
@@ -91,16 +92,22 @@ def as_matrix(values: Any) -> Matrix | Sparse:
     return _real_doubles(array, array)
 
 
+def _check_indices(a: Any) -> None:
+    """SciPy converts a matrix without checking them, and would write outside its arrays."""
+    try:
+        if getattr(a, "format", "") in ("csr", "csc", "bsr") and hasattr(a, "check_format"):
+            a.copy().check_format()  # which may change the matrix
+    except ValueError as error:
+        raise MatrixError(f"the sparse matrix is damaged: {error}") from None
+
+
 def _as_csr(values: Any) -> Sparse:
     from scipy.sparse import csr_array, issparse
 
     if not issparse(values):
         raise MatrixError(f"A must be in host memory, not a {type(values).__module__} matrix")
+    _check_indices(values)
     a = csr_array(values.tocsr(copy=True))
-    try:
-        a.check_format()
-    except ValueError as error:
-        raise MatrixError(f"the sparse matrix is damaged: {error}") from None
     a.sum_duplicates()
     a.data = _real_doubles(a, a.data)
     a.eliminate_zeros()

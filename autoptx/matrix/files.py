@@ -12,9 +12,15 @@ from typing import IO, Any
 
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
-from autoptx.matrix.checks import as_matrix
-from autoptx.matrix.market import read_matrix_market
-from autoptx.matrix.numpy_files import NPY_MAGIC, is_sparse_npz, read_npy, read_sparse_npz
+from autoptx.matrix import foreign
+from autoptx.matrix.archives import read_tar, read_zip
+from autoptx.matrix.checks import Sparse, as_matrix, check_shape
+from autoptx.matrix.market import EXAMPLE_BANNER, is_banner, read_after_banner
+from autoptx.matrix.matlab import MATLAB_MAGIC, read_matlab
+from autoptx.matrix.names import TABLE_SUFFIXES, suffix_of
+from autoptx.matrix.number_lines import NumberLines, fail, quote, split_fields, tidy
+from autoptx.matrix.numpy_files import NPY_MAGIC, read_npy
+from autoptx.matrix.plain_tables import read_table
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -22,34 +28,25 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ\x00": lzma.open,
 }
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-# With any other method, zipfile unpacks without a bound on memory.
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_TAR_MAGIC, _TAR_MAGIC_OFFSET = (b"ustar\0", b"ustar  \0"), 257
 _MAX_NESTING = 3
 
-# A zip archive is read from its end, so one that arrives as a stream is held in memory.
-_MAX_STREAMED_ARCHIVE = 64 << 20
-
-# (offset, first bytes, what the file is)
-_FOREIGN_FILES = (
-    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the file with `git lfs pull`"),
-    (0, b"\x89HDF", "an HDF5 file; save A as .mtx, .npy or .npz"),
-    (0, b"MATLAB", "a MATLAB file; save A as .mtx, .npy or .npz"),
-    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip, bzip2 or xz"),
-    (0, b"SQLite format 3", "an SQLite database; a cache is given with --cache"),
-    (0, b"\x80\x04", "a pickle, which is never loaded; save A with numpy.save"),
-    (0, b"\x80\x05", "a pickle, which is never loaded; save A with numpy.save"),
-    (257, b"ustar", "a tar archive; unpack it and name the matrix file inside"),
-)
+# Zip archives and MATLAB files are not read in order, so a stream of one is held in memory.
+_MAX_HELD_BYTES = 64 << 20
 
 
-def load_matrix(path: str | os.PathLike[str]) -> Matrix:
-    """Read A from Matrix Market, `.npy` or `.npz`, plain or compressed, as a float64 array."""
+def load_matrix(path: str | os.PathLike[str], *, sparse: bool | None = None) -> Matrix | Sparse:
+    """Read A, in float64, from Matrix Market, `.npy`, `.npz`, `.mat`, a table or an archive.
+
+    The result is a `scipy.sparse.csr_array` if the file is sparse and a side is over 4096, and
+    otherwise an array. `sparse` asks for one or the other.
+    """
     name = os.fsdecode(path)
     try:
         if "\0" in name:
             raise MatrixError("a file name cannot hold a zero byte")
         with open(path, "rb") as stream:
-            return _read(stream, nesting=0)
+            return _in_form(as_matrix(_read(stream, name, nesting=0)), sparse)
     except MatrixError as error:
         raise MatrixError(f"{name}: {error}") from None
     except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
@@ -57,7 +54,22 @@ def load_matrix(path: str | os.PathLike[str]) -> Matrix:
         raise MatrixError(f"{name}: {cause}") from None
 
 
-def _read(stream: io.BufferedReader, nesting: int) -> Matrix:
+def _in_form(a: Any, sparse: bool | None) -> Matrix | Sparse:
+    if sparse:
+        from scipy.sparse import csr_array
+
+        return csr_array(a)
+    if sparse is None or not hasattr(a, "toarray"):
+        return a
+    check_shape(a.shape, dense=True)
+    return a.toarray()
+
+
+def _read(stream: io.BufferedReader, name: str, nesting: int) -> Any:
+    def read_inner(content: Any, inner_name: str) -> Any:
+        with io.BufferedReader(content) as buffered:
+            return _read(buffered, inner_name, nesting + 1)
+
     if nesting > _MAX_NESTING:
         raise MatrixError(f"the file is packed more than the limit of {_MAX_NESTING} times over")
     head = stream.peek(512)
@@ -65,57 +77,51 @@ def _read(stream: io.BufferedReader, nesting: int) -> Matrix:
         raise MatrixError("the file is empty")
     for magic, decompress in _DECOMPRESSORS.items():
         if head.startswith(magic):
-            with io.BufferedReader(decompress(stream)) as unpacked:
-                return _read(unpacked, nesting + 1)
+            return read_inner(decompress(stream), name)
     if head.startswith(_ZIP_MAGIC):
-        return _read_archive(
-            stream if stream.seekable() and not nesting else _hold(stream), nesting
-        )
+        return read_zip(_seekable(stream, nesting), read_inner)
     if head.startswith(NPY_MAGIC):
-        return as_matrix(read_npy(stream))
-    for offset, magic, kind in _FOREIGN_FILES:
-        if head.startswith(magic, offset) and b"matrixmarket" not in head[:64].lower():
-            raise MatrixError(f"this is not a matrix but {kind}")
+        return read_npy(stream)
+    if head.startswith(MATLAB_MAGIC):
+        return read_matlab(_seekable(stream, nesting))
+    if head.startswith(_TAR_MAGIC, _TAR_MAGIC_OFFSET):
+        return read_tar(stream, name, read_inner)
+    if kind := foreign.kind_by_start(head):
+        raise MatrixError(f"this is {kind}")
     with io.TextIOWrapper(stream, _encoding(head), errors="replace") as text:
-        return as_matrix(read_matrix_market(text))
+        return read_text(text, name)
 
 
-def _hold(stream: IO[bytes]) -> IO[bytes]:
-    data = stream.read(_MAX_STREAMED_ARCHIVE + 1)
-    if len(data) > _MAX_STREAMED_ARCHIVE:
+def read_text(text: IO[str], name: str) -> Matrix | Sparse:
+    """Matrix Market, or else a table if the name says so: a file with no banner looks like one."""
+    lines = NumberLines(text)
+    while line := lines.next_line():
+        if is_banner(line):
+            return read_after_banner(lines, line)
+        if not split_fields(line):
+            continue
+        if kind := foreign.kind_by_line(tidy(line)):
+            raise MatrixError(f"this is {kind}")
+        if suffix_of(name) in TABLE_SUFFIXES:
+            return read_table(lines, line)
+        fail(
+            lines.line,
+            f"expected a Matrix Market banner such as `{EXAMPLE_BANNER}`, but found "
+            f"{quote(line.strip())}; a plain table's name must end in {', '.join(TABLE_SUFFIXES)}",
+        )
+    raise MatrixError("the file is empty but for comments: it has no Matrix Market banner")
+
+
+def _seekable(stream: IO[bytes], nesting: int) -> IO[bytes]:
+    if not nesting and stream.seekable():
+        return stream
+    data = stream.read(_MAX_HELD_BYTES + 1)
+    if len(data) > _MAX_HELD_BYTES:
         raise MatrixError(
-            f"a piped or packed archive is past the limit of {_MAX_STREAMED_ARCHIVE >> 20} MiB; "
-            "give it as a plain file"
+            f"a piped or packed zip or MATLAB file is past the limit of {_MAX_HELD_BYTES >> 20} "
+            "MiB; give it as a plain file"
         )
     return io.BytesIO(data)
-
-
-def _read_archive(stream: IO[bytes], nesting: int) -> Matrix:
-    try:
-        with zipfile.ZipFile(stream) as archive:
-            if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
-                raise MatrixError("the archive uses a compression other than deflate; unpack it")
-            if is_sparse_npz(archive):
-                return as_matrix(read_sparse_npz(archive))
-            member: Any = archive.open(_only_member(archive))
-            with io.BufferedReader(member) as unpacked:
-                return _read(unpacked, nesting + 1)
-    except MatrixError:
-        raise
-    except (RuntimeError, ValueError, OverflowError) as error:  # a password too
-        raise MatrixError(f"the archive is damaged or cannot be unpacked ({error})") from None
-
-
-def _only_member(archive: zipfile.ZipFile) -> str:
-    names = [
-        name
-        for name in archive.namelist()
-        if not name.endswith("/") and not name.startswith("__MACOSX/")
-    ]
-    if len(names) != 1:
-        listed = ", ".join(repr(name.removesuffix(".npy")) for name in names[:8]) or "none"
-        raise MatrixError(f"the archive must hold exactly one array, but has {listed}")
-    return names[0]
 
 
 def _encoding(head: bytes) -> str:

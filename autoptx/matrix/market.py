@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from autoptx.matrix.number_lines import (
 )
 
 _BANNER = re.compile(r"%+\s*matrix\s?market\b([^%#]*)", re.IGNORECASE)
-_EXAMPLE_BANNER = "%%MatrixMarket matrix coordinate real general"
+EXAMPLE_BANNER = "%%MatrixMarket matrix coordinate real general"
 
 _VALUE_FIELDS = {
     "real": ("value",),
@@ -50,33 +50,33 @@ class _Header:
         return _MIRROR_SIGNS[self.symmetry]
 
 
-def read_matrix_market(text: IO[str]) -> Matrix | Sparse:
+def is_banner(line: str) -> bool:
+    return bool(_banner_words(line))
+
+
+def read_after_banner(lines: NumberLines, banner: str) -> Matrix | Sparse:
     """Repeated entries add up; an entry given in both triangles of a symmetric file counts once."""
-    lines = NumberLines(text)
-    header = _read_header(lines)
+    header = _read_header(lines, banner)
     if not header.coordinate:
         return _read_array(lines, header)
     entries = _read_coordinates(lines, header)
     return (_mirror(entries, header) if header.sign else entries).matrix()
 
 
-def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
-    while line := lines.next_line():
-        if (banner := _BANNER.match(tidy(line))) and banner[1].strip():
-            break
-        if tidy(line).startswith("<"):
-            raise MatrixError("this is a web page (HTML or XML), not a matrix")
-        if split_fields(line):
-            cause = f"expected a Matrix Market banner such as `{_EXAMPLE_BANNER}`"
-            fail(lines.line, f"{cause}, but found {quote(line.strip())}")
-    else:
-        raise MatrixError("the file is empty but for comments: it has no Matrix Market banner")
-    words = banner[1].lower().replace("_", "-").split()
+def _banner_words(line: str) -> list[str]:
+    banner = _BANNER.match(tidy(line))
+    return banner[1].lower().replace("_", "-").split() if banner else []
+
+
+def _parse_banner(lines: NumberLines, banner: str) -> tuple[bool, str, str]:
+    words = _banner_words(banner)
+    if len(words) == 3:  # some programs leave out the symmetry
+        words.append("general")
     choices = [["matrix"], ["coordinate", "array"], list(_VALUE_FIELDS), list(_MIRROR_SIGNS)]
     if len(words) > len(choices):
         fail(lines.line, f"the banner ends with the unknown qualifier {quote(words[len(choices)])}")
     if len(words) < len(choices):
-        fail(lines.line, f"the banner must have five words, as in `{_EXAMPLE_BANNER}`")
+        fail(lines.line, f"the banner must have five words, as in `{EXAMPLE_BANNER}`")
     for word, known in zip(words, choices, strict=True):
         if word not in known:
             fail(lines.line, f"the banner has {quote(word)} in place of {' or '.join(known)}")
@@ -85,8 +85,8 @@ def _read_banner(lines: NumberLines) -> tuple[bool, str, str]:
     return words[1] == "coordinate", words[2], words[3]
 
 
-def _read_header(lines: NumberLines) -> _Header:
-    coordinate, field, symmetry = _read_banner(lines)
+def _read_header(lines: NumberLines, banner: str) -> _Header:
+    coordinate, field, symmetry = _parse_banner(lines, banner)
     while not (fields := split_fields(line := lines.next_line())):
         if not line:
             raise MatrixError("the file ends before the line that gives the matrix's size")
@@ -107,7 +107,7 @@ def _read_header(lines: NumberLines) -> _Header:
 def _read_values(lines: NumberLines, header: _Header, most: int) -> Iterator[tuple[Block, Matrix]]:
     """Each block of lines, with its checked values."""
     index_fields = ("row", "column") if header.coordinate else ()
-    count = 0
+    count = nonzeros = 0
     for block in lines.blocks(index_fields + _VALUE_FIELDS[header.field]):
         positions = count + np.arange(len(block.numbers))
         count += len(positions)
@@ -120,6 +120,9 @@ def _read_values(lines: NumberLines, header: _Header, most: int) -> Iterator[tup
             block.refuse(block.numbers[:, -1] != 0, REAL_FORM)
         if header.field.endswith("integer"):
             block.refuse(values % 1 != 0, "the banner says integer, but this value is not one")
+        nonzeros += int(np.count_nonzero(values))
+        if nonzeros > MAX_NONZEROS:
+            fail(lines.line, f"A has more nonzeros than the limit of {MAX_NONZEROS:,}")
         yield block, values
     if count not in (header.entries, most):
         raise MatrixError(f"the file declares {header.entries} entries, but holds {count}")
@@ -135,6 +138,9 @@ def _read_coordinates(lines: NumberLines, header: _Header) -> Entries:
             block.refuse(~indices.all(axis=1), "indices start at 1; is the file 0-based?")
             outside = ((indices < 1) | (indices > header.shape)).any(axis=1)
             block.refuse(outside, f"the index is outside the {m} x {k} matrix")
+        if header.sign < 0:
+            on_diagonal = (indices[:, 0] == indices[:, 1]) & (block_values != 0)
+            block.refuse(on_diagonal, "a skew-symmetric matrix has only zeros on its diagonal")
         places.append((indices[:, 0] * k + indices[:, 1] - (k + 1)).astype(np.int64))
         values.append(block_values.copy())  # a view would keep the indices too
     entries = Entries.summed(header.shape, np.concatenate(places), np.concatenate(values))

@@ -41,8 +41,13 @@ def tidy(line: str) -> str:
     return line.translate(_TYPOGRAPHY).strip()
 
 
+def without_comment(line: str) -> str:
+    """Tabs at its ends stay, as they may stand for empty cells."""
+    return _COMMENT.split(line, maxsplit=1)[0].translate(_TYPOGRAPHY).strip(" \n")
+
+
 def split_fields(line: str) -> list[str]:
-    return tidy(_COMMENT.split(line, maxsplit=1)[0]).split()
+    return without_comment(line).split()
 
 
 def parse_number(field: str, line: int) -> float:
@@ -94,9 +99,12 @@ class NumberLines:
             numbers = _parse_quickly(chunk, lines, len(field_names))
             if numbers is None:
                 numbers = _parse_by_line(lines, first_line, field_names)
-            self._allowance += _CHARS_PER_ENTRY * len(numbers)
-            self._allowance = min(self._allowance, _FREE_CHARS)
+            self.note_entries(len(numbers))
             yield Block(first_line, lines, numbers)
+
+    def note_entries(self, count: int) -> None:
+        """Allow for the text of so many more."""
+        self._allowance = min(self._allowance + _CHARS_PER_ENTRY * count, _FREE_CHARS)
 
     def _rest_of_line(self) -> str:
         rest = self._text.readline(_MAX_LINE_CHARS + 1)

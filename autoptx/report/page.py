@@ -10,6 +10,7 @@ from pathlib import Path
 from mako.template import Template
 
 from autoptx.dtypes import Matrix
+from autoptx.matrix.checks import Sparse
 from autoptx.report.sections import Section
 from autoptx.report.sparsity import png_picture
 
@@ -50,7 +51,7 @@ class Axes:
         return [step * index for index in range(int(self.highest / step) + 1)]
 
 
-def render_page(sections: Sequence[Section], load: Callable[[str], Matrix]) -> str:
+def render_page(sections: Sequence[Section], load: Callable[[str], Matrix | Sparse]) -> str:
     """`load` gives the matrix that has a hash."""
 
     @cache

@@ -7,6 +7,7 @@ import numpy as np
 
 from autoptx.dtypes import Matrix
 from autoptx.integers import ceil_div
+from autoptx.matrix.checks import Sparse
 
 _TEXT_SIDE = 128  # dots
 _IMAGE_SIDE = 512  # pixels
@@ -16,19 +17,24 @@ _INK = (0x1F, 0x5F, 0xA8)
 _BRAILLE_BITS = np.array([[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]])
 
 
-def _densities(a: Matrix, height: int, width: int) -> Matrix:
+def _densities(a: Matrix | Sparse, height: int, width: int) -> Matrix:
     """The share of nonzeros in each cell of `height` x `width` entries."""
     rows, columns = np.arange(0, a.shape[0], height), np.arange(0, a.shape[1], width)
-    counts = np.add.reduceat(np.add.reduceat(a != 0, rows, dtype=np.int16), columns, axis=1)
+    if isinstance(a, np.ndarray):
+        counts = np.add.reduceat(np.add.reduceat(a != 0, rows, dtype=np.int16), columns, axis=1)
+    else:
+        down, across = a.nonzero()
+        cells = down // height * len(columns) + across // width
+        counts = np.bincount(cells, minlength=len(rows) * len(columns)).reshape(len(rows), -1)
     sizes = np.outer(np.diff(rows, append=a.shape[0]), np.diff(columns, append=a.shape[1]))
     return np.asarray(counts / sizes)
 
 
-def _cell_side(a: Matrix, cells: int) -> int:
+def _cell_side(a: Matrix | Sparse, cells: int) -> int:
     return ceil_div(max(a.shape), cells)
 
 
-def braille_picture(a: Matrix) -> tuple[list[str], str]:
+def braille_picture(a: Matrix | Sparse) -> tuple[list[str], str]:
     """Lines of text with a dot for each cell that holds a nonzero, and a caption."""
     side = _cell_side(a, _TEXT_SIDE)
     dots = _densities(a, side, side) > 0
@@ -39,7 +45,7 @@ def braille_picture(a: Matrix) -> tuple[list[str], str]:
     return [f"┌{edge}┐", *lines, f"└{edge}┘"], f"one dot is {side} x {side} entries"
 
 
-def ascii_picture(a: Matrix) -> tuple[list[str], str]:
+def ascii_picture(a: Matrix | Sparse) -> tuple[list[str], str]:
     """Lines of ASCII, darker where A is denser, and a caption."""
     width = _cell_side(a, _TEXT_SIDE // 2)
     height = 2 * width if width > 1 else 1  # a character is about twice as high as it is wide
@@ -48,7 +54,7 @@ def ascii_picture(a: Matrix) -> tuple[list[str], str]:
     return lines, f"one character is {height} x {width} entries; '.' is all zero"
 
 
-def png_picture(a: Matrix) -> bytes:
+def png_picture(a: Matrix | Sparse) -> bytes:
     """An image that is transparent where A is zero."""
     side = _cell_side(a, _IMAGE_SIDE)
     density = _densities(a, side, side)

@@ -1,10 +1,12 @@
 """`--transpose` and `--chop`, wherever a matrix is read."""
 
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 
 from autoptx.options import make_matrix
@@ -53,3 +55,24 @@ def test_the_flags_alone_choose_no_entry_to_prune(search):
     run("tune m0.mtx")
     assert "name one" in run("cache prune --transpose", status=2).stderr
     assert "made-up" in run("cache list").stdout
+
+
+@pytest.mark.parametrize("command", ["inspect", "tune", "emit --n 9 --target sm_80"])
+def test_round_off_is_pointed_out_and_never_chopped_unasked(search, command):
+    np.save("noisy.npy", np.eye(3) + 1e-17)
+    output = run(f"{command} noisy.npy").output
+    assert "6 of its 9 nonzeros look like round-off" in output and "--chop 1e-13" in output
+    assert "round-off" not in run(f"{command} noisy.npy --chop 1e-13").output
+    assert [job.problem.a.nnz for job in search.jobs] == [9, 3] * (command == "tune")
+
+
+def test_a_directory_gives_the_matrix_formats_but_no_tables(search):
+    Path("more").mkdir()
+    Path("more/a.MM").write_bytes(Path("m0.mtx").read_bytes())
+    scipy.io.savemat("more/b.mat", {"A": np.eye(2)})
+    with tarfile.open("more/c.tar.gz", "w:gz") as archive:
+        archive.add("m6.mtx")
+    for name in ("notes.txt", "times.csv", "._a.mtx"):
+        Path("more", name).write_text("1 2")
+    run("tune more")
+    assert [job.label for job in search.jobs] == ["a.MM", "b.mat", "c.tar.gz"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from autoptx.report.sparsity import ascii_picture, braille_picture, png_picture
 from autoptx.text import format_seconds, printable
@@ -110,3 +111,31 @@ def test_doctor_reports_a_foreign_cache_and_leaves_it_alone():
     check = cache_check()
     assert check["status"] == "problem" and check["advice"] in run("doctor").stdout
     assert Path("cache.sqlite").read_text() == "my thesis" * 100
+
+
+def test_a_large_sparse_matrix_is_drawn_as_its_dense_form_is(search):
+    a = scipy.sparse.random_array((300, 5001), density=0.001, format="csr", random_state=0)
+    for picture in (ascii_picture, braille_picture, png_picture):
+        assert picture(a) == picture(a.toarray())
+    scipy.sparse.save_npz("huge.npz", scipy.sparse.eye_array(10**6, k=1, format="csr"))
+    facts = json.loads(run("inspect huge.npz --json").stdout)
+    assert (facts["nnz"], facts["empty_rows"], facts["empty_columns"]) == (10**6 - 1, 1, 1)
+    assert "1000000 x 1000000" in run("inspect huge.npz").stdout
+    run("tune huge.npz")
+    assert "999,999 nonzeros" in Page(run("report").stdout).text
+
+
+def test_inspect_shows_factors_and_candidates_explains_a_near_miss():
+    factor = np.random.default_rng(0).normal(size=(6, 5))
+    a = np.kron(np.kron(factor, factor), factor)
+    np.save("exact.npy", a)
+    np.savetxt("printed.txt", a, "%.7e")
+    exact, printed, plain = (
+        json.loads(run(f"inspect {name} --json").stdout)["factors"]
+        for name in ("exact.npy", "printed.txt", "m0.mtx")
+    )
+    assert (exact["dtypes"], printed["dtypes"], plain) == (["f64", "f32"], ["f32"], None)
+    assert re.search(r"factors .*6 ?x ?5.*6 ?x ?5", run("inspect exact.npy").stdout)
+    assert printed["near_miss"] in run("inspect printed.txt").stdout
+    listed = run("candidates printed.txt --target sm_90 --family mma-sp").stdout
+    assert f"No factored: {printed['near_miss']}" in listed

@@ -6,7 +6,6 @@ import io
 import json
 import lzma
 import os
-import tarfile
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -21,7 +20,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from autoptx.errors import MatrixError
 from autoptx.matrix import load_matrix
-from autoptx.matrix.market import read_matrix_market
+from autoptx.matrix.files import read_text
 
 INPUTS = Path(__file__).parent / "inputs"
 REAL = "%%MatrixMarket matrix coordinate real general\n"
@@ -31,7 +30,11 @@ ENDLESS_SHAPE = b"{'descr': '<f8', 'fortran_order': False, 'shape': (1, 0x%s)}" 
 
 
 def cases(folder):
-    files = [path for path in sorted((INPUTS / folder).iterdir()) if path.suffix != ".json"]
+    files = [
+        path
+        for path in sorted((INPUTS / folder).iterdir())
+        if not path.name.endswith(".expected.json")
+    ]
     return pytest.mark.parametrize("path", files, ids=lambda path: path.name)
 
 
@@ -136,11 +139,11 @@ def test_symmetric_entry_counts_once(load, kind, body, rows):
         ("coordinate integer general", "2 2 1\n1 1 0.5", "line 3: .* integer"),
         ("coordinate pattern general", "2 2 2\n1 1\n1 1", "twice"),
         ("coordinate pattern general", "2 2 1\n1 1 7", "line 3: expected `row column`"),
-        ("coordinate real skew-symmetric", "2 2 1\n1 1 3", "row 1, column 1"),
+        ("coordinate real skew-symmetric", "2 2 1\n1 1 3", "line 3: .* diagonal"),
         ("array real general", "2 2\n1 2\n3 4", "line 3: expected `value`"),
         ("array real symmetric", "2 2\n1\n2\n3\n4", "conflicts"),
         ("array pattern general", "1 1", "line 1"),
-        ("coordinate real", "1 1 0", "five words"),
+        ("coordinate", "1 1 0", "five words"),
         ("coordinate rael general", "1 1 0", "'rael'"),
     ],
 )
@@ -164,9 +167,9 @@ def test_line_numbers_hold_far_into_a_file(load):
 )
 def test_what_scipy_writes_comes_back_exactly(a, form):
     text = written_by(scipy.io.mmwrite, form(a), precision=17).decode()
-    assert np.array_equal(read_matrix_market(io.StringIO(text)), a)
+    assert np.array_equal(read_text(io.StringIO(text), "a"), a)
     # A comment that numpy's parser does not know sends the same lines to the other one.
-    assert np.array_equal(read_matrix_market(io.StringIO(text + "# end")), a)
+    assert np.array_equal(read_text(io.StringIO(text + "# end"), "a"), a)
 
 
 @pytest.mark.parametrize("storage", ["coo", "csr", "csc", "bsr", "dia"])
@@ -216,14 +219,6 @@ def test_damaged_npy_header_is_refused(load, header):
 def test_zip_method_that_cannot_be_unpacked_in_bounded_memory_is_refused(load):
     with pytest.raises(MatrixError, match="deflate"):
         load(written_by(zipped, {"a.mtx": SAMPLE}, zipfile.ZIP_BZIP2))
-
-
-def test_tar_archive_is_named(load):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
-        archive.addfile(tarfile.TarInfo("a.mtx"))
-    with pytest.raises(MatrixError, match="tar archive"):
-        load(buffer.getvalue())
 
 
 def test_missing_file_and_directory_are_named(tmp_path):

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 from autoptx.commands.shared.output import say
 from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import MatrixError, UsageError
+from autoptx.matrix.names import MATRIX_SUFFIXES, TAR_SUFFIXES, is_hidden, suffix_of
 from autoptx.options import (
     parse_align,
     parse_budget,
@@ -20,7 +20,7 @@ from autoptx.options import (
 )
 from autoptx.search import Job
 
-_MATRIX_NAME = re.compile(r"[^.].*\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*", re.IGNORECASE | re.DOTALL)
+_TAKEN_FROM_DIRECTORIES = *MATRIX_SUFFIXES, *TAR_SUFFIXES
 _JOB_FILE_VERSION = 1
 _MAX_JOB_FILE_BYTES = 1 << 20
 # Any command can read the job files of `tune`, although it lacks these options.
@@ -108,11 +108,15 @@ def _matrix_files(path: str) -> list[str]:
     try:
         if not path or not Path(path).is_dir():
             return [path]
-        files = [file for file in Path(path).iterdir() if _MATRIX_NAME.fullmatch(file.name)]
+        files = [
+            file
+            for file in Path(path).iterdir()
+            if suffix_of(file.name) in _TAKEN_FROM_DIRECTORIES and not is_hidden(file.name)
+        ]
     except OSError as error:
         raise MatrixError(f"{path}: {error.strerror}") from None
     if not files:
-        raise MatrixError(f"the directory {path} has no .mtx, .npy or .npz file")
+        raise MatrixError(f"the directory {path} has no {', '.join(_TAKEN_FROM_DIRECTORIES)} file")
     return sorted(map(str, files))
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.cache.reader import path_argument
+from autoptx.cache.reader import describe_round_off, path_argument
 from autoptx.commands.shared.output import say
 from autoptx.errors import MatrixError, UsageError
 from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.matrix.round_off import count_round_off
 from autoptx.options import make_problem, read_constant
 from autoptx.problem import Problem
 from autoptx.text import printable
@@ -31,7 +32,7 @@ def matrix_arguments(paths: Sequence[str], settings: Settings) -> list[str]:
 
 
 def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
-    """The problem of one file, or of several that `--fuse` joins."""
+    """The problem of one file, or of several that `--fuse` joins. Points out any round-off."""
     buffers = {name: _parse_counts(name, settings[name]) for name in ("b_rows", "c_rows")}
     if settings["fuse"]:
         a = _fuse(paths, settings["fuse"], settings["transpose"], buffers)
@@ -40,7 +41,7 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
     else:
         a = read_constant(paths[0], settings["transpose"])
     try:
-        return make_problem(
+        problem = make_problem(
             a,
             chop=settings["chop"],
             dtype=settings["dtype"],
@@ -55,6 +56,13 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
         )
     except MatrixError as error:
         raise MatrixError(f"{' + '.join(paths)}: {error}") from None
+    report_round_off(problem.a, label_of(paths))
+    return problem
+
+
+def report_round_off(a: ConstantMatrix, label: str) -> None:
+    if count := count_round_off(a):
+        say(f"{printable(label)}: {describe_round_off(count, a.nnz)}")
 
 
 def report_rounding(problem: Problem, label: str) -> None:
