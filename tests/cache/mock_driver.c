@@ -1,8 +1,9 @@
 /* A stand-in for libcuda.so.1 that prints each load and launch as a line of JSON.
  *
  * Device d has the primary context 0x100 + d, and owns the addresses from (d + 1) << 40.
- * An image is text, and one that holds "refused" does not load. A launch prints as many
- * arguments as $MOCK_ARGUMENTS says, or five.
+ * An image is text. One that holds "refused" does not load, nor does one that holds "captured"
+ * unless the thread's capture mode is relaxed. A launch prints as many arguments as
+ * $MOCK_ARGUMENTS says, or five.
  *
  * $MOCK_CUDA is the driver's version, or 13000. $MOCK_EXCLUSIVE puts the devices in
  * exclusive-process mode, and if it is "taken" another process has them. Streams from 100 to 199
@@ -17,13 +18,18 @@
 
 enum {
     INVALID_VALUE = 1, DEVICE_UNAVAILABLE = 46, INVALID_CONTEXT = 201, NO_BINARY = 209,
-    INVALID_HANDLE = 400, CAPTURE_ISOLATION = 905, CAPTURE_IMPLICIT = 906
+    INVALID_HANDLE = 400, CAPTURE_UNSUPPORTED = 900, CAPTURE_ISOLATION = 905, CAPTURE_IMPLICIT = 906
 };
 
-static const struct { const char *name; int major, minor, sm_count; } devices[] = {
-    {"NVIDIA H100 80GB HBM3", 9, 0, 132},
-    {"NVIDIA A100-SXM4-40GB", 8, 0, 108},
-    {"NVIDIA H100 80GB HBM3", 9, 0, 16}, /* a part of the first */
+static const struct { const char *name; int major, minor, sm_count, shared_kib; } devices[] = {
+    {"NVIDIA H100 80GB HBM3", 9, 0, 132, 160},
+    {"NVIDIA A100-SXM4-40GB", 8, 0, 108, 160},
+    {"NVIDIA H100 80GB HBM3", 9, 0, 16, 160}, /* a part of the first */
+    /* These are not counted, and only their contexts lead to them. */
+    {"NVIDIA H200", 9, 0, 132, 227},
+    {"NVIDIA A40", 8, 6, 84, 99},
+    {"NVIDIA B200", 10, 0, 148, 227},
+    {"Tesla V100-SXM2-16GB", 7, 0, 80, 96},
 };
 
 struct module { char image[64]; uintptr_t context; int shared_limit; };
@@ -51,6 +57,17 @@ int cuDeviceGet(int *device, int ordinal) { *device = ordinal; return 0; }
 int cuDeviceTotalMem(size_t *bytes) { *bytes = (size_t)80 << 30; return 0; }
 int cuMemGetInfo(size_t *unused, size_t *total) { *unused = *total = (size_t)80 << 30; return 0; }
 int cuMemAlloc(uint64_t *address) { *address = (uint64_t)1 << 40; return 0; }
+/* Under the names that C and Fortran programs link to. There is no memory behind the addresses. */
+int cuMemAlloc_v2(uint64_t *address, size_t bytes)
+{
+    static uint64_t next = (uint64_t)1 << 40;
+    *address = next;
+    next += bytes;
+    return 0;
+}
+int cuMemcpyHtoD_v2(void) { return 0; }
+int cuMemcpyDtoH_v2(void) { return 0; }
+int cuMemFree_v2(void) { return 0; }
 int cuDeviceGetPCIBusId(char *id) { strcpy(id, "ffff:ff:ff.f"); return 0; }
 int cuLinkComplete(void *link, const char **cubin, size_t *size)
 {
@@ -97,7 +114,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     case 20: *value = getenv("MOCK_EXCLUSIVE") ? 3 : 0; return 0;
     case 38: *value = 40 << 20; return 0;
     case 39: *value = 2048; return 0;
-    case 81: case 97: *value = 160 << 10; return 0;
+    case 81: case 97: *value = devices[device].shared_kib << 10; return 0;
     case 106: *value = 32; return 0;
     case 75: *value = devices[device].major; return 0;
     case 76: *value = devices[device].minor; return 0;
@@ -124,6 +141,7 @@ int cuModuleLoadData(struct module **module, const char *image)
     char line[128];
     if (!current) return INVALID_CONTEXT;
     if (strstr(image, "refused")) return NO_BINARY;
+    if (strstr(image, "captured") && capture_mode != 2) return CAPTURE_UNSUPPORTED;
     *module = calloc(1, sizeof **module);
     snprintf((*module)->image, sizeof (*module)->image, "%.*s", (int)strcspn(image, "\n"), image);
     (*module)->context = current;
@@ -148,7 +166,7 @@ int cuModuleUnload(struct module *module)
 int cuModuleGetFunction(struct module **function, struct module *module, const char *name)
 {
     *function = module;
-    return strcmp(name, "product") ? 500 : 0;
+    return strcmp(name, "product") && strcmp(name, "autoptx_mm") ? 500 : 0;
 }
 
 int cuFuncSetAttribute(struct module *function, int attribute, int value)

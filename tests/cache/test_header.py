@@ -98,6 +98,16 @@ def test_it_picks_by_device_and_nearest_n(path, build):
     assert op.launch(B, C, 1, 1, 1) == 0
 
 
+def test_with_similar_a_part_of_a_card_takes_the_kernels_of_the_whole(path, build):
+    save(path)
+    op = build(emit(path, A, "op", "--similar").read_text())
+    op.use(MIG_CONTEXT)
+    assert op.init() == 0
+    assert op.launched(B, C, 1, 1, 1)["launch"] == "cubin only"
+    op.use(A100_CONTEXT)
+    assert op.init() == NO_KERNEL
+
+
 def test_it_skips_n_0_and_refuses_bad_arguments(path, build):
     save(path)
     op = build(header_of(path))
@@ -177,11 +187,11 @@ def test_a_name_must_suit_c(path, name):
         header_of(path, name=name)
 
 
-def emit(path, a, name):
+def emit(path, a, name, *flags):
     matrix, header = path.with_name(f"{name}.npy"), path.with_name(f"{name}.h")
     np.save(matrix, a)
     words = ["emit", matrix, "--format", "c", "--name", name, "-o", header, "--cache", path]
-    result = CliRunner().invoke(main, list(map(str, words)))
+    result = CliRunner().invoke(main, list(map(str, [*words, *flags])))
     assert result.exit_code == 0, result.output
     return header
 

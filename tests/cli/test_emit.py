@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from autoptx.results import Baseline
 from tests.cli.conftest import GPU, MATRICES, run
 
 
@@ -56,6 +57,25 @@ def test_near_match_is_flagged_unless_forbidden(tuned):
     run("emit near.npy --n 5 --exact", status=3)
 
 
+def test_a_similar_gpu_is_flagged_and_needs_the_flag(tuned, monkeypatch):
+    monkeypatch.setattr("autoptx.cache.reader.attached_gpu", lambda: GPU._replace(sm_count=16))
+    assert "--similar" in run("emit m0.mtx --n 5", status=3).stderr
+    result = run("emit m0.mtx --n 5 --similar --format json")
+    assert "Similar GPU" in result.stderr and json.loads(result.stdout)["similar"]
+
+
+def test_every_format_shows_the_librarys_time(search):
+    search.baselines = Baseline(10, "cuBLAS", 8e-6, 2e-6), Baseline(1000, "cuBLAS", 2e-6, 3e-6)
+    run("tune m0.mtx --n 1..1000")
+    result = run("emit m0.mtx --n 5 --format json")
+    assert result.stderr == "At n = 10, this kernel was 4.00x as fast as cuBLAS.\n"
+    assert json.loads(result.stdout)["baseline"]["speedup"] == 4
+    loss = "At n = 1,000, cuBLAS was 1.50x as fast as this kernel"
+    for words in ("--n 900 -o k.cubin", "-o k.h", "--format library -o lib"):
+        assert loss in run(f"emit m0.mtx {words}").stderr
+    assert loss in Path("k.h").read_text() and loss in Path("lib/autoptx.h").read_text()
+
+
 def test_several_gpus_need_a_choice(tuned, search):
     search.gpu = GPU._replace(name="NVIDIA A100", capability=(8, 0))
     run("tune m0.mtx")
@@ -71,6 +91,7 @@ def test_several_gpus_need_a_choice(tuned, search):
         "m0.mtx --dtype f32 --alpha -1.5 --beta 1 --allow-atomics --batch --layout col --align 4",
         "m0.mtx --beta runtime --single-kernel --c-rows 1,1 --cache 'other cache'",
         "m460.mtx m6.mtx --fuse sum",
+        "m0.mtx --transpose --chop 0.06",
         "m0.mtx m6.mtx --fuse fan-out",
     ],
 )

@@ -1,13 +1,20 @@
 """The content that `emit` writes, from the cache or straight from the generator."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from autoptx.cache.reader import Miss, TunedKernel, open_cache, path_argument
+from autoptx.cache.reader import Miss, TunedKernel, open_cache
 from autoptx.commands.shared.output import json_text, say
-from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
+from autoptx.commands.shared.problems import (
+    Settings,
+    label_of,
+    load_problem,
+    matrix_arguments,
+    report_rounding,
+)
 from autoptx.errors import UsageError
+from autoptx.header.operators import describe_baseline
 from autoptx.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.problem import Problem
@@ -38,11 +45,14 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     if form == "c":
         from autoptx.header import render_header
 
-        winners = _look_up(cache.find_all, problem, paths, settings)
-        _report_fit(winners, n=0)
-        return render_header(winners, settings["name"], label).encode()
-    winner = _look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
-    _report_fit([winner], n)
+        winners = look_up(cache.find_all, problem, paths, settings)
+        report_fit(winners, n=0)
+        report_losses(winners)
+        return render_header(winners, settings["name"], label, settings["similar"]).encode()
+    winner = look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
+    report_fit([winner], n)
+    if baseline := winner.baseline:
+        say(f"{describe_baseline(baseline)}.")
     return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)
 
 
@@ -85,38 +95,53 @@ def _assemble(bare: BareKernel, problem: Problem) -> bytes:
     return bare.with_cubin(cubin).cubin(problem)
 
 
-def _look_up(
+def look_up(
     find: Callable[..., Any], problem: Problem, paths: Sequence[str], settings: Settings, **how: Any
 ) -> Any:
-    how |= {"gpu": settings["gpu"], "exact": settings["exact"], "label": _LABEL}
+    """Call `Cache.find` or `Cache.find_all` as the options say."""
+    how |= {name: settings[name] for name in ("gpu", "exact", "similar")} | {"label": _LABEL}
     try:
         return find(
             problem.a.entries, align=parse_align(settings["align"]), **how, **problem.options
         )
     except Miss as miss:
         # The reader knows one matrix, and a fused operator may come from several files.
-        words = [*map(path_argument, paths)]
-        words += ["--fuse", settings["fuse"]] if settings["fuse"] else []
-        raise Miss(miss.reason, miss.command.replace(_LABEL, shlex.join(words), 1)) from None
+        words = shlex.join(matrix_arguments(paths, settings))
+        raise Miss(miss.reason, miss.command.replace(_LABEL, words, 1)) from None
 
 
-def _report_fit(winners: Sequence[TunedKernel], n: int) -> None:
+def report_fit(winners: Sequence[TunedKernel], n: int, lead: str = "") -> None:
+    """Say how the winners fall short of what was asked for. `lead` starts each message."""
+    for message in _shortfalls(winners, n):
+        say(lead + message)
+
+
+def report_losses(winners: Sequence[TunedKernel], lead: str = "") -> None:
+    """Name the winners that a library beat. A header's comments have the others' baselines."""
+    for winner in winners:
+        if winner.baseline and winner.baseline.library_wins:
+            say(f"{lead}{describe_baseline(winner.baseline)} on {winner.gpu.name}.")
+
+
+def _shortfalls(winners: Sequence[TunedKernel], n: int) -> Iterator[str]:
+    if winners[0].similar:
+        yield f"Similar GPU: tuned on {winners[0].gpu}, which has the same architecture."
     if any(winner.near_match for winner in winners):
         gap = max(winner.difference for winner in winners)
-        say(
+        yield (
             f"Near match: tuned for a matrix that differs from this one by {gap:.1e} of its "
             "largest entry. --exact forbids this."
         )
     if n and not winners[0].in_range:
         span = format_span(*winners[0].n_range)
-        say(f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}.")
+        yield (f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}.")
     if any(winner.inaccurate for winner in winners):
-        say(
+        yield (
             "Inaccurate: an old 3xTF32 kernel, with more error than FP32 arithmetic has. "
             "`autoptx tune` replaces it."
         )
     elif any(winner.generator < GENERATOR for winner in winners):
-        say("Made by an older generator; `autoptx tune --force` may find a faster kernel.")
+        yield ("Made by an older generator; `autoptx tune --force` may find a faster kernel.")
 
 
 def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
@@ -132,6 +157,8 @@ def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
         "grid": kernel.launch.grid(n),
     }
     if isinstance(kernel, TunedKernel):
-        fit = "n_range", "in_range", "near_match", "difference", "inaccurate"
+        fit = "n_range", "in_range", "near_match", "difference", "inaccurate", "similar"
         document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
+        baseline = kernel.baseline
+        document["baseline"] = baseline and baseline._asdict() | {"speedup": baseline.speedup}
     return json_text(document | {"ptx": kernel.ptx}).encode()

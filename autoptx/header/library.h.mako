@@ -1,0 +1,57 @@
+<%namespace name="shared" file="runtime.mako"/>\
+/* ${banner}
+ *
+ * Compile ${name}.c, and link with -ldl -pthread. CUDA is not needed until the program runs.
+ */
+#ifndef ${name}_H_INCLUDED
+#define ${name}_H_INCLUDED
+
+#include <stdint.h>
+
+/* Each function returns 0, the driver's CUresult (above 0), or one of these. */
+enum {
+    ${name}_NOT_INITIALISED = -1, /* ${name}_init was not called in the current context */
+    ${name}_NO_KERNEL = -2,       /* there is no kernel for the current device */
+    ${name}_BAD_ARGUMENT = -3,    /* a null or misaligned pointer, or a size out of bounds */
+    ${name}_NO_DRIVER = -4        /* libcuda.so.1 cannot be opened */
+};
+
+/* Where a kernel comes from. An operator takes the first of these that it has. */
+enum {
+    ${name}_TUNED = 1,   /* tuned on this model of GPU */
+    ${name}_SIMILAR = 2, /* tuned on another with the same architecture */
+    ${name}_FALLBACK = 3 /* untuned: the cost model's choice */
+};
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Makes all operators ready for use in the current context. A second call does nothing. */
+int ${name}_init(void);
+
+/* Waits for the current context's work, then unloads the kernels. Call it when no thread is
+ * launching, and before the context is destroyed. */
+int ${name}_destroy(void);
+
+/* An operator's function queues its product on a CUstream or cudaStream_t of the current context,
+ * and loads the kernel at its first use. Leading dimensions and strides count elements. Any number
+ * of threads may call it at once, and a CUDA graph can capture it.
+ *
+ * Its _origin function loads the kernel for n, and says where that comes from. B has _K rows and C
+ * has _M. */
+% for operator in operators:
+<% function = f"{name}_{operator.name}" %>\
+
+/* ${shared.describe(operator)}
+${shared.list_choices(operator)}\
+ */
+enum { ${function}_M = ${operator.shape[0]}, ${function}_K = ${operator.shape[1]} };
+${operator.prototype(function)};
+int ${function}_origin(int64_t n, int *origin);
+% endfor
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,59 @@
+"""The names that a header or a library declares, which C, Fortran and CMake must all accept."""
+
+import re
+from collections.abc import Sequence
+
+from autoptx.errors import UsageError
+
+_FORTRAN_NAME_LENGTH = 63  # from Fortran 2003 on
+_MATRIX_SUFFIXES = re.compile(r"\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*(?= \+ |$)", re.IGNORECASE)
+# What follows the library's name in its own functions and constants, and an operator's in its.
+_OF_LIBRARY = (
+    *("init", "destroy", "H_INCLUDED", "TUNED", "SIMILAR", "FALLBACK"),
+    *("NOT_INITIALISED", "NO_KERNEL", "BAD_ARGUMENT", "NO_DRIVER"),
+)
+_OF_OPERATOR = "", "_origin", "_M", "_K"
+# What the Fortran module names besides, and a short library name could repeat.
+_OF_FORTRAN = "c_int", "c_int64_t", "c_double", "c_ptr", "stride_b", "stride_c", "iso_c_binding"
+_TARGETS_OF_CMAKE = "all", "clean", "help", "install", "preinstall", "edit_cache", "rebuild_cache"
+_HOW_TO_RENAME = 'Rename a file, or give its job a name = "..." in a job file'
+
+
+def operator_name(label: str) -> str:
+    """`p3_hex_m0` for `p3-hex.m0.mtx.gz`, and `m460_m6` for the fused `m460.mtx + m6.mtx`."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", _MATRIX_SUFFIXES.sub("", label)))
+    if not name:
+        raise UsageError(
+            f"{label!r} has no letter or digit to name a function by. {_HOW_TO_RENAME}"
+        )
+    return name
+
+
+def check_prefix(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise UsageError(
+            f"the name {name!r} cannot start a C function's: begin with a letter, "
+            "and use only letters, digits and _"
+        )
+
+
+def check_library_names(library: str, operators: Sequence[tuple[str, str]]) -> None:
+    """Refuse names that clash or are too long. Each of `operators` is a name and its label."""
+    check_prefix(library)
+    if library in _TARGETS_OF_CMAKE:
+        raise UsageError(f"CMake has a target {library} of its own: choose another --name")
+    declared = [(f"{library}_{word}", "the library itself") for word in _OF_LIBRARY]
+    for name, label in operators:
+        declared += [(f"{library}_{name}{ending}", label) for ending in _OF_OPERATOR]
+    owners = {name: (name, "the Fortran module") for name in _OF_FORTRAN}
+    for name, owner in declared:
+        if len(name) > _FORTRAN_NAME_LENGTH:
+            raise UsageError(
+                f"{owner} needs the name {name}, of {len(name)} characters, but Fortran allows "
+                f"{_FORTRAN_NAME_LENGTH}. {_HOW_TO_RENAME}, or shorten --name"
+            )
+        if name.lower() in owners:
+            other, first = owners[name.lower()]
+            how = name if name == other else f"{other} and {name}, which are one name in Fortran"
+            raise UsageError(f"{first} and {owner} clash: they need {how}. {_HOW_TO_RENAME}")
+        owners[name.lower()] = name, owner

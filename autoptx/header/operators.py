@@ -1,0 +1,111 @@
+"""What a header or a library holds: operators, and the kernels that each can choose from."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from autoptx.cache.reader import Gpu, Launch, StoredBaseline, TunedKernel, describe_option
+from autoptx.kernel import PtxKernel
+from autoptx.operands import Signature, signature_of
+
+LARGEST_N = 2**63 - 1
+_ANY_LATER_SM = 9999
+
+
+@dataclass(frozen=True)
+class Code:
+    """One kernel. An untuned one has no cubin, so the driver compiles its PTX."""
+
+    launch: Launch
+    ptx: str
+    cubin: bytes = b""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The code for a range of n, and the architectures that run it, such as 80 to 89."""
+
+    candidate: str
+    code: Code
+    n_range: tuple[int, int]
+    sm_range: tuple[int, int]
+    gpu: Gpu | None = None  # that it was tuned on
+    baseline: StoredBaseline | None = None
+
+
+def tuned_choice(kernel: TunedKernel) -> Choice:
+    major, minor = kernel.gpu.capability
+    sm, code = 10 * major + minor, Code(kernel.launch, kernel.ptx, kernel.cubin)
+    return Choice(kernel.candidate, code, kernel.n_range, (sm, sm), kernel.gpu, kernel.baseline)
+
+
+def describe_baseline(baseline: StoredBaseline) -> str:
+    library, speedup = baseline.library, baseline.speedup
+    if baseline.library_wins:
+        return f"At n = {baseline.n:,}, {library} was {1 / speedup:.2f}x as fast as this kernel"
+    return f"At n = {baseline.n:,}, this kernel was {speedup:.2f}x as fast as {library}"
+
+
+def untuned_choice(kernel: PtxKernel, n_range: tuple[int, int], oldest_sm: int) -> Choice:
+    """PTX runs on every later architecture too, unless its target ends in `a`."""
+    is_specific = oldest_sm and kernel.launch.target.endswith("a")
+    sm_range = oldest_sm, oldest_sm if is_specific else _ANY_LATER_SM
+    return Choice(kernel.candidate, Code(kernel.launch, kernel.ptx), n_range, sm_range)
+
+
+class Parameter(NamedTuple):
+    """A parameter of a launch function. Its C type is ready to have the name appended."""
+
+    name: str
+    c_type: str
+
+    @property
+    def fortran_type(self) -> str:
+        scalars = {"double ": "real(c_double)", "int64_t ": "integer(c_int64_t)"}
+        return scalars.get(self.c_type, "type(c_ptr)")
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One product. Of two `choices` that suit a launch equally, the earlier is taken."""
+
+    name: str
+    label: str
+    shape: tuple[int, int]
+    options: Mapping[str, Any]
+    choices: Sequence[Choice]
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self.shape, self.options)
+
+    @property
+    def described_options(self) -> str:
+        return ", ".join(describe_option(*item) for item in self.options.items() if item[1])
+
+    def parameters(self) -> Iterator[Parameter]:
+        """The kernel's arguments, with a batch's count after its strides, and then the stream."""
+        signature = self.signature
+        types = dict.fromkeys(signature.factors, "double ")
+        for operand in signature.operands:
+            const = "const " if operand.side == "b" else ""
+            types[operand.name] = f"{const}{operand.element.c_type} *"
+        for arg in signature.args:
+            yield Parameter(arg, types.get(arg, "int64_t "))
+            if arg == signature.c[0].stride:
+                yield Parameter("count", "int64_t ")
+        yield Parameter("stream", "void *")
+
+    def prototype(self, function: str) -> str:
+        return f"int {function}({', '.join(one.c_type + one.name for one in self.parameters())})"
+
+    def argument_faults(self) -> Iterator[str]:
+        """C conditions, under any of which a launch would go out of bounds."""
+        signature = self.signature
+        for each in signature.operands:
+            least = each.rows if self.options["layout"] == "col" else "n"
+            misaligned = f"(uintptr_t){each.name} % {each.element.size}"
+            yield f"!{each.name} || {misaligned} || {each.ld} < {least}"
+        if signature.batch:
+            yield f"{signature.b[0].stride} < 0 || {signature.c[0].stride} < (count > 1)"
