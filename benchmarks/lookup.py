@@ -1,4 +1,4 @@
-"""Times lookups with the lone reader, in caches of 100 and 10,000 entries. Needs no GPU.
+"""Times lookups with the lone reader, and the storing of a large winner. Needs no GPU.
 
     python -m benchmarks.lookup
 
@@ -14,18 +14,21 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import scipy.sparse
 
 from autoptx.cache import reader
 from autoptx.cache.store import Store
 from autoptx.dtypes import Matrix
 from autoptx.options import make_problem
-from autoptx.plan import list_candidates, shortlist
-from autoptx.ptxas import assemble, find_ptxas
+from autoptx.plan import Planner
+from autoptx.problem import Problem
+from autoptx.ptxas import assemble_with_any
 from autoptx.results import Breadth, Tuning, Winner
 from autoptx.target import find_target
-from autoptx.templates import generate
+from autoptx.templates import render
 from examples.demo_operator import face_interpolation
 
 GPU = reader.Gpu("NVIDIA H200", (9, 0), 132)
@@ -41,14 +44,12 @@ assert kernel.ptx and kernel.cubin and not kernel.near_match
 """
 
 
-def real_winners(a: Matrix) -> tuple[Winner, ...]:
-    problem, target, ptxas = make_problem(a), find_target("sm_90"), find_ptxas()
-    if not ptxas:
-        sys.exit("this benchmark needs ptxas")
-    (candidate,) = shortlist(problem, target, list_candidates(problem, target).candidates, N, 1)
-    kernel = generate(problem, target, candidate)
-    cubin = assemble(kernel.ptx, target.name, ptxas)
-    print(f"{candidate.name}: {len(kernel.ptx):,} bytes of PTX, {len(cubin):,} of cubin")
+def real_winners(problem: Problem) -> tuple[Winner, ...]:
+    planner = Planner(problem, find_target("sm_90"))
+    bare = render(planner.plan(planner.first_choice(N)))
+    kernel = bare.complete(problem)
+    cubin = bare.with_cubin(assemble_with_any(bare.kernel.ptx, "sm_90")).cubin(problem)
+    print(f"{kernel.candidate}: {len(kernel.ptx):,} bytes of PTX, {len(cubin):,} of cubin")
     return tuple(Winner(low, high, kernel, cubin, high, 1e-5, 0.1) for low, high in RANGES)
 
 
@@ -90,7 +91,7 @@ def main(folder: Path) -> None:
     store, a = Store(folder / "cache.sqlite"), face_interpolation(3)
     source = shutil.copy(reader.__file__, folder / "lone_reader.py")
     (folder / "a.bin").write_bytes(a.tobytes())
-    winners, saved = real_winners(a), 0
+    winners, saved = real_winners(make_problem(a)), 0
     for entries in (100, 10_000):
         while saved * len(RANGES) < entries:
             save(store, a * (1 + saved), winners)
@@ -111,7 +112,32 @@ def main(folder: Path) -> None:
         save(store, large, winners)
         time_lookup(f"{density:.0%} nonzero", store.path, large * (1 + 1e-15), near=True)
 
+    print("100,000 rows and 1,000,000 nonzeros")
+    sparse = scipy.sparse.random_array(
+        (10**5, 10**5), density=1e-4, format="csr", random_state=random
+    )
+    save(store, sparse, winners)
+    parts = {name: getattr(sparse, name) for name in ("shape", "indptr", "indices", "data")}
+    time_lookup("a csr_array", store.path, sparse)
+    time_lookup("a coo_array", store.path, sparse.tocoo())
+    time_lookup("an object with CSR arrays", store.path, SimpleNamespace(**parts))
+    time_lookup("a near match of a csr_array", store.path, sparse * (1 + 1e-15), near=True)
+
+
+def time_storing(folder: Path) -> None:
+    problem = make_problem(np.random.default_rng(0).standard_normal((4096, 4096)), dtype="f16")
+    winner = real_winners(problem)[0]
+    tuning = Tuning(problem, GPU, 16, Breadth(), (winner,), (), 4e12, "", "")
+    content = problem.a.nbytes + problem.a.nnz + len(winner.kernel.ptx) + len(winner.cubin)
+    times, store = [], Store(folder / "large.sqlite")
+    for _ in range(5):
+        Path(store.path).unlink(missing_ok=True)
+        times.append(milliseconds(lambda: store.save(tuning)))
+    stored = Path(store.path).stat().st_size
+    report(f"4096 x 4096 in f16: {content >> 20} MiB stored as {stored >> 20}", times)
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))
+        time_storing(Path(scratch))

@@ -1,50 +1,88 @@
 """Makes the rows of `blobs`, quickly even for the hundreds of megabytes of a large kernel."""
 
+import hashlib
+import sqlite3
+import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
-
-from autoptx.cache.reader import checksum
 
 _SMALL = 1 << 20  # bytes; below this, the best compression takes no time to speak of
 _PIECE = 2 << 20
 _SAMPLE = 16 << 10
+_STORED_RUN = 0xFFFF  # the most bytes in a block that is not compressed
 _WORTH_COMPRESSING = 0.9  # a dense A barely shrinks, and every near match would have to inflate it
 _WORTH_MATCHING = 0.8  # Huffman codes alone are several times as fast, and halve hexadecimal text
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x01", b"\x03\x00"  # RFC 1950; and RFC 1951, an empty one
 
 
+Content = bytes | memoryview
+
+
 class Blob(NamedTuple):
+    """`data` is kept in `parts`, which may be views of the content: copies would cost the most."""
+
     digest: str
     size: int
-    data: bytes
+    parts: list[Content]
 
 
-def make_blob(content: bytes) -> Blob:
+def make_blob(content: Content) -> Blob:
     if len(content) < _SMALL:
         data = zlib.compress(content, 6)
         if len(data) > _WORTH_COMPRESSING * len(content):
             data = zlib.compress(content, 0)
-        return Blob(checksum(content), len(content), data)
+        return Blob(_digest(content), len(content), [data])
     # zlib and hashlib release the interpreter's lock. The pieces join into one zlib stream.
-    view = memoryview(content)
     with ThreadPoolExecutor() as threads:
-        digest, adler = threads.submit(checksum, content), threads.submit(zlib.adler32, content)
-        starts = range(0, len(content), _PIECE)
-        pieces = threads.map(_compress_piece, (view[start : start + _PIECE] for start in starts))
-        data = b"".join([_ZLIB_HEADER, *pieces, _LAST_BLOCK, adler.result().to_bytes(4, "big")])
-    return Blob(digest.result(), len(content), data)
+        digest, adler = threads.submit(_digest, content), threads.submit(zlib.adler32, content)
+        pieces = threads.map(_compress_piece, _split(memoryview(content), _PIECE))
+        end = _LAST_BLOCK + adler.result().to_bytes(4, "big")
+        return Blob(digest.result(), len(content), [_ZLIB_HEADER, *chain(*pieces), end])
 
 
-def _compress_piece(piece: memoryview) -> bytes:
+def add_blob(db: sqlite3.Connection, blob: Blob) -> None:
+    """Store it, unless it is there already and undamaged. Binding the data would copy it twice."""
+    values = blob.digest, blob.size, sum(map(len, blob.parts))
+    query = (
+        "SELECT rowid FROM blobs WHERE digest = ? AND size = ? AND typeof(data) = 'blob' "
+        "AND length(data) = ?"
+    )
+    for (row,) in db.execute(query, values).fetchall():
+        with db.blobopen("blobs", "data", row, readonly=True) as stored:
+            if all(stored.read(len(part)) == bytes(part) for part in blob.parts):
+                return
+    insert = "INSERT OR REPLACE INTO blobs (digest, size, data) VALUES (?, ?, zeroblob(?))"
+    row = db.execute(insert, values).lastrowid
+    assert row is not None
+    with db.blobopen("blobs", "data", row) as stored:
+        for part in blob.parts:
+            stored.write(part)
+
+
+def _digest(content: Content) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _split(view: memoryview, size: int) -> list[memoryview]:
+    return [view[start : start + size] for start in range(0, len(view), size)]
+
+
+def _compress_piece(piece: memoryview) -> list[Content]:
     """By the quickest method that does well on a sample from its middle."""
     sample = piece[len(piece) // 2 :][:_SAMPLE]
     matched, coded = len(_deflate(sample, 1)), len(_deflate(sample, 1, zlib.Z_HUFFMAN_ONLY))
     if min(matched, coded) > _WORTH_COMPRESSING * len(sample):
-        return _deflate(piece, 0)
+        return [part for run in _split(piece, _STORED_RUN) for part in (_stored_header(run), run)]
     if matched > _WORTH_MATCHING * coded:
-        return _deflate(piece, 1, zlib.Z_HUFFMAN_ONLY)
-    return _deflate(piece, 1)
+        return [_deflate(piece, 1, zlib.Z_HUFFMAN_ONLY)]
+    return [_deflate(piece, 1)]
+
+
+def _stored_header(run: memoryview) -> bytes:
+    """That of a block which is not compressed (RFC 1951, 3.2.4)."""
+    return struct.pack("<BHH", 0, len(run), len(run) ^ 0xFFFF)
 
 
 def _deflate(piece: memoryview, level: int, strategy: int = zlib.Z_DEFAULT_STRATEGY) -> bytes:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sqlalchemy import (
@@ -129,7 +129,7 @@ class Catalog:
     def reading(self) -> Iterator[Connection]:
         """A transaction that sees one state of the cache."""
         with explained(self.path), self._read_engine.connect() as db:
-            if not db.connection.dbapi_connection.in_transaction:  # type: ignore[union-attr]
+            if not driver_connection(db).in_transaction:
                 schema.metadata.create_all(db)  # the stand-in for a missing file
             yield db
 
@@ -194,6 +194,10 @@ def make_engine(begin: Callable[[], sqlite3.Connection]) -> Engine:
     return engine
 
 
+def driver_connection(db: Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, db.connection.dbapi_connection)
+
+
 @contextmanager
 def explained(path: str) -> Iterator[None]:
     """Turn what SQLite and the system raise into a `CacheError`."""
@@ -243,7 +247,7 @@ def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Ent
     )
     types = {column.name: column.type.python_type for column in columns}
     rows: Iterable[Any] = db.execute(query)
-    raw: Any = db.connection.dbapi_connection
+    raw = driver_connection(db)
     return [
         _make_entry(row, types, reader.read_baselines(raw, row.uid, row.timed_n)) for row in rows
     ]
@@ -329,8 +333,10 @@ def read_blob(db: Connection, digest: str) -> bytes:
 
 
 def frobenius_norm(nonzeros: Matrix) -> float:
-    largest = float(np.abs(nonzeros).max(initial=0))  # scales the squares, lest they overflow
-    return largest * math.sqrt(np.square(nonzeros / largest).sum())
+    # The largest scales the squares, lest they overflow. Parts keep the temporaries in the cache.
+    largest = float(max(nonzeros.max(initial=0), -nonzeros.min(initial=0)))
+    parts = np.array_split(nonzeros, 1 + nonzeros.size // 2**15)
+    return largest * math.sqrt(sum(np.square(part / largest).sum() for part in parts))
 
 
 def read_matrix(db: Connection, matrix_hash: str) -> Matrix | Sparse:

@@ -216,10 +216,11 @@ def make_folder(path: str) -> None:
 # The key
 
 
-def matrix_hash(shape: tuple[int, int], values: bytes) -> str:
-    """Hash A from its row-major little-endian doubles, in which no zero is negative."""
+def matrix_hash(shape: tuple[int, int], values: bytes | Iterator[bytes]) -> str:
+    """Hash A from its row-major little-endian doubles, whole or in parts. No zero is negative."""
     digest = hashlib.sha256(struct.pack("<QQ", *shape))
-    digest.update(values)
+    for part in values if isinstance(values, Iterator) else [values]:
+        digest.update(part)
     return digest.hexdigest()
 
 

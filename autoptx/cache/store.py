@@ -15,10 +15,11 @@ from typing import Any
 from sqlalchemy import Connection, Engine, delete, insert, select, union
 
 from autoptx.cache import reader, schema
-from autoptx.cache.blobs import Blob, make_blob
+from autoptx.cache.blobs import Content, add_blob, make_blob
 from autoptx.cache.catalog import (
     Catalog,
     Entry,
+    driver_connection,
     explained,
     frobenius_norm,
     gpu_fields,
@@ -49,7 +50,7 @@ class Store(Catalog):
             return
         problem, blobs = tuning.problem, {}
 
-        def keep(content: bytes) -> str:
+        def keep(content: Content) -> str:
             blob = make_blob(content)
             blobs[blob.digest] = blob
             return blob.digest
@@ -59,7 +60,7 @@ class Store(Catalog):
         rows = [_entry_row(problem, winner, keep) for winner in tuning.winners]
         with self.writing() as db:
             for blob in blobs.values():
-                _add_blob(db, blob)
+                add_blob(driver_connection(db), blob)
             db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), matrix)
             key = problem.hash, problem.key, tuning.gpu, tuning.align
             ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
@@ -255,12 +256,7 @@ def add_gpu(db: Connection, gpu: Gpu) -> int:
     return int(db.execute(select(schema.gpus.c.id).filter_by(**gpu_fields(gpu))).scalar_one())
 
 
-def _add_blob(db: Connection, blob: Blob) -> None:
-    if db.scalar(select(schema.blobs.c.size).filter_by(**blob._asdict())) is None:
-        db.execute(insert(schema.blobs).prefix_with("OR REPLACE"), blob._asdict())  # new or damaged
-
-
-def _matrix_row(a: ConstantMatrix, keep: Callable[[bytes], str]) -> dict[str, Any]:
+def _matrix_row(a: ConstantMatrix, keep: Callable[[Content], str]) -> dict[str, Any]:
     nonzeros = a.nonzeros().astype("<f8", copy=False)
     return {
         "hash": a.hash,
@@ -269,7 +265,7 @@ def _matrix_row(a: ConstantMatrix, keep: Callable[[bytes], str]) -> dict[str, An
         "nnz": nonzeros.size,
         "norm": frobenius_norm(nonzeros),
         "pattern": keep(a.pattern()),
-        "nonzeros": keep(nonzeros.tobytes()),
+        "nonzeros": keep(nonzeros.view("u1").data),
     }
 
 
@@ -322,7 +318,7 @@ def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
     return own or [one for one in tuning.baselines if one.n == searched]
 
 
-def _entry_row(problem: Problem, winner: Winner, keep: Callable[[bytes], str]) -> dict[str, Any]:
+def _entry_row(problem: Problem, winner: Winner, keep: Callable[[Content], str]) -> dict[str, Any]:
     kernel = winner.kernel
     names = "candidate", "families", "arithmetic", "k_parts", "algorithm"
     values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()

@@ -132,7 +132,9 @@ class _Dense(ConstantMatrix):
 
     @cached_property
     def hash(self) -> str:
-        return matrix_hash(self.shape, (self.entries + 0.0).astype("<f8", copy=False).tobytes())
+        # Adding zero clears the sign of a zero. A row at a time, that needs no copy of A.
+        rows = ((row + 0.0).astype("<f8", copy=False).tobytes() for row in self.entries)
+        return matrix_hash(self.shape, rows)
 
     @cached_property
     def row_lengths(self) -> Indices:
@@ -146,6 +148,8 @@ class _Dense(ConstantMatrix):
         return bytes((self.entries != 0).tobytes())
 
     def nonzeros(self) -> Matrix:
+        if self.nnz == self.entries.size:
+            return self.entries.ravel()
         return np.asarray(self.entries[self.entries != 0])
 
     def csr(self) -> Csr:

@@ -116,6 +116,6 @@ def test_a_large_miss_goes_through_the_spool(path):
 def test_a_large_blob_is_one_zlib_stream_whatever_its_parts_are_like():
     noise = np.random.default_rng(0).bytes(2 << 20)
     content = noise + noise[: 1 << 20].hex().encode() + b"add.f64 a, b, c;\n" * 150_000
-    blob = make_blob(content)
-    assert zlib.decompress(blob.data) == content
-    assert 3 << 20 < len(blob.data) < 3.2 * 2**20
+    data = b"".join(make_blob(content).parts)
+    assert zlib.decompress(data) == content
+    assert 3 << 20 < len(data) < 3.2 * 2**20

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import autoptx
 from autoptx.cache import upkeep
@@ -88,6 +89,21 @@ def test_0_1_0_and_this_version_share_a_cache(path, tmp_path, run_0_1_0):
         path, "SELECT id FROM entries ORDER BY id"
     )
     assert upkeep.export(path, tmp_path / "exported", list) == 3
+
+
+def test_0_1_0_reads_large_code_and_passes_over_large_matrices(path, run_0_1_0):
+    save(path, scipy.sparse.eye_array(100_000))
+    save(path, scipy.sparse.eye_array(6, 5000))
+    save(path, cubin=np.random.default_rng(0).bytes(3 << 20) + bytes(3 << 20))
+    script = """if True:
+        import sys
+        import numpy as np
+        from autoptx.cache import reader
+        from tests.cache.samples import A
+        for a in (A, A * (1 + 1e-15)):
+            cubin = reader.open_cache(sys.argv[1]).find(a, 5, gpu="H100").cubin
+            assert cubin == np.random.default_rng(0).bytes(3 << 20) + bytes(3 << 20)"""
+    run_0_1_0(script, path)
 
 
 def test_export_does_not_take_it_for_an_export_when_it_is_read_only(path, tmp_path):
