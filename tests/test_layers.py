@@ -119,10 +119,13 @@ def sources_outside(algorithm):
 def test_only_an_algorithm_knows_its_candidates(algorithm):
     folder = f"autoptx.plan.{algorithm.name}"
     importers = {module for module, name, _ in IMPORTS if name.startswith(f"{folder}.")}
-    assert {module for module in importers if not module.startswith(folder)} == {
+    kinds = [each for kind in Candidate.__subclasses__() for each in (kind, *kind.__subclasses__())]
+    (kind,) = (each for each in kinds if each.algorithm == algorithm.name)
+    # An algorithm whose candidates extend another's may use that one's modules.
+    users = tuple(f"autoptx.plan.{each.algorithm}" for each in kinds if issubclass(each, kind))
+    assert {module for module in importers if not module.startswith(users)} == {
         "autoptx.plan.planner"
     }
-    (kind,) = (each for each in Candidate.__subclasses__() if each.algorithm == algorithm.name)
     own = {field.name for field in fields(kind)} - {field.name for field in fields(Candidate)}
     # A field of two words is named nowhere else. One word, such as `height`, may mean other things.
     compound = "|".join(name for name in own if "_" in name) or "$^"

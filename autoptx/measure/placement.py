@@ -21,8 +21,8 @@ _START_BYTES = 256  # what cuMemAlloc aligns to
 class Case:
     """A size, and how the operands lie. `odd` and `offset` hold the letters of operands.
 
-    Pitches are multiples of `align` bytes. An `align` of one element gives row-major operands
-    an odd pitch, and column-major ones no padding.
+    Pitches are multiples of `align` bytes, and an `align` of one element gives row-major operands
+    an odd pitch. Column-major ones are packed, as solvers hold them, unless `align` is over 16.
     """
 
     n: int
@@ -126,7 +126,8 @@ class Placement:
     def _pitch(self, side: Side, element: Element, length: int, index: int) -> int:
         case = self.case
         step = max(1, case.align // element.size)
-        pitch = round_up(length, step)
+        is_packed = self.problem.layout == "col" and case.align <= VECTOR_BYTES and not case.padded
+        pitch = length if is_packed else round_up(length, step)
         if case.padded:
             pitch += (1 + 2 * index + (side == "c")) * (VECTOR_BYTES // element.size)
         odd = side in case.odd or (step == 1 and self.problem.layout == "row")

@@ -13,12 +13,20 @@ from autoptx.plan.blocked import Blocked
 from autoptx.plan.factored import Factored
 from autoptx.plan.gathered import Gathered
 from autoptx.plan.kernel_plan import Plan
+from autoptx.plan.packed import Packed
 from autoptx.plan.rows import Rows
 from autoptx.plan.skinny import Skinny
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-ALGORITHMS: tuple[Algorithm[Any], ...] = (Gathered(), Skinny(), Blocked(), Rows(), Factored())
+ALGORITHMS: tuple[Algorithm[Any], ...] = (
+    Gathered(),
+    Skinny(),
+    Blocked(),
+    Rows(),
+    Factored(),
+    Packed(),
+)
 
 _ASSEMBLER_BYTES = 400 << 20  # what ptxas takes for the longest code that is offered
 # An algorithm is tried at an n if its roofline is within this factor of the best one's.

@@ -28,7 +28,7 @@
     ld.param.u64 ${pitch}, [arg_ld${buffer.name}];
     mul.lo.u64 ${pitch}, ${pitch}, ${operand.element.size};
 % if buffer.first_row:
-    mad.lo.s64 ${base}, ${pitch}, -${buffer.first_row}, ${base};
+    mad.lo.s64 ${base}, ${buffer.row_pitch}, -${buffer.first_row}, ${base};
 % endif
 % if problem.batch:
     ld.param.u64 %d0, [arg_stride_${operand.name}];

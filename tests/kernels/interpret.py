@@ -47,8 +47,11 @@ def rms_share(problem, kernel):
     return probe.share(product(kernel, probe.reference))
 
 
-def product(kernel, reference, count=1, *, padding=0, offset=0):
-    """The C that the kernel makes of a reference's operands, cut into `count` batches."""
+def product(kernel, reference, count=1, *, padding=0, offset=0, packed=False):
+    """The C that the kernel makes of a reference's operands, cut into `count` batches.
+
+    Pitches are `padding` over a multiple of 16, unless column-major operands are `packed`.
+    """
     problem, n = reference.problem, reference.b.shape[1] // count
     old_c = reference.c
     if reference.beta == 0:
@@ -68,7 +71,7 @@ def product(kernel, reference, count=1, *, padding=0, offset=0):
                 element,
                 part,
                 problem.layout,
-                padding=padding + 16 * index,
+                padding=-(-part.shape[1] % 16) if packed else padding + 16 * index,
                 offset=offset,
                 readable=name == "b" or reference.beta != 0,
                 writable=name == "c",

@@ -10,8 +10,9 @@ import numpy as np
 from autoptx.dtypes import DTYPES
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
-from autoptx.plan import Planner
-from autoptx.plan.gathered import GatheredCandidate
+from autoptx.plan import ALGORITHMS, Planner
+from autoptx.plan.gathered import Gathered, GatheredCandidate
+from autoptx.plan.packed import Packed
 from autoptx.plan.units.instructions import INSTRUCTIONS
 from autoptx.plan.units.tensor import TensorUnit
 from autoptx.target import find_target
@@ -91,10 +92,10 @@ def small_shapes(family, dtype, shapes):
         yield make_problem(integer_matrix(m, k), dtype=dtype), MEMBERS[family]
 
 
-def one_of_each_kind(problem, target, seed=0):
+def one_of_each_kind(problem, target, seed=0, algorithms=ALGORITHMS):
     """A random candidate of each design, unit and feed. Rings are made to take several chunks."""
     kinds = {}
-    for candidate in Planner(problem, target).menu().candidates:
+    for candidate in Planner(problem, target, algorithms=algorithms).menu().candidates:
         kind = candidate.design, candidate.unit, candidate.feed, candidate.atomic
         kinds.setdefault(kind, []).append(candidate)
     rng = random.Random(seed)
@@ -108,6 +109,46 @@ def design_cases(target_name, dtypes, every=1):
         a = any_matrix(37, 69, dtype, density=(0.15, 1.0, 0.5)[index % 5 % 3], seed=index)
         problem = make_problem(a, dtype=dtype, **options)
         picks = list(one_of_each_kind(problem, find_target(target_name), seed=index))
+        for candidate in picks[index % every :: every]:
+            yield problem, candidate
+
+
+def column_major(a, **options):
+    return replace(make_problem(a, **options), layout="col")
+
+
+def with_unused_columns(a):
+    a[:, :3] = a[:, -9:] = 0
+    return a
+
+
+# Sides that allow pieces of 4, 8 and 16 bytes in f32, each with other options.
+PACKED_PROBLEMS = (
+    ((35, 56, 0.3), {}),
+    ((20, 21, 1.0), {"alpha": -2, "beta": 1}),
+    ((10, 34, 0.5), {"alpha": "runtime", "beta": "runtime"}),
+    ((24, 15, 0.1), {"batch": True, "alpha": 3}),
+    ((20, 32, 0.5), {"b_rows": (12, 16, 4), "c_rows": (4, 16), "beta": 2}),
+    ((17, 30, 0.5), {"b_rows": (11, 19), "c_rows": (10, 1, 6)}),
+)
+
+
+def packed_cases(target, dtypes, every=1):
+    """Each kind of packed candidate for each type and problem."""
+    for index, (dtype, (shape, options)) in enumerate(itertools.product(dtypes, PACKED_PROBLEMS)):
+        m, k, density = shape
+        a = any_matrix(m, k, dtype, density, seed=index)
+        problem = column_major(a if index % 2 else with_unused_columns(a), dtype=dtype, **options)
+        picks = list(one_of_each_kind(problem, target, index, [Packed()]))
+        for candidate in picks[index % every :: every]:
+            yield problem, candidate
+
+
+def fused_column_major_cases(target, dtypes, every=1):
+    """Each kind of gathered candidate, on buffers whose pitches differ."""
+    for index, dtype in enumerate(dtypes):
+        problem = column_major(any_matrix(37, 69, dtype, 0.3), dtype=dtype, **OPTIONS[-1])
+        picks = list(one_of_each_kind(problem, target, index, [Gathered()]))
         for candidate in picks[index % every :: every]:
             yield problem, candidate
 

@@ -25,6 +25,11 @@ def main():
         for candidate in samples.one_of_each_kind(problem, target)
         if index == 0 or candidate.unit in ("mma-ld", "mma-sp")
     ]
+    cases += [
+        (problem, generate(problem, target, candidate))
+        for problem, candidate in samples.packed_cases(target, ["f32"], every=2)
+        if len(problem.args) == 5
+    ]
 
     def build(case):
         kernel = case[1]
@@ -39,7 +44,8 @@ def main():
                     n = 5 * launch.tile_columns + tail
                     b = device.upload(np.ones((problem.k, n), problem.dtype.b.storage))
                     c = device.upload(np.ones((problem.m, n), problem.dtype.c.storage))
-                    loaded.launch(launch.grid(n), launch.block, [b.address, c.address, n, n, n])
+                    pitches = (n, n) if problem.layout == "row" else (problem.k, problem.m)
+                    loaded.launch(launch.grid(n), launch.block, [b.address, c.address, n, *pitches])
                     device.synchronize()
     print(f"ran {len(cases)} kernels")
 

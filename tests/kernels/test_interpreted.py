@@ -43,6 +43,11 @@ def test_other_architectures(target):
         check(problem, candidate, small_card(target))
 
 
+def test_column_major_operands_can_be_fused():
+    for problem, candidate in samples.fused_column_major_cases(HOPPER, ["f64", "f16"], every=3):
+        check(problem, candidate)
+
+
 @pytest.mark.parametrize(("family", "dtype"), samples.FAMILY_TYPES)
 def test_every_small_depth(family, dtype):
     shapes = zip(itertools.cycle(samples.HEIGHTS), samples.DEPTHS, strict=False)

@@ -54,6 +54,16 @@ def test_every_kind_of_candidate(device, pool):
         check(device, problem, *code)
 
 
+def test_column_major_kernels(device, pool):
+    target = device.card.target
+    cases = [
+        *samples.packed_cases(target, ["f64", "f32", "tf32"]),
+        *samples.fused_column_major_cases(target, ["f64", "f16"]),
+    ]
+    for problem, code in built(pool, device, cases):
+        check(device, problem, *code)
+
+
 @pytest.mark.parametrize("target", ["sm_75", "sm_80"])
 def test_the_driver_compiles_ptx_for_older_targets(device, target):
     if find_target(target).sm > device.card.target.sm:

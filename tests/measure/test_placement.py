@@ -18,7 +18,9 @@ A = np.ones((3, 5))
         ({}, Case(100, align=128), (112, 112)),
         ({}, Case(100, odd="c"), (100, 101)),
         ({"dtype": "s8"}, Case(100), (112, 100)),
-        ({"layout": "col"}, Case(100), (6, 4)),
+        ({"layout": "col"}, Case(100), (5, 3)),
+        ({"layout": "col"}, Case(100, align=32), (8, 4)),
+        ({"layout": "col"}, Case(100, padded=True), (8, 8)),
         ({"layout": "col"}, Case(100, align=1), (5, 3)),
     ],
 )

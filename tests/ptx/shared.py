@@ -45,8 +45,14 @@ class SharedMemory:
         self._fenced[warps] = self.clocks[warps, : self.cluster_warps]
 
     def check_fenced(self, warps, pieces):
-        """The copy engine may overwrite only what was read before its warp's last proxy fence."""
-        if (self._read_time[pieces] > self._fenced[warps][:, None]).any():
+        """The copy engine may overwrite only what was read before a proxy fence.
+
+        That is the last one of the warp that copies, or of the warp that read.
+        """
+        actors = np.arange(self.cluster_warps)
+        readers = (warps - warps % self.cluster_warps)[:, None] + actors
+        fenced = np.maximum(self._fenced[warps], self._fenced[readers, actors])
+        if (self._read_time[pieces] > fenced[:, None]).any():
             raise PtxError("race: a bulk copy follows a read with no proxy fence between them")
 
     def release(self, warp, clock):

@@ -22,6 +22,7 @@ _BUILD_BYTES_PER_ENTRY = 32
 # cores' rate, and one warp walks all the columns of its group, which are about those of 3 rows.
 _MOST_UNROLLED_NONZEROS = 50_000
 _LOOPED_SLOWDOWN, _LOOPED_COLUMN_NS, _GATHERED_ROWS = 3, 25, 3
+_COLUMN_MAJOR_SHARE = 0.8  # of the row-major speed, on an H200: it turns tiles element by element
 
 
 class Gathered(Algorithm[GatheredCandidate]):
@@ -38,7 +39,9 @@ class Gathered(Algorithm[GatheredCandidate]):
             products *= _LOOPED_SLOWDOWN
             latency = _LOOPED_COLUMN_NS * min(problem.k, _GATHERED_ROWS * int(a.row_lengths.max()))
         math = roofline.math_ns(target, products, rate)
-        return roofline.LAUNCH_NS + max(math, latency, roofline.memory_ns(problem, target, n))
+        share = _COLUMN_MAJOR_SHARE if problem.layout == "col" else 1
+        memory = roofline.memory_ns(problem, target, n)
+        return roofline.LAUNCH_NS + max(math / share, memory / share, latency)
 
     def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
         return list_candidates(problem, target, families)

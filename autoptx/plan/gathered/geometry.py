@@ -15,13 +15,15 @@ _BARRIER_BYTES = 8
 _GLOBAL_READ_REGISTERS, _SHARED_READ_REGISTERS = 32, 8
 
 
-def _padded(row_bytes: int, padding: int) -> int:
+def padded_pitch(row_bytes: int, padding: int) -> int:
     """The least pitch that is an odd multiple of `padding`, so that rows take the banks in turn."""
     return round_up(row_bytes + padding, 2 * padding) - padding if padding else row_bytes
 
 
 class Geometry:
     """Shared memory holds the stages of B, partial sums, barriers, then fragments of A."""
+
+    reserved_registers = 0  # that A may not take
 
     def __init__(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> None:
         self.problem, self.target, self.candidate = problem, target, candidate
@@ -43,13 +45,15 @@ class Geometry:
         )
         self.chunk_slots = max(1, min(self.slots, whole_steps))
         self.chunks = max(1, ceil_div(self.slots, self.chunk_slots))
-        self.pitch = _padded(self.row_bytes, unit.pitch_padding or 16 * (problem.layout == "col"))
+        self.pitch = padded_pitch(
+            self.row_bytes, unit.pitch_padding or 16 * (problem.layout == "col")
+        )
         self.stage_bytes = self.chunk_slots * self.pitch if candidate.is_staged else 0
 
         # Sums pass through shared memory to be added up, or to be turned for column-major C.
         turns = problem.layout == "col" and candidate.is_staged
         self.has_partials = candidate.k_warps > 1 or self.cluster > 1 or turns
-        self.partial_pitch = _padded(self.tile_columns * unit.word_size, 16)
+        self.partial_pitch = padded_pitch(self.tile_columns * unit.word_size, 16)
         self.part_bytes = self.outline.most_block_rows * self.partial_pitch * self.has_partials
         self.partials_at = candidate.stages * self.stage_bytes
         self.barriers_at = self.partials_at + candidate.k_warps * self.part_bytes

@@ -14,7 +14,7 @@ from autoptx.plan.gathered.steps import BlockWork, plan_block
 from autoptx.plan.gathered.tables import NO_ROW, IndexTable, house_packets
 from autoptx.plan.gathered.unrolled import UnrolledWarp
 from autoptx.plan.kernel_plan import Grid, Plan
-from autoptx.plan.ops import Op, RegisterFile
+from autoptx.plan.ops import Op
 from autoptx.problem import Problem
 from autoptx.tables import Table
 from autoptx.target import Target
@@ -98,7 +98,7 @@ class GatheredPlan(Plan):
 
     def _tables(self) -> list[Table]:
         tables = [
-            Table.of("fragments", np.frombuffer(self.fragments.data, np.uint64), alignment=16),
+            self.fragments.table,
             Table.of("indices", np.array(self.indices.values, np.uint16)),
         ]
         if self.compact:
@@ -135,14 +135,6 @@ class GatheredPlan(Plan):
     @property
     def reads_old_c(self) -> bool:
         return self.problem.beta != 0 and not self.candidate.atomic
-
-    @property
-    def resident_registers(self) -> list[list[str]]:
-        """The packets of A that stay in registers: the first of every warp."""
-        file = RegisterFile("%a")
-        return [
-            file.take(16 // self.unit.word_size) for _ in range(self.fragments.register_packets)
-        ]
 
     def pick_spacing(self, operand: str) -> int:
         """Entries of `indices` between the rows of neighbouring lanes."""

@@ -77,7 +77,7 @@ class Resources:
             raise Unfit("its sums and operands do not fit the registers")
         # Where a window's registers do not fit too, ptxas spills and the cost model knows it.
         self.registers += unit.window_words
-        spare_registers = max(0, spare_registers - unit.window_words)
+        spare_registers = max(0, spare_registers - unit.window_words - geometry.reserved_registers)
         spare_shared = target.shared_per_block - geometry.fragments_at
         if spare_shared < 0:
             raise Unfit(f"its tile does not fit the shared memory of {target.name}")

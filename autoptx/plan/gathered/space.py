@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from autoptx.config import read_config
 from autoptx.integers import ceil_div, round_up
@@ -34,6 +34,8 @@ _MOST_COMPACT_ROW_WARPS = 32
 _ALL = 1 << 30  # more than any matrix has groups
 _STREAMING_N = 1 << 20
 
+C = TypeVar("C", bound=GatheredCandidate)
+
 
 def list_candidates(problem: Problem, target: Target, families: Collection[str]) -> Menu:
     """Every candidate that has one of `families`, and why any of those families has none."""
@@ -42,12 +44,15 @@ def list_candidates(problem: Problem, target: Target, families: Collection[str])
     reasons: dict[str, list[str]] = {family: [] for family in FAMILIES}
     for design in read_config("spaces")["design"]:
         fitting = []
-        for draft, chunk_kib in _drafts(design):
+        for draft, chunk_kib in drafts(design, GatheredCandidate):
             if wanted.isdisjoint(draft.families):
                 continue
             try:
-                fitting.append(_settle(problem, target, draft, chunk_kib, design))
-            except _OutsideDesign:
+                candidate = settle(problem, target, draft, chunk_kib, design)
+                geometry = Geometry(problem, target, candidate)
+                check_size(geometry)
+                fitting.append(geometry)
+            except OutsideDesign:
                 continue
             except Unfit as reason:
                 for family in draft.families:
@@ -64,11 +69,11 @@ def list_candidates(problem: Problem, target: Target, families: Collection[str])
     return Menu(tuple(found), tuple(skipped))
 
 
-class _OutsideDesign(Exception):
+class OutsideDesign(Exception):
     """A combination of a design's lists that the design does not mean."""
 
 
-def _drafts(design: dict[str, Any]) -> Iterator[tuple[GatheredCandidate, int]]:
+def drafts(design: dict[str, Any], kind: type[C]) -> Iterator[tuple[C, int]]:
     """Each combination, with `_ALL` for "all" and "each", and the size of its chunks."""
     lists = {
         name: [_ALL if value in ("all", "each") else value for value in values]
@@ -78,19 +83,13 @@ def _drafts(design: dict[str, Any]) -> Iterator[tuple[GatheredCandidate, int]]:
     for values in product(*lists.values()):
         choices: dict[str, Any] = dict(zip(lists, values, strict=True))
         chunk_kib = choices.pop("chunk_kib", 0)
-        yield GatheredCandidate(**choices, design=design["name"]), chunk_kib
+        yield kind(**choices, design=design["name"]), chunk_kib
 
 
-def _settle(
-    problem: Problem,
-    target: Target,
-    draft: GatheredCandidate,
-    chunk_kib: int,
-    design: dict[str, Any],
-) -> Geometry:
+def settle(problem: Problem, target: Target, draft: C, chunk_kib: int, design: dict[str, Any]) -> C:
     """Fit a draft to A, so that drafts which come to the same kernel become equal."""
     if not _has_features(problem, target, draft):
-        raise _OutsideDesign
+        raise OutsideDesign
     if draft.unit == "wgmma":
         # As few tiles as the height allows, and those equally tall.
         parts = round_up(ceil_div(problem.m, draft.height), draft.row_warps * draft.row_blocks)
@@ -114,13 +113,10 @@ def _settle(
         draft = replace(
             draft, chunks=ceil_div(outline.most_block_columns * row_bytes, 1024 * chunk_kib) or 1
         )
-    geometry = Geometry(problem, target, draft)
-    Resources(geometry)
-    _check_size(geometry)
-    return geometry
+    return draft
 
 
-def _with_enough_rows(draft: GatheredCandidate, groups: int) -> GatheredCandidate:
+def _with_enough_rows(draft: C, groups: int) -> C:
     """No more warps and blocks than there are groups of rows to keep them busy."""
 
     def evenly(most: int) -> int:
@@ -137,13 +133,13 @@ def _with_enough_rows(draft: GatheredCandidate, groups: int) -> GatheredCandidat
     if draft.row_blocks == _ALL:
         return replace(draft, row_blocks=ceil_div(groups, draft.row_warps))
     if draft.row_warps * draft.row_blocks > groups:
-        raise _OutsideDesign
+        raise OutsideDesign
     return draft
 
 
 def _require_within(value: int, limits: list[int] | None) -> None:
     if limits and not limits[0] <= value <= limits[1]:
-        raise _OutsideDesign
+        raise OutsideDesign
 
 
 def _has_features(problem: Problem, target: Target, draft: GatheredCandidate) -> bool:
@@ -162,7 +158,9 @@ def _has_features(problem: Problem, target: Target, draft: GatheredCandidate) ->
     return all(met for used, met in needs if used)
 
 
-def _check_size(geometry: Geometry) -> None:
+def check_size(geometry: Geometry) -> None:
+    """Raise `Unfit` if it is too much for an SM or for the assembler."""
+    Resources(geometry)
     candidate, outline = geometry.candidate, geometry.outline
     if candidate.k_parts > max(2, ceil_div(geometry.problem.used_rows, geometry.unit.depth)):
         raise Unfit("k is too small to split")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -63,18 +63,20 @@ class BlockWork:
         return [self._positions[column] % geometry.chunk_slots for column in columns]
 
 
-def plan_block(geometry: Geometry, outline: BlockOutline) -> BlockWork:
+def block_work(geometry: Geometry, outline: BlockOutline, b_rows: list[int]) -> BlockWork:
+    """The work of a block whose shared memory has the rows of B in the order given."""
     groups = [g for passes in outline.warps for one in passes for g in one]
     c_rows = sorted(row for group in groups for row in geometry.structure.groups[group])
+    position = {row: index for index, row in enumerate(b_rows)}
+    warps = [
+        [PassWork(one, _steps(geometry, one, outline.columns, position)) for one in passes]
+        for passes in outline.warps
+    ]
+    return BlockWork(b_rows, c_rows, warps)
 
-    def work(b_rows: list[int]) -> BlockWork:
-        position = {row: index for index, row in enumerate(b_rows)}
-        warps = [
-            [PassWork(one, _steps(geometry, one, outline.columns, position)) for one in passes]
-            for passes in outline.warps
-        ]
-        return BlockWork(b_rows, c_rows, warps)
 
+def plan_block(geometry: Geometry, outline: BlockOutline) -> BlockWork:
+    work = partial(block_work, geometry, outline)
     order = list(columns_of(outline.columns))
     # Column-major B is read along k, which must therefore keep its order.
     if not geometry.candidate.is_staged or geometry.problem.layout == "col":

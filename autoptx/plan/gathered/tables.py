@@ -14,6 +14,7 @@ from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.ops import ReadA, RegisterFile, Rows
 from autoptx.plan.units.base import Fragment
 from autoptx.plan.units.tensor import TensorUnit
+from autoptx.tables import Table
 
 NO_ROW = 0xFFFF
 
@@ -108,6 +109,15 @@ class FragmentTable:
     register_packets: int = 0
     shared_packets: int = 0
     shared_at: int = 0
+
+    @property
+    def table(self) -> Table:
+        return Table.of("fragments", np.frombuffer(self.data, np.uint64), alignment=16)
+
+    def resident_registers(self, word_size: int) -> list[list[str]]:
+        """The packets that stay in registers: the first of every warp."""
+        file = RegisterFile("%a")
+        return [file.take(16 // word_size) for _ in range(self.register_packets)]
 
 
 def house_packets(

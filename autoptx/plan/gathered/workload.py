@@ -131,7 +131,11 @@ def _swept_elements(geometry: Geometry) -> float:
 
 
 def count_work(problem: Problem, target: Target, candidate: GatheredCandidate) -> Workload:
-    geometry = Geometry(problem, target, candidate)
+    return workload_of(Geometry(problem, target, candidate))
+
+
+def workload_of(geometry: Geometry) -> Workload:
+    problem, target, candidate = geometry.problem, geometry.target, geometry.candidate
     resources, unit = Resources(geometry), geometry.unit
     counts = _Counts.of(geometry, resources)
     return Workload(

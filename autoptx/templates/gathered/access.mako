@@ -51,20 +51,29 @@ ${done}:
 % endif
 </%def>\
 \
-## Sets %at to the lane's place in row `row`, which lies in one of `buffers`.
+## Sets %at to the lane's place in row `row`, which lies in one of `buffers`. If there are
+## several, %pitch becomes the leading dimension of that one.
 <%def name="locate(buffers, row)">\
     cvt.u64.u32 %d0, ${row};
 % if len(buffers) == 1:
     mad.lo.u64 %at, %d0, ${buffers[0].row_pitch}, %${buffers[0].name}_lane;
+${note_pitch(buffers[0])}\
 % else:
     mov.b64 %at, %${buffers[0].name}_lane;
-    mov.b64 %pitch, ${buffers[0].row_pitch};
+    mov.b64 %pitch, %ld${buffers[0].name};
 % for buffer in buffers[1:]:
     setp.ge.u32 %q, ${row}, ${buffer.first_row};
     selp.b64 %at, %${buffer.name}_lane, %at, %q;
-    selp.b64 %pitch, ${buffer.row_pitch}, %pitch, %q;
+    selp.b64 %pitch, %ld${buffer.name}, %pitch, %q;
 % endfor
-    mad.lo.u64 %at, %d0, %pitch, %at;
+    mad.lo.u64 %at, %d0, ${"%pitch" if problem.layout == "row" else buffers[0].row_pitch}, %at;
+% endif
+</%def>\
+\
+## `element` steps from column to column by %pitch.
+<%def name="note_pitch(buffer)">\
+% if problem.layout == "col":
+    mov.b64 %pitch, %ld${buffer.name};
 % endif
 </%def>\
 \
@@ -72,6 +81,7 @@ ${done}:
 % if rows.is_uniform:
 <% buffer = operand.holding(rows.values)[0] %>\
     mad.lo.u64 %at, ${buffer.row_pitch}, ${rows.values[0]}, %${buffer.name}_lane;
+${note_pitch(buffer)}\
 % else:
 ${pick(rows)}${locate(operand.holding(rows.values), "%row")}\
 % endif
@@ -96,7 +106,7 @@ ${pick(rows)}${locate(operand.holding(rows.values), "%row")}\
 % if problem.layout == "row":
 ${caller.body(place=f"[%at+{distance * operand.element.size}]")}\
 % else:
-    mad.lo.u64 %d1, %ld${operand.name}, ${distance}, %at;
+    mad.lo.u64 %d1, %pitch, ${distance}, %at;
 ${caller.body(place="[%d1]")}\
 % endif
 </%def>\

@@ -21,7 +21,7 @@ ${copy_to_shared(table)}\
 % endif
 % if table.register_packets:
     mad.wide.u32 %at, %role, ${table.register_packets * PACKET_BYTES}, %a_global;
-% for packet, registers in enumerate(plan.resident_registers):
+% for packet, registers in enumerate(table.resident_registers(unit.word_size)):
 <% suffix, destination = words(registers, word) %>\
     ld.global.nc.${suffix} ${destination}, [%at+${packet * PACKET_BYTES}];
 % endfor

@@ -1,10 +1,7 @@
 ## The warps' programs: which one a warp runs, and the def that prints each op.
 <%namespace name="access" file="access.mako"/>\
-<%namespace name="epilogue" file="epilogue.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
-<%namespace name="multiply" file="multiply.mako"/>\
-<%namespace name="partials" file="partials.mako"/>\
 \
 <%def name="bodies()">\
 <%access:by_mode modes="${plan.body_modes}" args="mode">\
@@ -40,10 +37,9 @@ ${choose_role(middle, last, mode, done)}\
 \
 <%def name="run(ops, mode)">\
 <%
-    templates = dict(epilogue=epilogue, feed=feed, fragments=fragments, multiply=multiply, partials=partials, program=local)
     for op in ops:
         template, name = op.printer
-        getattr(templates[template], name)(op, mode)
+        getattr(local.get_namespace(f"{template}.mako"), name)(op, mode)
 %>\
 </%def>\
 \

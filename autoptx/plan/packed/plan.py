@@ -1,0 +1,55 @@
+"""Everything that the templates of the packed algorithm print, worked out from a candidate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from autoptx.plan.gathered.geometry import PACKET_BYTES
+from autoptx.plan.gathered.resources import Resources
+from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.packed.candidate import PackedCandidate
+from autoptx.plan.packed.geometry import PackedGeometry, Span, piece_bytes, spans, used_range
+from autoptx.plan.packed.programs import scalar_programs, tensor_programs
+from autoptx.problem import Problem
+from autoptx.target import Target
+
+
+class PackedPlan(Plan):
+    template = "packed/kernel.mako"
+    k_parts = 1
+    compact = None
+
+    def __init__(self, problem: Problem, target: Target, candidate: PackedCandidate) -> None:
+        super().__init__(problem, target, candidate)
+        self.geometry = geometry = PackedGeometry(problem, target, candidate)
+        self.unit = unit = geometry.unit
+        self.arithmetic = unit.arithmetic
+        signature = problem.signature
+        self.b = self.in_global(signature.b, piece_bytes(signature.b))
+        self.c = self.in_global(signature.c, piece_bytes(signature.c))
+        programs = (tensor_programs if unit.instruction else scalar_programs)(geometry)
+        self.roles, self.value_registers, self.fragment_registers, self.fragments = programs
+        self.tables = [self.fragments.table] if unit.instruction else []
+        blocks = Resources(geometry).resident_blocks
+        self.grid = Grid(
+            threads=geometry.threads,
+            shared_bytes=geometry.fragments_at + self.fragments.shared_packets * PACKET_BYTES,
+            tile_columns=geometry.tile_columns,
+            resident_tiles=target.sm_count * blocks if candidate.is_persistent else None,
+            resident_blocks=blocks if candidate.is_persistent and blocks > 1 else None,
+        )
+
+    def names(self) -> dict[str, Any]:
+        return {"geometry": self.geometry, "unit": self.unit}
+
+    def spans(self, side: str, width: int) -> list[Span]:
+        """What threads copy of each column, in pieces of `width` bytes."""
+        rows = used_range(self.problem) if side == "b" else range(self.problem.m)
+        return spans(getattr(self.problem.signature, side), rows, width)
+
+    @property
+    def is_specific(self) -> bool:
+        return self.unit.uses_wgmma
+
+    def ptx_needs(self) -> Sequence[tuple[int, int]]:
+        needs = [(8, 0)] * (self.geometry.stores_in_bulk or self.unit.uses_wgmma)
+        return [*needs, self.unit.instruction.ptx_version] if self.unit.instruction else needs

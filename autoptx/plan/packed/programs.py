@@ -1,0 +1,134 @@
+"""The programs of the warps, which read B from shared memory and write C to it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from autoptx.integers import ceil_div
+from autoptx.kernel import VECTOR_BYTES
+from autoptx.matrix.clustering import cut_evenly
+from autoptx.plan import ops
+from autoptx.plan.gathered.resources import Resources
+from autoptx.plan.gathered.steps import block_work
+from autoptx.plan.gathered.tables import FragmentTable, IndexTable, house_packets
+from autoptx.plan.gathered.unrolled import UnrolledWarp
+from autoptx.plan.kernel_plan import literal
+from autoptx.plan.ops import Op, RegisterFile, Registers, Rows
+from autoptx.plan.packed.geometry import PackedGeometry, Stages
+
+_WRITE_COST = 2  # of a row, in multiply-adds
+
+
+class Access(NamedTuple):
+    """Neighbouring rows of one column, `offset` bytes from the lane's place in the stage."""
+
+    offset: int
+    registers: Registers
+
+
+@dataclass
+class ReadStage(Op):
+    """`rows` moves each lane's place down its column. Without it, all lanes have the same rows."""
+
+    printer = ("/packed/stage", "read")
+    accesses: list[Access]
+    rows: Rows | None = None
+
+
+@dataclass
+class WriteStage(Op):
+    printer = ("/packed/stage", "write")
+    accesses: list[Access]
+    rows: Rows | None = None
+
+
+class Programs(NamedTuple):
+    """One program for each share of the rows, and the registers and the table that they need."""
+
+    roles: list[list[Op]]
+    value_registers: int
+    fragment_registers: int = 0
+    fragments: FragmentTable = FragmentTable(b"")
+
+
+def tensor_programs(geometry: PackedGeometry) -> Programs:
+    """The programs of the gathered algorithm, with each vector taken apart into its columns."""
+    (outline,) = geometry.outline.blocks
+    block = block_work(geometry, outline, list(range(geometry.problem.k)))
+    warps = [UnrolledWarp(geometry, block, passes, 0, IndexTable()) for passes in block.warps]
+    fragments = house_packets(Resources(geometry), [[warp.packets for warp in warps]])
+    return Programs(
+        [list(_by_columns(geometry, warp.program())) for warp in warps],
+        max(warp.strips.file.used for warp in warps),
+        max(warp.stream.file.used for warp in warps if warp.stream),
+        fragments,
+    )
+
+
+def _by_columns(geometry: PackedGeometry, program: Iterable[Op]) -> Iterator[Op]:
+    def accesses(op: ops.ReadB | ops.WriteC, stages: Stages) -> list[Access]:
+        start = op.rows.origin * geometry.unit.word_size
+        return [
+            Access(start + geometry.column_offset(stages, vector.offset, element), [register])
+            for vector in op.vectors
+            for element, register in enumerate(vector.registers)
+        ]
+
+    for op in program:
+        if isinstance(op, ops.ReadB):
+            yield ReadStage(accesses(op, geometry.b), op.rows)
+        elif isinstance(op, ops.WriteC):
+            yield WriteStage(accesses(op, geometry.c), op.rows)
+        elif not isinstance(op, ops.Shuffle):  # sums can be written from where they are
+            yield op
+
+
+def scalar_programs(geometry: PackedGeometry) -> Programs:
+    """Each warp takes neighbouring rows, so that a lane can move several of them at once."""
+    problem, candidate = geometry.problem, geometry.candidate
+    height = _rows_at_once(geometry, geometry.c)
+    groups = [range(first, first + height) for first in range(0, problem.m, height)]
+    weights = (problem.rounded.row_lengths + _WRITE_COST).reshape(-1, height).sum(axis=1)
+    roles, registers = [], 0
+    for share in cut_evenly(groups, weights.tolist(), candidate.row_warps):
+        file = RegisterFile("%v")
+        count = ceil_div(len(share) * height, max(height, candidate.held))
+        passes = cut_evenly(share, [1] * len(share), count)
+        roles.append([op for one in passes if one for op in _scalar_pass(geometry, one, file)])
+        registers = max(registers, file.used)
+    return Programs(roles, registers)
+
+
+def _rows_at_once(geometry: PackedGeometry, stages: Stages) -> int:
+    return gcd(VECTOR_BYTES, stages.column_bytes) // geometry.unit.word_size
+
+
+def _scalar_pass(
+    geometry: PackedGeometry, groups: Sequence[range], file: RegisterFile
+) -> Iterator[Op]:
+    """Holds the sums of some groups of rows, and goes once through the rows of B that they use."""
+    unit, depth = geometry.unit, _rows_at_once(geometry, geometry.b)
+
+    def accesses(stages: Stages, first_row: int, by_row: Sequence[Registers]) -> list[Access]:
+        return [
+            Access(first_row * unit.word_size + geometry.column_offset(stages, 0, element), column)
+            for element, column in enumerate(zip(*by_row, strict=True))
+        ]
+
+    sums = {row: file.take(unit.columns) for group in groups for row in group}
+    yield ops.Fence()
+    yield from map(ops.Clear, sums.values())
+    rows = list(sums)
+    for first in range(0, geometry.problem.k, depth):
+        tile = geometry.problem.rounded.tile(rows, range(first, first + depth))
+        if tile.any():
+            values = [file.take(unit.columns) for _ in range(depth)]
+            yield ReadStage(accesses(geometry.b, first, values))
+            for column, row in np.argwhere(tile.T).tolist():
+                coefficient = literal(tile[row, column], unit.dtype.accumulator)
+                yield ops.Fma(sums[rows[row]], values[column], coefficient)
+    for group in groups:
+        yield WriteStage(accesses(geometry.c, group.start, [sums[row] for row in group]))

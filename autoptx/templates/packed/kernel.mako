@@ -1,0 +1,113 @@
+## The body of a packed kernel. A persistent block fetches `stages` tiles ahead.
+<%inherit file="/module.mako"/>\
+<%!
+    from autoptx.plan.packed.geometry import RUNS
+    from autoptx.templates.syntax import divide
+%>\
+<%namespace name="barriers" file="/barriers.mako"/>\
+<%namespace name="entry" file="/entry.mako"/>\
+<%namespace name="fragments" file="/gathered/fragments.mako"/>\
+<%namespace name="program" file="/gathered/program.mako"/>\
+<%namespace name="copy" file="copy.mako"/>\
+${entry.declare()}\
+    .reg .pred %live, %unpacked, %ragged;
+    .reg .b32 %thread, %lane, %warp, %role, %part, %left, %row, %slot, %item, %shared, %copier;
+    .reg .b32 %b_row, %b_select, %c_row, %c_select, %b_lane, %c_lane, %staged, %c_staged;
+    .reg .b32 %arena, %a_shared, %stage, %phase, %b_at, %c_at, %c_next, %barrier;
+    .reg .b64 %column, %from, %hop, %first, %a_global, %a_descriptor;
+    .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
+% if unit.uses_wgmma:
+    .reg .b32 %window<${unit.window_words}>;
+% endif
+${entry.arguments()}\
+${identity()}\
+${copy.set_up()}\
+% if unit.instruction:
+${fragments.set_up()}\
+% endif
+% if plan.fragments.shared_packets:
+    cp.async.commit_group;
+% endif
+${entry.await_earlier_kernel()}\
+${fill_stages()}\
+TILE:
+    .pragma "nounroll";
+${copy.await_tile()}\
+    add.u32 %staged, %b_at, %b_lane;
+    add.u32 %c_staged, %c_at, %c_lane;
+${program.choose_role(0, len(plan.roles), "", "MULTIPLIED")}\
+MULTIPLIED:
+${copy.store_tile()}\
+% if candidate.is_persistent:
+    mad.lo.s64 %from, %hop, ${candidate.stages}, %column;
+${copy.fetch_tile()}\
+${next_b_stage()}\
+    mov.u32 %c_next, %c_at;
+    add.u32 %c_at, %c_at, ${geometry.c.size};
+    sub.u32 %r0, %c_at, %arena;
+    setp.eq.u32 %p, %r0, ${geometry.c.end};
+    @%p add.u32 %c_at, %arena, ${geometry.c.at};
+    add.s64 %column, %column, %hop;
+    setp.lt.s64 %p, %column, %n;
+    @%p bra.uni TILE;
+% endif
+${copy.await_stores()}\
+    ret;
+\
+<%def name="identity()">\
+    mov.u32 %thread, %tid.x;
+    and.b32 %lane, %thread, 31;
+    shr.u32 %warp, %thread, 5;
+    mov.u32 %part, 0;
+    mov.u32 %arena, arena;
+    mov.u32 %r0, %ctaid.x;
+    mul.wide.u32 %column, %r0, ${geometry.tile_columns};
+    mov.u32 %r0, %nctaid.x;
+    mul.wide.u32 %hop, %r0, ${geometry.tile_columns};
+${divide("%role", "%r1", "%warp", candidate.column_warps)}\
+## Four neighbouring lanes of a tensor core have the same columns, and a row each.
+    shr.u32 %r2, %lane, ${2 if unit.instruction else 0};
+    mad.lo.u32 %r2, %r1, ${candidate.strips * unit.across}, %r2;
+${divide("%r1", "%r0", "%r2", RUNS)}\
+% for stages in (geometry.b, geometry.c):
+    mul.lo.u32 %${stages.side}_lane, %r0, ${stages.run_pitch};
+    mad.lo.u32 %${stages.side}_lane, %r1, ${stages.column_bytes}, %${stages.side}_lane;
+    add.u32 %${stages.side}_at, %arena, ${stages.at};
+    and.b32 %${stages.side}_row, %lane, 3;
+## For prmt: two bytes, then their sign twice, which is zero.
+    mad.lo.u32 %${stages.side}_select, %${stages.side}_row, 0x2222, 0x9910;
+% endfor
+</%def>\
+\
+## It leaves the first stage current, in phase 0, and %c_next at the stage of C that is still free.
+<%def name="fill_stages()">\
+    mov.u32 %stage, 0;
+    mov.u32 %phase, 1;
+    mov.u32 %c_next, %c_at;
+    mov.b64 %from, %column;
+FILL:
+    .pragma "nounroll";
+${copy.fetch_tile()}\
+% if candidate.is_persistent:
+${next_b_stage()}\
+    add.u32 %c_next, %c_next, ${geometry.c.size};
+    add.s64 %from, %from, %hop;
+    setp.ne.u32 %p, %stage, 0;
+    @%p bra.uni FILL;
+% else:
+    mov.u32 %phase, 0;
+% endif
+% if plan.fragments.shared_packets:
+    cp.async.wait_group ${candidate.stages};
+## wgmma reads shared memory by another path than the one that A was copied on.
+% if unit.uses_wgmma:
+    fence.proxy.async.shared::cta;
+% endif
+    bar.sync 0;
+% endif
+</%def>\
+\
+<%def name="next_b_stage()">\
+${barriers.next_stage(candidate.stages)}\
+    mad.lo.u32 %b_at, %stage, ${geometry.b.size}, %arena;
+</%def>\
