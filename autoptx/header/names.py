@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from autoptx.errors import UsageError
 
 _FORTRAN_NAME_LENGTH = 63  # from Fortran 2003 on
-_MATRIX_SUFFIXES = re.compile(r"\.(mtx|npy|npz)(\.(gz|bz2|xz|zip))*(?= \+ |$)", re.IGNORECASE)
 # What follows the library's name in its own functions and constants, and an operator's in its.
 _OF_LIBRARY = (
     *("init", "destroy", "H_INCLUDED", "TUNED", "SIMILAR", "FALLBACK"),
@@ -19,13 +18,11 @@ _TARGETS_OF_CMAKE = "all", "clean", "help", "install", "preinstall", "edit_cache
 _HOW_TO_RENAME = 'Rename a file, or give its job a name = "..." in a job file'
 
 
-def operator_name(label: str) -> str:
-    """`p3_hex_m0` for `p3-hex.m0.mtx.gz`, and `m460_m6` for the fused `m460.mtx + m6.mtx`."""
-    name = "_".join(re.findall("[A-Za-z0-9]+", _MATRIX_SUFFIXES.sub("", label)))
+def operator_name(text: str) -> str:
+    """The part of a function's name that stands for a job or a file: `p3_hex` for `p3-hex`."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", text))
     if not name:
-        raise UsageError(
-            f"{label!r} has no letter or digit to name a function by. {_HOW_TO_RENAME}"
-        )
+        raise UsageError(f"{text!r} has no letter or digit to name a function by. {_HOW_TO_RENAME}")
     return name
 
 

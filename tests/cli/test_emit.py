@@ -76,6 +76,14 @@ def test_every_format_shows_the_librarys_time(search):
     assert loss in Path("k.h").read_text() and loss in Path("lib/autoptx.h").read_text()
 
 
+@pytest.mark.parametrize("words", ["--n 5", "--n 5 --target sm_80", "--format library -o lib"])
+def test_round_off_is_pointed_out_until_it_is_chopped(search, words):
+    np.save("noisy.npy", np.eye(3) + 1e-17)
+    for chop in ("", "--chop 1e-13"):
+        run(f"tune noisy.npy {chop}")
+        assert ("round-off" in run(f"emit noisy.npy {words} {chop}").stderr) == (not chop)
+
+
 def test_several_gpus_need_a_choice(tuned, search):
     search.gpu = GPU._replace(name="NVIDIA A100", capability=(8, 0))
     run("tune m0.mtx")

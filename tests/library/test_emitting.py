@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from autoptx.header.fallback import fallback_choices
-from autoptx.header.names import operator_name
 from autoptx.options import make_problem
 from autoptx.target import find_target
 from tests.cache.samples import A100, A, operator, save
@@ -67,11 +66,19 @@ def test_a_miss_names_every_operator_and_one_command_mends_it(search):  # noqa: 
 
 
 @pytest.mark.parametrize(
-    ("label", "name"),
-    [("p3-hex.m0.MTX.gz", "p3_hex_m0"), ("m460.mtx + m6.npy", "m460_m6"), ("3d grad", "3d_grad")],
+    ("words", "name"),
+    [
+        ("p3-hex.m0.CSV.gz", "p3_hex_m0"),
+        ("a.npy '3d grad.npy' --fuse sum", "a_3d_grad"),
+        ("jobs.toml", "grad_x"),
+    ],
 )
-def test_an_operator_is_named_after_its_file(label, name):
-    assert operator_name(label) == name
+def test_an_operator_is_named_after_its_job_or_its_files(words, name):
+    np.savetxt("p3-hex.m0.CSV.gz", A, delimiter=",")
+    np.save("3d grad.npy", A)
+    Path("jobs.toml").write_text('[[job]]\nmatrix = "a.npy"\nname = "grad.x"')
+    run(f"emit {words} {EMIT} --fallback sm_70 --n 1")
+    assert f"int ops_{name}(" in Path("ops/ops.h").read_text()
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from autoptx.header.names import check_library_names, operator_name
 from autoptx.header.operators import Choice, Operator, tuned_choice
 from autoptx.header.render import library_files, library_of, render_library
 from autoptx.kernel import VECTOR_BYTES
+from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.target import Target, find_target
 from autoptx.text import printable
@@ -39,7 +40,7 @@ def write_library(paths: Sequence[str], folder: str, settings: Settings) -> None
     if settings["family"] and not targets:
         raise UsageError("--family chooses untuned kernels, so it needs --fallback")
     sources = _list_sources(paths, settings)
-    names = [operator_name(source.label) for source in sources]
+    names = [operator_name(one.name or " ".join(map(stem_of, one.paths))) for one in sources]
     check_library_names(name, list(zip(names, map(_describe, sources), strict=True)))
     _check_folder(Path(folder), name)
     cache = open_cache(settings["cache"])
