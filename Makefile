@@ -4,12 +4,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_PTXAS := from autoptx.ptxas import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
 DEMO := build/demo.mtx --cache build/demo.sqlite
+PYTEST_ON_ALL_CORES := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 BINDINGS := 12.9 13.0
 # CPU builds will do. PyPI's PyTorch for Linux is a CUDA build of several GB; for a small one, set
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
 FRAMEWORKS ?= torch==2.13.0 jax==0.10.*
 
-.PHONY: demo test test-bindings test-frameworks lint package clean
+.PHONY: demo test test-wide test-bindings test-frameworks lint package clean
 
 # Status 4 means that there is no GPU.
 demo: .venv/has-autoptx
@@ -25,7 +26,10 @@ demo: .venv/has-autoptx
 	@echo "The kernel is in build/demo.ptx."
 
 test: .venv/has-test .venv/has-ptxas
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST_ON_ALL_CORES) -m 'not slow'
+
+test-wide: .venv/has-test .venv/has-ptxas
+	$(PYTEST_ON_ALL_CORES) -m slow
 
 # `test` has the newest release of cuda-python's bindings. These are the oldest of each series.
 test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)

@@ -246,6 +246,7 @@ def test_every_kind_of_argument_arrives_from_fortran(
     assert fused["args"] == [8, 16, 5, 6, 7, 8, 8, bits(2), bits(-3)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["cpp", "fortran"])
 def test_the_example(language, request, cmake, mocked_environment, mock_driver):
     flags = ["-DCMAKE_Fortran_COMPILER=NOTFOUND"]  # a project in C++ alone must build too
