@@ -14,6 +14,7 @@ from autoptx.cache.store import Store
 from autoptx.gpu import contexts, driver
 from autoptx.gpu.driver import cuda
 from autoptx.plan import Planner
+from autoptx.ptxas import assemble_with_any
 from autoptx.results import Breadth, Tuning, Winner
 from autoptx.templates import generate
 from tests.benchmarks.fake_driver import CARD
@@ -84,10 +85,10 @@ class HostDriver:
 
 class RealDriver:
     def __init__(self, device):
-        self.card, self._device = device.card, device
+        self.card = device.card
 
     def assemble(self, problem, kernel):
-        return self._device.assemble(kernel.ptx)
+        return assemble_with_any(kernel.ptx, kernel.arch_for(self.card.arch))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from autoptx.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
 BARRIER_BYTES = 16  # for each stage: one that says full, and one that says empty
-_MOST_STAGES = 12
+_MOST_STAGES, _PREFETCHED_STAGES = 12, 3
 _MMA_WARP_COLUMNS = 32
 # Registers for addresses and counters, from what ptxas reports.
 _MULTIPLIER_REGISTERS, _LOADER_REGISTERS, _DEFERRING_REGISTERS = 24, 40, 8
@@ -56,6 +56,21 @@ class Shape:
     @property
     def uses_bulk_copies(self) -> bool:
         return self.target.sm >= 90
+
+    @property
+    def releasing_lanes(self) -> int:
+        """The lanes of a multiplier that release a stage: all that read it, or one for wgmma."""
+        return 1 if self.candidate.wgmma and not self.candidate.sparse else 32
+
+    @property
+    def prefetch_depth(self) -> int:
+        """How many rows ahead a loader fetches B into L2, or 0.
+
+        Rows that pass through registers are in flight for only one stage of each warpgroup.
+        """
+        if not self.stage.transposes or not self.uses_bulk_copies or self.skips:
+            return 0
+        return min(_PREFETCHED_STAGES, self.k_stages) * self.stage.depth
 
     @property
     def deferred_words(self) -> int:

@@ -14,7 +14,7 @@
     .reg .pred %begun;
     .reg .b32 %a_shared, %meta_shared, %last_barrier, %meta<${max(1, tile.row_tiles * stage.metadata_words)}>;
     .reg .b64 %a_descriptor, %b_descriptor;
-    setp.eq.u32 %elected, %lane, 0;
+    setp.lt.u32 %elected, %lane, ${shape.releasing_lanes};
 ${divide("%r1", "%r2", "%warp", candidate.columns // tile.columns)}\
     mul.lo.u32 %lane_row, %r1, ${tile.rows};
     mul.lo.u32 %lane_column, %r2, ${tile.columns};
@@ -60,7 +60,6 @@ ${warp_tile.clear(tile)}\
 ${ring.wait(until_full=True)}${read_metadata()}\
 % if not candidate.wgmma:
 ${by_mma()}\
-    bar.warp.sync 0xffffffff;
 ${release("%barrier")}\
 % elif overlaps:
 ## One stage's products run while the next are issued.

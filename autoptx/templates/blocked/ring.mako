@@ -14,7 +14,7 @@
     setp.lt.u32 %p, %thread, ${shape.stages};
     mad.lo.u32 %barrier, %thread, ${BARRIER_BYTES}, %arena;
     @%p mbarrier.init.shared.b64 ${full()}, ${GROUP_THREADS + shape.uses_bulk_copies};
-    @%p mbarrier.init.shared.b64 ${empty()}, ${candidate.warps};
+    @%p mbarrier.init.shared.b64 ${empty()}, ${candidate.warps * shape.releasing_lanes};
 % if shape.uses_bulk_copies:
     @%p fence.proxy.async.shared::cta;
 % endif
