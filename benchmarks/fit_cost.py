@@ -1,92 +1,128 @@
-"""Fits the weights of `configs/cost.toml` to the trials in some caches.
+"""Fits the weights of the estimates in `configs/` to the recorded searches.
 
-    python -m benchmarks.fit_cost CACHE... > cost.toml
+    python -m benchmarks.fit_cost gathered    # or skinny, or blocked
 
-Wide searches (`tune --exhaustive`) on varied operators and sizes teach it most.
+prints the tables that belong in the algorithm's file. Recordings that are not marked as fitted are
+left for the tests.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
 
-from autoptx.cache.catalog import Catalog
 from autoptx.config import read_config
-from autoptx.options import make_problem
-from autoptx.plan import Planner
+from autoptx.plan import ALGORITHMS, Planner
 from autoptx.plan.gathered.cost import predict_ns
 from autoptx.plan.gathered.workload import Workload, count_work
-from autoptx.target import find_target
+from benchmarks.recordings import Recording, read_recordings
 
-TARGET = find_target("sm_90a")
-_STIFFNESS = 0.02  # holds each weight near its last value, where the timings say little about it
+CONFIGS = {"gathered": "cost", "skinny": "skinny", "blocked": "blocked"}
 
+_STIFFNESS = 0.3  # holds each weight near its last value, where the timings say little about it
+_SHARED_SHARE = 0.8  # of the error that all candidates of a case share, which changes no rank
+_OUTLIER = 0.03  # an error of more than this counts less than its square
 
-class Sample(NamedTuple):
-    case: str  # timings of one case compete with each other
-    design: str
-    work: Workload
-    n: int
-    nanoseconds: float
+Tables = Mapping[str, Mapping[str, float]]  # "weights", and for gathered kernels "designs"
 
 
-def read_samples(path: str) -> Iterator[Sample]:
-    catalog = Catalog(path)
-    seen = set()
-    for entry in catalog.entries():
-        problem = make_problem(catalog.matrix(entry.matrix), **entry.options)
-        named = {each.name: each for each in Planner(problem, TARGET).menu().candidates}
-        for trial in catalog.trials([entry]):
-            case = f"{problem.hash} {problem.key} {trial.n}"
-            fresh = (case, trial.candidate) not in seen
-            if trial.seconds and trial.candidate in named and fresh and entry.align >= 16:
-                seen.add((case, trial.candidate))
-                candidate = named[trial.candidate]
-                work = count_work(problem, TARGET, candidate)
-                yield Sample(case, candidate.design, work, trial.n, 1e9 * trial.seconds)
+@dataclass(frozen=True)
+class Timings:
+    """One algorithm's recorded trials. Those of one `case`, a problem at one n, compete."""
 
+    case: np.ndarray
+    nanoseconds: np.ndarray
+    predict: Callable[[Tables], np.ndarray]
 
-def fit(samples: Sequence[Sample]) -> tuple[dict[str, float], dict[str, float]]:
-    """The weights, and a factor for each design. Fast kernels and their order count most."""
-    start = read_config("cost")["weights"]
-    cases, designs, works, sizes, times = zip(*samples, strict=True)
-    _, case = np.unique(cases, return_inverse=True)
-    names, design = np.unique(designs, return_inverse=True)
-    work, n, measured = Workload(*np.array(works, dtype=float).T), np.array(sizes), np.log(times)
-    best = np.full(case.max() + 1, np.inf)
-    np.minimum.at(best, case, measured)
-    importance = 0.3 + np.exp(8 * (best[case] - measured))
-
-    def unpack(changes: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
-        factors = np.exp(changes)
-        weights = {name: start[name] * factors[index] for index, name in enumerate(start)}
-        return weights, factors[len(start) :]
-
-    def residuals(changes: np.ndarray) -> np.ndarray:
-        weights, factors = unpack(changes)
-        error = np.log(predict_ns(work, n, TARGET.sm_count, weights) * factors[design]) - measured
+    def errors(self, tables: Tables) -> np.ndarray:
+        """Of the logarithms of the estimates. Fast kernels, and their order, count most."""
+        case, measured = self.case, np.log(self.nanoseconds)
+        best = np.full(case.max() + 1, np.inf)
+        np.minimum.at(best, case, measured)
+        importance = 0.3 + np.exp(8 * (best[case] - measured))
+        error = np.log(self.predict(tables)) - measured
         shared = np.bincount(case, error * importance) / np.bincount(case, importance)
-        drift = [_STIFFNESS * changes, 10 * changes[len(start) :].mean(keepdims=True)]
-        return np.concatenate([importance * (error - 0.8 * shared[case]), *drift])
+        return importance * (error - _SHARED_SHARE * shared[case])
 
-    zeros = np.zeros(len(start) + len(names))
-    result = least_squares(
-        residuals, zeros, loss="soft_l1", f_scale=0.03, bounds=(-3, 3), max_nfev=60
-    )
-    weights, factors = unpack(result.x)
-    return weights, dict(zip(names, factors, strict=True))
+    def loss(self, tables: Tables) -> float:
+        """What `fit` makes least."""
+        return float(np.mean(np.hypot(1, self.errors(tables) / _OUTLIER) - 1))
 
 
-def as_toml(weights: dict[str, float], designs: dict[str, float]) -> str:
-    lines = [
-        "# Written by benchmarks/fit_cost.py from timings on an H200; see autoptx/plan/cost.py."
+def current_tables(name: str) -> Tables:
+    config = read_config(CONFIGS[name])
+    return {table: config[table] for table in ("weights", "designs") if table in config}
+
+
+def timings_of(name: str, recordings: Sequence[Recording]) -> Timings:
+    (algorithm,) = (each for each in ALGORITHMS if each.name == name)
+    trials = [
+        (recording, candidate, n, 1e3 * time)
+        for recording in recordings
+        if recording.is_exhaustive == (name == "gathered")
+        for candidate in Planner(recording.problem, recording.target, algorithms=[algorithm])
+        .menu()
+        .candidates
+        for n, time in zip(
+            recording.sizes, recording.microseconds.get(candidate.name, ()), strict=False
+        )
+        if time
     ]
-    for table, values in (("weights", weights), ("designs", designs)):
-        lines += ["", f"[{table}]", *(f"{name} = {value:.4g}" for name, value in values.items())]
-    return "\n".join(lines)
+    _, case = np.unique([f"{each} {n}" for each, _, n, _ in trials], return_inverse=True)
+    sources, candidates, sizes, times = zip(*trials, strict=True)
+    pairs = list(zip(sources, candidates, strict=True))
+    if name == "gathered":
+        rows = [count_work(source.problem, source.target, each) for source, each in pairs]
+        work, sm_counts = Workload(*np.array(rows, float).T), [each.sm_count for each in sources]
+
+        def predict(tables: Tables) -> np.ndarray:
+            factors = [tables["designs"][candidate.design] for candidate in candidates]
+            return factors * predict_ns(
+                work, np.array(sizes), np.array(sm_counts), tables["weights"]
+            )
+    else:
+        shapes = [algorithm.shapes(source.problem, source.target)[each] for source, each in pairs]
+
+        def predict(tables: Tables) -> np.ndarray:
+            each_trial = zip(shapes, sizes, strict=True)
+            return np.array([algorithm.predict_ns(*each, tables["weights"]) for each in each_trial])
+
+    return Timings(case, np.array(times), predict)
+
+
+def fit(timings: Timings, start: Tables) -> Tables:
+    keys = [(table, name) for table, values in start.items() for name in values]
+
+    def changed(logarithms: np.ndarray) -> Tables:
+        factors = dict(zip(keys, np.exp(logarithms), strict=True))
+        return {
+            table: {name: value * factors[table, name] for name, value in values.items()}
+            for table, values in start.items()
+        }
+
+    def residuals(logarithms: np.ndarray) -> np.ndarray:
+        return np.concatenate([timings.errors(changed(logarithms)), _STIFFNESS * logarithms])
+
+    result = least_squares(
+        residuals,
+        np.zeros(len(keys)),
+        loss="soft_l1",
+        f_scale=_OUTLIER,
+        bounds=(-3, 3),
+        max_nfev=60,
+    )
+    return changed(result.x)
+
+
+def main(name: str) -> None:
+    fitted = [recording for recording in read_recordings() if recording.is_fitted]
+    for table, values in fit(timings_of(name, fitted), current_tables(name)).items():
+        print(f"\n[{table}]", *(f"{key} = {value:.4g}" for key, value in values.items()), sep="\n")
 
 
 if __name__ == "__main__":
-    print(as_toml(*fit([sample for path in sys.argv[1:] for sample in read_samples(path)])))
+    if sys.argv[1:] not in [[name] for name in CONFIGS]:
+        sys.exit(__doc__)
+    main(sys.argv[1])

@@ -26,6 +26,7 @@ from autoptx.search.workers.process import Stopped
 from autoptx.tables import BareKernel
 
 _QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker
+_COMPARED_KERNELS = 4  # a comparison may take as long as so many trials: it tries cuBLAS's variants
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ class _Run:
             winner = next(each for each in winners if each.n_low <= high <= each.n_high)
             try:
                 code = BareKernel(replace(winner.kernel, ptx=""), parts=(winner.cubin,))
-                yield runner.on_gpu(self.worker.tasks.compare, code, n, 4)
+                yield runner.on_gpu(self.worker.tasks.compare, code, n, _COMPARED_KERNELS)
             except (LibraryError, *GPU_FAILURES) as error:
                 self.report(Notice(f"no comparison with cuBLAS at n = {n}: {error}"))
                 return

@@ -43,6 +43,7 @@ class GpuTrials:
         self.ran_out_of_time = False
         self._originals: dict[object, str] = {}
         self._verified: set[str] = set()
+        self._passed_awkward: set[str] = set()
         self._unsafe: set[str] = set()
         self._best: dict[int, tuple[float, str]] = {}  # the least seconds at each n, and whose
 
@@ -91,13 +92,32 @@ class GpuTrials:
         return trials
 
     def confirm(self, chosen: dict[int, Trial]) -> Trial | None:
-        """Verify and time the winner at the cap above it too. A failure is given as one there."""
+        """Give the winners their last checks. Returns a failed trial if one does not pass."""
+        return self._check_awkward(chosen) or self._time_above_the_cap(chosen)
+
+    def _check_awkward(self, chosen: dict[int, Trial]) -> Trial | None:
+        """This takes as long as several trials, so kernels that lose are spared it."""
+        for n, trial in chosen.items():
+            if (name := trial.candidate) in self._passed_awkward:
+                continue
+            try:
+                failure = self.on_gpu(self._worker.tasks.check_awkward, self._code(name), n, 1)
+            except GPU_FAILURES as error:
+                failure = self._trial(name, n, *name_failure(error))
+            if failure:
+                self._record(failure)
+                return failure
+            self._passed_awkward.add(name)
+        return None
+
+    def _time_above_the_cap(self, chosen: dict[int, Trial]) -> Trial | None:
+        """The winner at the cap serves all larger n. If it fails at one, it loses at the cap."""
         cap = self._sizes.cap
         for n in self._sizes.confirmed if cap in chosen else ():
             name = chosen[cap].candidate
             if (name, n) not in self.trials:
                 try:
-                    trial = self.on_gpu(self._worker.tasks.confirm, self._code(name), n, 1)
+                    trial = self.on_gpu(self._worker.tasks.time_once, self._code(name), n, 1)
                 except GPU_FAILURES as error:
                     trial = self._trial(name, n, *name_failure(error))
                 self._record(trial)

@@ -40,9 +40,8 @@ class InterpretedGpuTasks(GpuTasks):
         FakeDriver(pytest.MonkeyPatch(), lambda ptx: 2e-4)  # for as long as the process lives
         return COPY_BYTES_PER_SECOND
 
-    def screen(self, problem, code, case, first_time, give_up_seconds):
-        # The awkward cases take the interpreter long, and have tests of their own.
-        return super().screen(problem, code, case, False, give_up_seconds)
+    def check_awkward(self, problem, code, case):
+        return None  # they take the interpreter long, and have tests of their own
 
 
 PARTS = Parts(OneKernelBuilder, InterpretedGpuTasks)

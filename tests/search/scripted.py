@@ -136,7 +136,15 @@ class ScriptedGpuTasks(GpuTasks):
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
         return [self.screen(problem, code, case, False, np.inf) for code in codes]
 
-    def confirm(self, problem, code, case):
+    def check_awkward(self, problem, code, case):
+        name = code.kernel.candidate
+        if name == "faults-on-a-tail":
+            raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
+        if name == "wrong-on-a-tail":
+            return Trial(name, ("scalar",), case.n, Status.WRONG, None, 9.0, "C[0, 32] is wrong")
+        return None
+
+    def time_once(self, problem, code, case):
         return self.screen(problem, code, case, False, np.inf)
 
     def time_libraries(self, problem, case):

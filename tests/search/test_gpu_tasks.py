@@ -52,9 +52,9 @@ def test_a_long_launch_is_not_repeated(driver):
     driver.seconds = lambda ptx: launches.append(ptx) or 0.5 if ".entry product" in ptx else 0
     slow = TASKS.screen(problem, code(problem), Case(40), False, 1e-3)
     assert (slow.status, slow.seconds, len(launches)) == (Status.CUT_SHORT, pytest.approx(0.5), 1)
-    top = TASKS.confirm(problem, code(problem), Case(40))
+    top = TASKS.time_once(problem, code(problem), Case(40))
     assert (top.status, top.seconds, len(launches)) == (Status.OK, pytest.approx(0.5), 3)
-    assert TASKS.confirm(problem, code(problem, "rounds-to-f32"), Case(40)).status is Status.WRONG
+    assert TASKS.time_once(problem, code(problem, "rounds-to-f32"), Case(40)).status is Status.WRONG
 
 
 def test_libraries_are_timed_alone_and_in_turn(driver, monkeypatch):

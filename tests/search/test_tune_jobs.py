@@ -105,6 +105,13 @@ def test_a_large_matrix_is_searched_where_it_fills_the_card_and_confirmed_at_the
     assert (winner.seconds, winner.shrunk) == (pytest.approx(256e-6), False)
 
 
+def test_a_winner_that_is_wrong_on_a_tail_gives_way_at_every_size(tune):
+    job = make_job(n="100,1e6", families=("wrong-on-a-tail", "small", "large"))
+    (outcome,) = tune(job)
+    assert stored(tune.cache, job) == [(100, 100, "small"), (10**6, 10**6, "large")]
+    assert [trial.candidate for trial in outcome.wrong] == ["wrong-on-a-tail"]
+
+
 def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
     set_limit(monkeypatch, "hang_seconds", 2)
     expected = {
@@ -114,6 +121,7 @@ def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
         "wrong": Status.WRONG,
         "inaccurate": Status.INACCURATE,
         "faults-late": Status.FAULT,
+        "faults-on-a-tail": Status.FAULT,
         "too-big": Status.LAUNCH_FAILED,
         "limited": Status.LAUNCH_FAILED,
         "no-memory": Status.OUT_OF_MEMORY,

@@ -1,5 +1,6 @@
 """Lists the blocked candidates, and estimates their times."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import product
@@ -33,9 +34,8 @@ def list_shapes(problem: Problem, target: Target) -> dict[BlockedCandidate, Shap
     return shapes
 
 
-def estimate_ns(shape: Shape, n: int, weights: dict[str, float] | None = None) -> float:
+def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
     problem, target, candidate, stage = shape.problem, shape.target, shape.candidate, shape.stage
-    w = weights or read_config("blocked")["weights"]
     blocks = shape.row_blocks * candidate.cluster * ceil_div(n, candidate.columns)
     # A cluster lies within one group of SMs, and some SMs of each group are left over.
     sms = target.sm_count * (1 - w["cluster_loss"] * (candidate.cluster > 2))

@@ -4,44 +4,31 @@ A lies in the order of the tensor cores' operands, and is read once, straight in
 B. k is split over a block's warps and a cluster's blocks, which add up through shared memory.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 
-from autoptx.plan.algorithm import Algorithm, Menu, Unfit
-from autoptx.plan.skinny.candidate import SkinnyCandidate
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.large_dense import LargeDense
+from autoptx.plan.skinny.candidate import Shape, SkinnyCandidate
 from autoptx.plan.skinny.plan import SkinnyPlan
 from autoptx.plan.skinny.space import estimate_ns, list_shapes
-from autoptx.plan.units.packing import require_large_dense
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-_LEAST_ENTRIES = 1 << 15  # a smaller A fits the code of a gathered kernel
 _LEAST_DENSITY = 0.02  # below this, reading the zeros costs more than gathering the rest
 
 
-class Skinny(Algorithm[SkinnyCandidate]):
+class Skinny(LargeDense[SkinnyCandidate]):
     name = SkinnyCandidate.algorithm
-    hopeless_ratio = 1.5
-    most_tried = 12
 
-    def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        require_large_dense(problem, target, _LEAST_ENTRIES)
+    def require_enough_nonzeros(self, problem: Problem) -> None:
         if problem.a.nnz < _LEAST_DENSITY * problem.m * problem.k:
             raise Unfit(f"under {_LEAST_DENSITY:.0%} of A is nonzero")
-        return min(estimate_ns(shape, n) for shape in list_shapes(problem, target).values())
 
-    def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
-        return Menu(tuple(list_shapes(problem, target)))
+    def shapes(self, problem: Problem, target: Target) -> Mapping[SkinnyCandidate, Shape]:
+        return list_shapes(problem, target)
 
-    def estimate(
-        self,
-        problem: Problem,
-        target: Target,
-        candidates: Sequence[SkinnyCandidate],
-        n: int,
-        aligned: bool,
-    ) -> Sequence[float]:
-        shapes = list_shapes(problem, target)
-        return [estimate_ns(shapes[candidate], n) for candidate in candidates]
+    def predict_ns(self, shape: Shape, n: int, weights: Mapping[str, float]) -> float:
+        return estimate_ns(shape, n, weights)
 
     def plan(self, problem: Problem, target: Target, candidate: SkinnyCandidate) -> SkinnyPlan:
         return SkinnyPlan(problem, target, candidate)

@@ -1,6 +1,7 @@
 """Lists the skinny candidates, and estimates their times."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import product
@@ -30,9 +31,8 @@ def list_shapes(problem: Problem, target: Target) -> dict[SkinnyCandidate, Shape
     return shapes
 
 
-def estimate_ns(shape: Shape, n: int, weights: dict[str, float] | None = None) -> float:
+def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
     problem, target, candidate = shape.problem, shape.target, shape.candidate
-    w = weights or read_config("skinny")["weights"]
     blocks = shape.row_blocks * candidate.cluster * ceil_div(n, candidate.columns)
     per_sm = ceil_div(blocks, target.sm_count)
     waves = ceil_div(per_sm, shape.resident_blocks)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.dtypes import F32, round_to_tf32
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.sparse24 import compress, conforms
@@ -22,19 +21,6 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 Bits = NDArray[Any]  # elements of A as unsigned integers
-
-
-def require_large_dense(problem: Problem, target: Target, least_entries: int) -> None:
-    """Raise `Unfit` unless A is worth packing whole, and the target can multiply it."""
-    if problem.b_rows or problem.c_rows:
-        raise Unfit("it does not fuse")
-    if target.sm < 80:
-        raise Unfit("it needs sm_80 or later")
-    if problem.m * problem.k < least_entries:
-        raise Unfit(f"A has fewer than {least_entries:,} entries")
-    if max(problem.m, problem.k) > MAX_DENSE_SIDE:
-        raise Unfit(f"A has a side over {MAX_DENSE_SIDE}")
-    require_instruction(problem, target, "mma")
 
 
 def step_instruction(problem: Problem, target: Target, sparse: bool) -> Mma:

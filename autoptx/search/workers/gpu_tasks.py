@@ -68,16 +68,13 @@ class GpuTasks:
         first_time: bool,
         give_up_seconds: float,
     ) -> Trial:
-        """Verify and time quickly. The awkward cases and the accuracy are checked `first_time`."""
+        """Verify and time quickly. The accuracy of f32 is checked only the `first_time`."""
         verifier, limit = self._verifier(problem), give_up_seconds * _products(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            awkward = verifier.check_awkward(kernel) if first_time else Verdict(0.0)
-            if not awkward.ok:
-                return self._wrong(code, case, awkward)
             verdict, seconds = verifier.verify_and_time(kernel, case)
             if not verdict.ok:
                 return self._wrong(code, case, verdict)
-            error = max(awkward.error, verdict.error)
+            error = verdict.error
             if first_time and not (accuracy := verifier.check_accuracy(kernel)).ok:
                 return _trial(code, case, Status.INACCURATE, None, error, accuracy.detail)
             # A kernel that is far too slow is not launched again.
@@ -101,7 +98,14 @@ class GpuTasks:
             for code, verdict, seconds in zip(codes, verdicts, times, strict=True)
         ]
 
-    def confirm(self, problem: Problem, code: BareKernel, case: Case) -> Trial:
+    def check_awkward(self, problem: Problem, code: BareKernel, case: Case) -> Trial | None:
+        """Verify off the kernel's main path. A fault is returned as a failed trial at `case`."""
+        verifier = self._verifier(problem)
+        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
+            verdict = verifier.check_awkward(kernel)
+        return None if verdict.ok else self._wrong(code, case, verdict)
+
+    def time_once(self, problem: Problem, code: BareKernel, case: Case) -> Trial:
         """Verify and time with a single launch, at an n where that takes milliseconds or more."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
