@@ -1,5 +1,7 @@
 """The time that a job may take."""
 
+import math
+import threading
 import time
 
 from autoptx.search.job import Job
@@ -11,17 +13,29 @@ _STORING_A, _STORING_A_TABLE = 3.5e-8, 1.3e-7
 
 
 class Budget:
-    """Counts from when it is made, and leaves time to store the result."""
+    """The time since a job began, held against its budget less the time to store its result.
 
-    def __init__(self, job: Job) -> None:
-        self._job, self._started = job, time.monotonic()
+    Once `cut_short` is set, every budget is spent.
+    """
+
+    def __init__(self, job: Job, cut_short: threading.Event) -> None:
+        self._job, self._started, self.cut_short = job, time.monotonic(), cut_short
         self.table_bytes = 0  # of the kernels that would be stored if the search ended now
+
+    @property
+    def seconds(self) -> float | None:
+        """The budget, or for a search that was cut short the time that it had."""
+        if not self.cut_short.is_set():
+            return self._job.budget_seconds
+        return min(round(self.elapsed, 2), self._job.budget_seconds or math.inf)
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
     def is_spent(self, *, on_finalists: bool = False) -> bool:
+        if self.cut_short.is_set():
+            return True
         share = 1 if on_finalists else _SCREENING_SHARE
         job = self._job
         storing = _STORING_A * job.problem.a.nbytes + _STORING_A_TABLE * self.table_bytes

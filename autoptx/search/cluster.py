@@ -59,6 +59,9 @@ class DaskExecutor:
             future.add_done_callback(partial(self._finish, assignment))
             self._futures.append(future)
 
+    def cut_short(self) -> None:
+        """A worker reports nothing until its search has ended, so none is waited for."""
+
     def close(self) -> None:
         self._client.close()
 

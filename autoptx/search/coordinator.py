@@ -1,10 +1,11 @@
 """Hands out the jobs that the cache cannot answer, and stores their results as they come."""
 
 import os
+import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Literal, Protocol
 
 from autoptx.cache.reader import MAX_N, Gpu
@@ -12,13 +13,15 @@ from autoptx.cache.store import Store
 from autoptx.errors import UsageError
 from autoptx.gpu import list_gpus
 from autoptx.options import parse_sizes
-from autoptx.results import Breadth, Winner
-from autoptx.search.job import Event, Finished, Job, OnEvent, Outcome
+from autoptx.results import Breadth, Tuning, Winner
+from autoptx.search.job import Event, Finished, Job, Notice, OnEvent, Outcome, Progress
 from autoptx.search.local import LocalExecutor
 from autoptx.search.run_job import Assignment
 from autoptx.search.workers.machine import Parts
 
 Devices = Sequence[int] | Literal["all"] | None
+
+_CUT_SHORT_SECONDS = 20  # Slurm kills a job 30 s after its SIGTERM, by default
 
 
 class Executor(Protocol):
@@ -27,6 +30,9 @@ class Executor(Protocol):
     gpus: list[Gpu]  # the models that it has
 
     def start(self, assignments: Sequence[Assignment]) -> None: ...
+
+    def cut_short(self) -> None:
+        """Have the searches in flight end with the best that they have."""
 
     def close(self) -> None: ...
 
@@ -45,6 +51,8 @@ def tune_jobs(
     Returns an outcome for each job and model, in the order of `jobs`; an event's `index` is a
     place in that list. A job that fails has the error in its outcome. `on_event` is called in
     the caller's thread, and `Finished` comes only once the result is in the cache.
+
+    An interrupt is raised again once the searches in flight have stored their best kernels.
     """
     events: SimpleQueue[Event] = SimpleQueue()
     notify = on_event or (lambda _: None)
@@ -64,7 +72,7 @@ def tune_jobs(
                 events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
         if needed:
             executor.start(needed)
-        return _gather(store, assignments, events, notify)
+        return _Results(store, assignments, events, notify).gather(executor)
 
 
 def _make_executor(
@@ -98,27 +106,68 @@ def _assign(store: Store, index: int, job: Job, gpu: Gpu) -> Assignment:
     return Assignment(index, job, gpu, ranges, tuple(stored))
 
 
-def _gather(
-    store: Store, assignments: list[Assignment], events: SimpleQueue[Event], notify: OnEvent
-) -> list[Outcome]:
-    outcomes: dict[int, Outcome] = {}
+class _Results:
+    """Passes events on, and stores each outcome before its `Finished` is seen."""
 
-    def keep(event: Finished) -> Finished:
+    def __init__(
+        self,
+        store: Store,
+        assignments: list[Assignment],
+        events: SimpleQueue[Event],
+        notify: OnEvent,
+    ) -> None:
+        self._store, self._assignments = store, assignments
+        self._events, self._notify = events, notify
+        self._outcomes: dict[int, Outcome] = {}
+        self._has_trials: set[int] = set()
+        self._latest: Event | None = None
+        self._interrupted = False
+
+    def gather(self, executor: Executor) -> list[Outcome]:
+        try:
+            while len(self._outcomes) < len(self._assignments):
+                self._notify(self._next_event())
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted = True
+            executor.cut_short()
+            self._keep_what_has_come()
+            self._await_searches_in_flight()
+            raise
+        return [self._outcomes[assignment.index] for assignment in self._assignments]
+
+    def _next_event(self, timeout: float | None = None) -> Event:
+        self._latest = self._events.get(timeout=timeout)
+        return self._keep(self._latest)
+
+    def _keep(self, event: Event) -> Event:
+        if isinstance(event, Progress):
+            self._has_trials.add(event.index)
+        if not isinstance(event, Finished) or event.index in self._outcomes:
+            return event
         # An outcome from another machine holds a copy of the job.
-        outcome = replace(event.outcome, job=assignments[event.index].job)
-        if outcome.tuning and outcome.job.store:
-            store.save(outcome.tuning, outcome.job.label)
-        outcomes[event.index] = outcome
+        outcome = replace(event.outcome, job=self._assignments[event.index].job)
+        if outcome.tuning and outcome.job.store and not self._would_lose_kernels(outcome.tuning):
+            self._store.save(outcome.tuning, outcome.job.label)
+        self._outcomes[event.index] = outcome
         return Finished(event.index, outcome)
 
-    event = None
-    try:
-        while len(outcomes) < len(assignments):
-            event = events.get()
-            notify(keep(event) if isinstance(event, Finished) else event)
-    except (KeyboardInterrupt, SystemExit):
-        for late in [event, *(events.get() for _ in range(events.qsize()))]:
-            if isinstance(late, Finished) and late.index not in outcomes:
-                keep(late)
-        raise
-    return [outcomes[assignment.index] for assignment in assignments]
+    def _would_lose_kernels(self, tuning: Tuning) -> bool:
+        """Whether a search that an interrupt cut short would replace what an earlier one found."""
+        if not (self._interrupted and tuning.breadth.budget_seconds):
+            return False
+        ranges = tuple((winner.n_low, winner.n_high) for winner in tuning.winners)
+        return bool(self._store.winners(tuning.problem, tuning.gpu, tuning.align, ranges))
+
+    def _keep_what_has_come(self) -> None:
+        if self._latest:
+            self._keep(self._latest)  # the interrupt may have come while it was being stored
+        while not self._events.empty():
+            self._next_event()
+
+    def _await_searches_in_flight(self) -> None:
+        deadline = time.monotonic() + _CUT_SHORT_SECONDS
+        if self._has_trials - self._outcomes.keys():
+            self._notify(Notice("keeping the best kernels so far; interrupt again to lose them"))
+        with suppress(Empty):
+            while self._has_trials - self._outcomes.keys():
+                self._next_event(timeout=max(0, deadline - time.monotonic()))

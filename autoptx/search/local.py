@@ -26,7 +26,8 @@ class LocalExecutor:
             gpu: deque(assignment for assignment in assignments if assignment.gpu == gpu)
             for gpu in self.gpus
         }
-        # A search has stretches that use one core or none, which other searches fill.
+        # A search has stretches that use one core or none, which other searches fill. The last
+        # quarter of the cores is for the GPU's worker, and for searches that use several.
         per_gpu = max(2, 3 * self._machine.cores // 4 // len(self._machine.workers))
         for _ in range(per_gpu):
             for worker in self._machine.workers:
@@ -35,6 +36,9 @@ class LocalExecutor:
                     args = worker, first, queue
                     threading.Thread(target=self._work, args=args, daemon=True).start()
 
+    def cut_short(self) -> None:
+        self._machine.cut_short.set()
+
     def close(self) -> None:
         self._machine.close()
 
@@ -42,7 +46,7 @@ class LocalExecutor:
         self, worker: GpuWorker, assignment: Assignment | None, queue: deque[Assignment]
     ) -> None:
         with suppress(Stopped):
-            while assignment:
+            while assignment and not self._machine.cut_short.is_set():
                 with self._room_for(assignment, worker):
                     outcome = run_job(assignment, self._machine, worker, self._emit)
                 if outcome.error and worker.unusable and (spare := self._spare_for(worker)):

@@ -65,7 +65,7 @@ class _Run:
     ) -> None:
         self.assignment, self.job, self.emit = assignment, assignment.job, emit
         self.machine, self.worker = machine, worker
-        self.budget = Budget(self.job)
+        self.budget = Budget(self.job, machine.cut_short)
         self.done = self.total = 0
 
     def tune(self) -> Outcome:
@@ -113,7 +113,7 @@ class _Run:
             missing = [n for n in sizes.reach if n not in chosen]
             error = explain_no_winner(missing[0], tuning.trials) if missing else None
             outcome = Outcome(job, card.gpu, tuning, error)
-        if job.compare and not outcome.error:
+        if job.compare and not (outcome.error or self.machine.cut_short.is_set()):
             winners = (*(outcome.tuning.winners if outcome.tuning else ()), *self.assignment.stored)
             asked = Sizes(split_ranges(job.ranges, largest), saturating)
             outcome = replace(outcome, comparisons=tuple(self.compare(runner, asked, winners)))
@@ -145,7 +145,7 @@ class _Run:
         self, runner: GpuTrials, winners: tuple[Winner, ...], baselines: tuple[Baseline, ...]
     ) -> Tuning:
         job, worker = self.job, self.worker
-        budget = job.budget_seconds if runner.ran_out_of_time else None
+        budget = self.budget.seconds if runner.ran_out_of_time else None
         return Tuning(
             problem=job.problem,
             gpu=worker.card.gpu,

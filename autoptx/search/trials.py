@@ -137,7 +137,8 @@ class GpuTrials:
 
     def _should_stop(self, *, on_finalists: bool = False) -> bool:
         """The budget ends a search only once there is a kernel to store."""
-        stop = self._budget.is_spent(on_finalists=on_finalists) and self._has_working_kernel()
+        may_end = self._has_working_kernel() or self._budget.cut_short.is_set()
+        stop = may_end and self._budget.is_spent(on_finalists=on_finalists)
         self.ran_out_of_time |= stop
         return stop
 

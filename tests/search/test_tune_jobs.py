@@ -271,6 +271,27 @@ def test_a_signal_keeps_finished_work_and_leaves_no_process(tune, tmp_path, endi
     assert stored(tune.cache, make_job(2)) == []
 
 
+def test_an_interrupt_keeps_the_best_kernel_so_far_as_cut_short(tune):
+    job = make_job(n="1..1e6", families=("large", "endless"))
+
+    def interrupt(event):
+        if isinstance(event, Progress):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tune_jobs([job], cache=tune.cache, parts=PARTS, on_event=interrupt)
+    assert stored(tune.cache, job) == [(1, 10**6, "large")]
+    store = Store(tune.cache)
+    assert store.entries()[0].breadth.budget_seconds > 0
+    assert store.uncovered(job.problem, MODELS[0], 16, job.ranges, Breadth(job.families))
+
+    tune(make_job(n="1..1e6"))
+    finished = stored(tune.cache, job)
+    with pytest.raises(KeyboardInterrupt):
+        tune_jobs([replace(job, force=True)], cache=tune.cache, parts=PARTS, on_event=interrupt)
+    assert stored(tune.cache, job) == finished != [(1, 10**6, "large")]
+
+
 def test_an_interrupt_stores_a_result_that_has_just_come_in(tune, monkeypatch):
     save = Store.save
 

@@ -91,6 +91,7 @@ class Machine:
         self.parts = parts
         self.workers = [GpuWorker(parts.gpu_tasks(ordinal)) for ordinal in ordinals]
         self.cores = usable_cores()
+        self.cut_short = threading.Event()  # asks the searches to end with what they have
         self._pool: Pool | None = None
         self._said: set[str] = set()
         self._saying = threading.Lock()
