@@ -13,7 +13,7 @@ import numpy as np
 from autoptx.cache.reader import FilePath, absolute_path, default_cache_path
 from autoptx.errors import UsageError
 from autoptx.integrations import product as any_library
-from autoptx.integrations.kernel_source import Settings
+from autoptx.integrations.kernel_source import OperatorSettings
 from autoptx.integrations.product import Product
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_budget
@@ -47,7 +47,7 @@ class Operator:
         if cache is None or isinstance(cache, str | os.PathLike):
             cache = absolute_path(cache or default_cache_path())
         seconds = None if budget is None else parse_budget(budget)
-        settings = Settings(cache, on_miss, seconds, os.fspath(a) if is_path else "")
+        settings = OperatorSettings(cache, on_miss, seconds, os.fspath(a) if is_path else "")
         options: dict[str, Any] = {} if chop is None else {"chop": chop}
         matrix = make_problem(load_matrix(a) if is_path else _on_host(a), **options).a
         self._wrap(Product(matrix, settings))

@@ -21,7 +21,7 @@ Content = bytes | memoryview
 
 
 class Blob(NamedTuple):
-    """`data` is kept in `parts`, which may be views of the content: copies would cost the most."""
+    """A row of `blobs`. Its data is in `parts`, some of them views, as copies are slow."""
 
     digest: str
     size: int
@@ -70,7 +70,7 @@ def _split(view: memoryview, size: int) -> list[memoryview]:
 
 
 def _compress_piece(piece: memoryview) -> list[Content]:
-    """By the quickest method that does well on a sample from its middle."""
+    """Compress by the quickest method that does well on a sample from the piece's middle."""
     sample = piece[len(piece) // 2 :][:_SAMPLE]
     matched, coded = len(_deflate(sample, 1)), len(_deflate(sample, 1, zlib.Z_HUFFMAN_ONLY))
     if min(matched, coded) > _WORTH_COMPRESSING * len(sample):
@@ -81,7 +81,7 @@ def _compress_piece(piece: memoryview) -> list[Content]:
 
 
 def _stored_header(run: memoryview) -> bytes:
-    """That of a block which is not compressed (RFC 1951, 3.2.4)."""
+    """The header of a block that is not compressed (RFC 1951, 3.2.4)."""
     return struct.pack("<BHH", 0, len(run), len(run) ^ 0xFFFF)
 
 

@@ -161,7 +161,7 @@ def _host() -> str:
 
 
 def _writer_is_dead(draft: Path) -> bool:
-    """This can be known only of a process on the same machine."""
+    """Whether the writer's process is known to be gone, as it can be only on this machine."""
     host, pid, *_ = draft.name.split(".")
     if host == _host() and os.name == "posix":
         try:

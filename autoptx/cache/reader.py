@@ -476,7 +476,7 @@ class _DenseMatrix(HashedMatrix):
 
 
 class _CsrMatrix(HashedMatrix):
-    """Its columns are in order within each row, and no entry is zero or repeated."""
+    """A large A, with columns in order within each row, and no zero or repeated entry."""
 
     def __init__(self, shape: tuple[int, int], starts: bytes, columns: bytes, data: bytes) -> None:
         self.shape, self.data, self._starts, self._columns = shape, data, starts, columns
@@ -530,7 +530,7 @@ def hash_matrix(a: Any, chop: float = 0) -> HashedMatrix:
 
 
 def _read_dense(a: Any) -> HashedMatrix:
-    """Every host that CUDA runs on is little-endian, so native numbers are the hash's."""
+    """A buffer or nested lists. Native doubles are the hash's: CUDA's hosts are little-endian."""
     try:
         shape: Sequence[int] = memoryview(a).shape or ()
     except (TypeError, ValueError):  # a buffer cannot hold bf16
@@ -763,7 +763,7 @@ def _has_table(db: sqlite3.Connection, name: str) -> bool:
 
 
 def _stored_seal(db: sqlite3.Connection, entry: int) -> str | None:
-    """None for an entry that only version 0.1.0 has written."""
+    """An entry's seal, or None if only version 0.1.0 has written to the file since."""
     if not _has_table(db, "seals"):
         return None
     row = db.execute("SELECT seal FROM seals WHERE entry = ?", (entry,)).fetchone()
@@ -777,7 +777,7 @@ def is_possible(baseline: StoredBaseline) -> bool:
 
 
 def read_baselines(db: sqlite3.Connection, uid: str, timed_n: int) -> tuple[StoredBaseline, ...]:
-    """Those of one winner, by n and the fastest first."""
+    """The baselines of one winner, by n and the fastest first."""
     if not _has_table(db, "baselines"):
         return ()
     query = (
@@ -1214,7 +1214,7 @@ class Cache:
         return self._serve(request, exact, label, nearest=True)
 
     def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
-        """An n of 0 stands for every n."""
+        """The kernels for a request, or `Miss`. An n of 0 stands for every n."""
         with _explained(self._name), self._reading() as db:
             gpus = _stored_gpus(db) if db else {}
             if request.n or request.gpu:
@@ -1256,7 +1256,7 @@ class Cache:
             chosen = _choose_ranges(ranges, request, differences, REACH)
             if not chosen:
                 reason = _explain_miss(db, ranges, request, near)
-                others = _similar_gpus(request.gpu, gpus.values())
+                others = _stand_ins(ranges, request)
                 chosen = _choose_on_any(others, ranges, request, differences, REACH)
                 if chosen and not request.similar:
                     reason += f" (--similar or similar=True takes the kernel of {chosen[0].gpu})"
@@ -1334,6 +1334,16 @@ def _choose_ranges(
         if subtract_ranges([one[5:]], [other[5:] for other in kept if other.gpu == one.gpu]):
             kept.append(one)
     return kept
+
+
+def _stand_ins(ranges: list[_Range], request: Lookup) -> list[Gpu]:
+    """The similar GPUs whose kernels may serve the request, best first."""
+    key = options_key(**request.options)
+    tuned = sorted({one.gpu for one in ranges if one.key == key})
+    others = _similar_gpus(request.gpu, tuned)
+    if request.options["single_kernel"]:  # which promises the same kernel at every n
+        return [] if request.gpu in tuned else others[:1]
+    return others
 
 
 def _choose_on_any(
@@ -1479,7 +1489,7 @@ def path_argument(path: str) -> str:
 
 
 def changed_options(options: dict[str, Any], align: int) -> dict[str, Any]:
-    """Those that are not at their defaults."""
+    """The options, and the alignment, that are not at their defaults."""
     defaults = KEY_DEFAULTS | {"align": 16}
     given = options | {"align": align}
     return {name: value for name, value in given.items() if value != defaults.get(name)}

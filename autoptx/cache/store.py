@@ -206,7 +206,7 @@ def finish_change(db: Connection) -> None:
 
 
 def add_missing_tables(db: Connection) -> None:
-    """Those that a file from version 0.1.0 lacks."""
+    """Create the tables that a file from version 0.1.0 lacks."""
     for table in (schema.seals, schema.baselines, schema.marks):
         table.create(db, checkfirst=True)
 
@@ -310,7 +310,7 @@ def add_baselines(db: Connection, rows: list[dict[str, Any]]) -> None:
 
 
 def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
-    """Those at the sizes that it won. A large A's search stops at a size below the last ranges."""
+    """The baselines at the sizes that it won, which for a large A may lie below its range."""
     rivals = (trial for trial in tuning.trials if trial.candidate != winner.kernel.candidate)
     searched = max((trial.n for trial in rivals if trial.n <= winner.timed_n), default=0)
     first = min(winner.n_low, winner.timed_n)

@@ -35,7 +35,7 @@ def bind(*_: Any) -> NoReturn:
 
 
 def _describe(b: Any) -> View:
-    """XLA gives a callback its arrays in row-major order."""
+    """A row-major view of b, since that is the order in which XLA gives a callback its arrays."""
     return View(0, b.shape, contiguous_strides(b.shape), b.dtype.name)
 
 
@@ -45,7 +45,7 @@ def _result(b: Any, *, product: Product) -> Any:
 
 
 def _on_gpu(b: jax.Array, *, product: Product) -> jax.Array:
-    """Runs while JAX compiles, so that any tuning is done before the program starts."""
+    """The product on a GPU. JAX calls this while it compiles, so tuning precedes the program."""
     view = _describe(b)
     result = columns.result_of(product.shape, view)
     if not b.size:
@@ -114,7 +114,7 @@ def _transpose(cotangent: jax.Array, _: Any, *, product: Product) -> list[jax.Ar
 
 
 def _batch(arrays: Any, axes: Any, *, product: Product) -> tuple[jax.Array, int]:
-    """As b's second axis, the mapped one is just more columns."""
+    """The rule for `vmap`: the mapped axis becomes b's second, which only adds columns."""
     return _multiply.bind(jnp.moveaxis(arrays[0], axes[0], 1), product=product), 1
 
 

@@ -19,7 +19,7 @@ from autoptx.options import make_problem
 
 
 @dataclass(frozen=True)
-class Settings:
+class OperatorSettings:
     """The arguments of `Operator`, checked."""
 
     cache: FilePath | bytes | None
@@ -29,9 +29,9 @@ class Settings:
 
 
 class KernelSource:
-    """Threads may share it. While one of them tunes, the others that need a kernel wait."""
+    """The kernels of one matrix. Threads may share it: while one tunes, the others wait."""
 
-    def __init__(self, matrix: Callable[[], ConstantMatrix], settings: Settings) -> None:
+    def __init__(self, matrix: Callable[[], ConstantMatrix], settings: OperatorSettings) -> None:
         self._matrix, self._settings = matrix, settings
         # After the user's own come the results that could not be written to it.
         self._caches = [Cache(settings.cache)]
@@ -111,6 +111,6 @@ def _run(job: search.Job, path: FilePath, device: int) -> None:
 
 
 def cublas_is_faster(kernel: Kernel, n: int) -> bool:
-    """Whether the cache says so. An array library's dense product is that of cuBLAS."""
+    """Whether cuBLAS, which is an array library's dense product, beat the kernel near this n."""
     baseline = nearest_baseline((one for one in kernel.baselines if one.library == "cuBLAS"), n)
     return bool(baseline and baseline.library_wins)

@@ -14,8 +14,8 @@ from autoptx.gpu.streams import is_capturing
 from autoptx.integrations.columns import Matrices
 
 
-class Plan:
-    """How to multiply arrays of one shape, type and device. This one is for empty arrays."""
+class CallPlan:
+    """How to multiply arrays of one shape, type and device. The base class serves empty ones."""
 
     allocate: Callable[[], Any]  # only in the plan for a product that is returned as a new array
     is_integer = False
@@ -27,7 +27,7 @@ class Plan:
         return partial(self.run, b, c, alpha, beta)
 
 
-class KernelPlan(Plan):
+class KernelPlan(CallPlan):
     """Launches a kernel on the current stream of PyTorch or CuPy."""
 
     def __init__(self, library: ArrayLibrary, kernel: Kernel, b: View, c: View) -> None:
@@ -49,7 +49,7 @@ class KernelPlan(Plan):
 
 
 @dataclass
-class AnyLibraryPlan(Plan):
+class AnyLibraryPlan(CallPlan):
     """Launches a kernel on arrays that each name a stream of their own."""
 
     kernel: Kernel
@@ -65,13 +65,13 @@ class AnyLibraryPlan(Plan):
 
 
 @dataclass
-class LibraryPlan(Plan):
+class LibraryPlan(CallPlan):
     """Uses the array library's own product, or `in_capture` where a graph could not hold that."""
 
     library: ArrayLibrary
     matrices: Matrices
     upload: Callable[[Any], Any]
-    in_capture: Plan | None
+    in_capture: CallPlan | None
     a: Any = None
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:

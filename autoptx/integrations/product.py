@@ -15,8 +15,8 @@ from autoptx.gpu.arrays.library import not_on_gpu
 from autoptx.gpu.launcher import KEPT_CALLS
 from autoptx.integrations import columns, plans
 from autoptx.integrations.columns import Matrices
-from autoptx.integrations.kernel_source import KernelSource, Settings, cublas_is_faster
-from autoptx.integrations.plans import Plan
+from autoptx.integrations.kernel_source import KernelSource, OperatorSettings, cublas_is_faster
+from autoptx.integrations.plans import CallPlan
 from autoptx.matrix.constant import ConstantMatrix
 
 _LARGEST_DENSE = 4096 * 4096  # entries; an array library gets a larger A in CSR if it is sparse
@@ -27,7 +27,7 @@ PLAIN: Scaling = 1, 0
 
 
 def scaling_for(alpha: float, beta: float) -> Scaling:
-    """Four kernels serve all factors, so that a time step that changes needs no new one."""
+    """Which of four kernels takes these factors, so that a varying time step needs no other."""
     if alpha == 1 and beta in (0, 1):
         return 1, beta
     return RUNTIME, RUNTIME if beta else 0  # with beta = 0, C may hold anything
@@ -40,7 +40,7 @@ class Product:
     _serials = itertools.count()
 
     def __init__(
-        self, a: ConstantMatrix, settings: Settings, transpose_of: "Product | None" = None
+        self, a: ConstantMatrix, settings: OperatorSettings, transpose_of: "Product | None" = None
     ) -> None:
         self.settings = settings
         if transpose_of is None:
@@ -51,7 +51,7 @@ class Product:
             self.transpose = transpose_of
         self.named[self.name] = self
         self.source = KernelSource(lambda: self.a, settings)
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, CallPlan] = {}
         self._uploaded: dict[Hashable, Any] = {}
 
     def __repr__(self) -> str:
@@ -59,7 +59,7 @@ class Product:
 
     @cached_property
     def a(self) -> ConstantMatrix:
-        """A transpose is made when it is first needed, which for most operators is never."""
+        """The matrix. That of `op.T` is made on first use, which most operators never reach."""
         return self.transpose.a.transposed()
 
     def new(self, b: Any, alpha: float = 1) -> Any:
@@ -73,7 +73,7 @@ class Product:
         plan.run(b, c, alpha, 0)
         return c
 
-    def plan(self, b: Any, c: Any, alpha: float, beta: float) -> Plan:
+    def plan(self, b: Any, c: Any, alpha: float, beta: float) -> CallPlan:
         """The plan for c = alpha*A*b + beta*c."""
         library, scaling = library_of(type(b)), scaling_for(alpha, beta)
         if type(c) is not type(b) and type(library_of(type(c))) is not type(library):
@@ -105,7 +105,7 @@ class Product:
         is_half = type_name.endswith("float16")
         return "float32" if is_half and self.is_sparse_in_library else type_name
 
-    def _make_plan(self, key: Hashable, b: Any, c: Any, scaling: Scaling) -> Plan:
+    def _make_plan(self, key: Hashable, b: Any, c: Any, scaling: Scaling) -> CallPlan:
         library = library_of(type(b))
         b_view = library.view("b", b)
         if not b_view.on_gpu and self.settings.on_miss != "library":
@@ -117,7 +117,7 @@ class Product:
             columns.check_output(c_view, wanted)
             if c_view.on_gpu != b_view.on_gpu or len({c_view.device, b_view.device} - {None}) > 1:
                 raise UsageError("b and out are on different devices")
-        plan, lasting = Plan(), True
+        plan, lasting = CallPlan(), True
         if 0 not in b_view.shape:
             matrices = columns.as_matrices(b_view, c_view)
             lasting = not plans.is_being_captured(b_view)  # a better kernel may be tuned later
@@ -133,9 +133,9 @@ class Product:
 
     def _choose(
         self, library: ArrayLibrary, matrices: Matrices, scaling: Scaling, capturing: bool
-    ) -> Plan:
+    ) -> CallPlan:
         b, c = columns.as_real(matrices.b), columns.as_real(matrices.c)
-        plan: Plan | None = None
+        plan: CallPlan | None = None
         if b.on_gpu:
             device = plans.device_holding(b)
             options = kernel_options(matrices, scaling)

@@ -125,7 +125,7 @@ def _rank(member: tarfile.TarInfo, archive_name: str) -> int:
 
 
 def _try_member(archive: tarfile.TarFile, member: tarfile.TarInfo, read: ReadMember) -> Any:
-    """A stream cannot go back, so a file is read before it is known whether a better follows."""
+    """A member's matrix, or its error, which counts only if no likelier member follows."""
     try:
         content: Any = _Metered(archive.extractfile(member), member.size)
         return read(content, member.name)

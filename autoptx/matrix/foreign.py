@@ -42,7 +42,7 @@ def kind_by_line(line: str) -> str:
 
 
 def kind_by_members(names: Collection[str]) -> str:
-    """Of a zip archive."""
+    """What a zip archive with these files is, or "" if it may hold a matrix."""
     for member, kind in _BY_MEMBER.items():
         if any(re.fullmatch(member, name) for name in names):
             return kind

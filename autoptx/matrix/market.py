@@ -55,7 +55,7 @@ def is_banner(line: str) -> bool:
 
 
 def read_after_banner(lines: NumberLines, banner: str) -> Matrix | Sparse:
-    """Repeated entries add up; an entry given in both triangles of a symmetric file counts once."""
+    """Read A. Repeated entries add up, but one in both triangles of a symmetric A counts once."""
     header = _read_header(lines, banner)
     if not header.coordinate:
         return _read_array(lines, header)

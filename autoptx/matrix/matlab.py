@@ -46,7 +46,7 @@ def read_matlab(stream: IO[bytes]) -> Any:
 
 
 def _convert() -> None:
-    """The other process, from stdin to stdout."""
+    """In the child process, turn the `.mat` file on stdin into `.npy` or `.npz` on stdout."""
     from scipy.sparse import save_npz
 
     try:
@@ -76,7 +76,7 @@ def _load(stream: IO[bytes]) -> Any:
 
 
 def _choose_variable(variables: list[tuple[str, tuple[int, ...], str]]) -> str:
-    """Text, and scalars beside a larger matrix, are passed over."""
+    """The name of A. Text, and scalars beside a larger matrix, are passed over."""
     if variables == [(_COLLECTION_STRUCT, (1, 1), "struct")]:
         return _COLLECTION_STRUCT
     # Names that start with underscores are SciPy's for MATLAB's own records.

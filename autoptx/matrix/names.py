@@ -24,5 +24,5 @@ def stem_of(name: str) -> str:
 
 
 def is_hidden(name: str) -> bool:
-    """Such as the `._A.mtx` that macOS adds to archives and to shared disks."""
+    """Whether it starts with a dot, like the `._A.mtx` that macOS adds to archives."""
     return PurePosixPath(name).name.startswith(".")

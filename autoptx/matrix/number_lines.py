@@ -20,7 +20,8 @@ _MAX_LINE_CHARS = 1 << 20
 _FREE_CHARS = 4 << 20
 _CHARS_PER_ENTRY = 256
 
-_COMMENT = re.compile("[%#]")
+# A spreadsheet's errors, and the 1.#INF and 1.#QNAN of old Windows programs, are no comments.
+_COMMENT = re.compile(r"%|#(?!N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!|(?<=1\.#)(?:IN|[QS]NAN))")
 # Fortran writes D or Q for E, and drops the letter before an exponent of three digits.
 _NUMBER = re.compile(
     r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:[edq]([+-]?[0-9]+)|([+-][0-9]{3}))?", re.IGNORECASE
@@ -42,7 +43,7 @@ def tidy(line: str) -> str:
 
 
 def without_comment(line: str) -> str:
-    """Tabs at its ends stay, as they may stand for empty cells."""
+    """The line up to any comment. Tabs at its ends stay, as they may stand for empty cells."""
     return _COMMENT.split(line, maxsplit=1)[0].translate(_TYPOGRAPHY).strip(" \n")
 
 
@@ -103,7 +104,7 @@ class NumberLines:
             yield Block(first_line, lines, numbers)
 
     def note_entries(self, count: int) -> None:
-        """Allow for the text of so many more."""
+        """Note that entries were read, which lets the text go on for longer."""
         self._allowance = min(self._allowance + _CHARS_PER_ENTRY * count, _FREE_CHARS)
 
     def _rest_of_line(self) -> str:

@@ -14,19 +14,20 @@ _FORTRAN_EXPONENT = str.maketrans("Dd", "ee")
 
 
 def read_table(lines: NumberLines, first: str) -> Matrix:
-    """`first` is the first line that is not a comment. It shows what separates the columns."""
-    first = without_comment(first)
-    delimiter = next((mark for mark in ";\t," if mark in first), None)
+    """Read A. `first`, the first line that is no comment, shows what separates the columns."""
+    first_line, current = lines.line, without_comment(first)
+    delimiter = next((mark for mark in ";\t," if mark in current), None)
     # Programs that print a delimiter after every number leave one at the end of each line.
-    ending = delimiter if delimiter and first.endswith(delimiter) else ""
-    heads = first.removesuffix(ending).split(delimiter)
-    first_line, current = lines.line, first
+    ending = delimiter if delimiter and current.endswith(delimiter) else ""
+    heads = current.removesuffix(ending).split(delimiter)
 
     def rows() -> Iterator[str]:
         nonlocal current
         count, line = 0, first
         while line:
             current = without_comment(line)
+            if current and line.lstrip(" ").startswith(f"{current}%"):
+                fail(lines.line, f"{quote(line.strip())}: write a percentage as a plain number")
             if current.replace(delimiter or " ", "").strip():
                 count += 1
                 check_shape((count, len(heads)), dense=True)

@@ -19,7 +19,9 @@ from autoptx.report.limits import MEMORY, flops_per_second, limit_of
 from autoptx.search import Comparison, Outcome
 from autoptx.text import format_seconds, format_span
 
-Table = tuple[Sequence[str], list[Sequence[object]]]  # headings, as `print_table` takes them; rows
+HeadedRows = tuple[
+    Sequence[str], list[Sequence[object]]
+]  # headings, as `print_table` takes them; rows
 
 
 def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
@@ -32,7 +34,7 @@ def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
     return ", ".join([f"{shape[0]} x {shape[1]}", *options, *[f"align={align}"] * (align != 16)])
 
 
-def winner_table(entries: Sequence[Entry]) -> Table:
+def winner_table(entries: Sequence[Entry]) -> HeadedRows:
     """A row for each of the entries of one problem and GPU."""
     limit, compared = limit_of(entries), any(entry.baseline for entry in entries)
     headings = ">n", "winner", ">timed at", ">time", f">{limit.unit}", f">of {limit.bound}"
@@ -58,7 +60,7 @@ def _speedup(entry: Entry) -> str:
     return f"{baseline.speedup:.2f}x {baseline.library}{elsewhere}"
 
 
-def baseline_table(entries: Sequence[Entry]) -> Table:
+def baseline_table(entries: Sequence[Entry]) -> HeadedRows:
     """A row for each library at each size."""
     baselines = dict.fromkeys(one for entry in entries for one in _baselines_in_range(entry))
     rows: list[Sequence[object]] = [
@@ -75,14 +77,14 @@ def baseline_table(entries: Sequence[Entry]) -> Table:
 
 
 def _baselines_in_range(entry: Entry) -> list[StoredBaseline]:
-    """A later tuning may have taken over some of the sizes at which the entry won."""
+    """An entry's baselines, less those at sizes that a later tuning has taken over."""
     inside = [one for one in entry.baselines if entry.n_low <= one.n <= entry.n_high]
     nearest = entry.baseline
     return inside or [one for one in entry.baselines if nearest and one.n == nearest.n]
 
 
 def fastest_libraries(entries: Sequence[Entry]) -> list[StoredBaseline]:
-    """One for each size, in order."""
+    """The fastest library at each size, in order of n."""
     baselines = [one for entry in entries for one in _baselines_in_range(entry)]
     sizes = sorted({one.n for one in baselines})
     return [*filter(None, (nearest_baseline(baselines, n) for n in sizes))]

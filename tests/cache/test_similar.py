@@ -45,6 +45,14 @@ def test_the_own_gpu_comes_first_and_then_the_smallest_that_has_as_many_sms(path
     assert chosen(MPS_LIMITED, 10**9, nearest=True) == "sxm"
 
 
+def test_a_single_kernel_comes_from_one_gpu_at_every_n(path):
+    save(path, A, {"sxm": (1, 10**6)}, gpu=H100, single_kernel=True)
+    save(path, A, {"pcie": (1, 1000)}, gpu=H100_PCIE, single_kernel=True)
+    for gpu in (H100_PCIE, MIG_SLICE):
+        request = {"gpu": gpu, "similar": True, "single_kernel": True, "nearest": True}
+        assert {open_cache(path).find(A, n, **request).candidate for n in (1, 10**6)} == {"pcie"}
+
+
 def test_a_name_that_only_the_attached_gpu_has_gives_its_architecture(path, monkeypatch):
     save(path, A, gpu=H100)
     monkeypatch.setattr(reader, "attached_gpu", lambda: MIG_SLICE)

@@ -1,11 +1,11 @@
 import pytest
 
-from autoptx.integrations.pyfr.fusion import Task, Term, find_sums
+from autoptx.integrations.pyfr.fusion import GraphTask, Term, find_sums
 
 
 def task(*after, graph=0, touches="", term=None):
     ancestors = frozenset(each for dep in after for each in (dep, *dep.after))
-    return Task(graph, ancestors, None if touches is None else frozenset(touches), term)
+    return GraphTask(graph, ancestors, None if touches is None else frozenset(touches), term)
 
 
 def multiply(b, c, beta, *after, graph=0, alpha=1, place=0):

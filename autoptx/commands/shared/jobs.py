@@ -59,7 +59,7 @@ def list_sources(paths: Sequence[str], settings: Settings) -> tuple[list[JobSour
 
 
 def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], list[Refusal]]:
-    """A matrix that cannot be used is set aside; a mistyped option stops everything."""
+    """The jobs, and the matrices that cannot be used. A mistyped option stops everything."""
     jobs: list[Job] = []
     sources, refusals = list_sources(paths, settings)
     for source in sources:

@@ -18,11 +18,11 @@ from pyfr.mpiutil import mpi
 
 from autoptx.cache.reader import TunedKernel
 from autoptx.errors import AutoptxError
-from autoptx.integrations.pyfr.fusion import Task, Term, find_sums
+from autoptx.integrations.pyfr.fusion import GraphTask, Term, find_sums
 from autoptx.integrations.pyfr.supplier import Need, Supplier
 
 
-class Launch:
+class BoundKernel:
     """A tuned kernel with its arguments."""
 
     def __init__(self, function: Any, kernel: TunedKernel, bs: Sequence[Any], c: Any) -> None:
@@ -40,7 +40,7 @@ class Launch:
         self._function.exec_async(stream, self._params)
 
 
-class Product(CUDAKernel):  # type: ignore[misc]
+class ConstantMultiply(CUDAKernel):  # type: ignore[misc]
     """What PyFR gets for a multiply by a constant matrix. `stock` makes PyFR's own kernel."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Graph(CUDAGraph):  # type: ignore[misc]
         self.waits_for: dict[Any, list[Any]] = {}
         self.exchanges = False
         # The sum that takes a product's place, or None for the product that it has absorbed.
-        self.stand_ins: dict[Product, Launch | None] = {}
+        self.stand_ins: dict[ConstantMultiply, BoundKernel | None] = {}
         # Set where a product has been moved from this graph into the next.
         self.successor: Graph | None = None
         self.predecessor: Graph | None = None
@@ -112,7 +112,7 @@ class Graph(CUDAGraph):  # type: ignore[misc]
 
 
 class Backend(CUDABackend):  # type: ignore[misc]
-    """`define_backend` gives it its settings."""
+    """The backend without its settings, which `define_backend` adds in a subclass."""
 
     name = "cuda-autoptx-base"
     supplier: Supplier
@@ -125,7 +125,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
         self.supplier.join(mpi.COMM_WORLD)
         self.graph_cls = Graph
         self.unbuilt: list[Graph] = []
-        self._products: list[Product] = []
+        self._products: list[ConstantMultiply] = []
         self._needs: dict[Hashable, Need] = {}
         self._functions: dict[TunedKernel, Any] = {}
         self._unfinished: Graph | None = None
@@ -134,7 +134,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
         stock = partial(super().kernel, name, *args, **kwargs)
         if name != "mul" or "const" not in args[0].tags:
             return stock()
-        self._products.append(Product(self, stock, *args, **kwargs))
+        self._products.append(ConstantMultiply(self, stock, *args, **kwargs))
         return self._products[-1]
 
     def run_graph(self, graph: Graph, wait: bool = False) -> None:
@@ -149,15 +149,15 @@ class Backend(CUDABackend):  # type: ignore[misc]
         self._check_turn(None)
         super().run_kernels(kernels, wait)
 
-    def settle(self, sums: Sequence[Sequence[Product]]) -> None:
+    def settle(self, sums: Sequence[Sequence[ConstantMultiply]]) -> None:
         """Look up or tune a kernel for each sum of one or two products."""
         if self.everything:
             sums = [*sums, *([product] for product in self._products)]
         self.wait()
         self.supplier.settle([self._need(terms) for terms in sums], self.cuda.dev)
 
-    def launch(self, terms: Sequence[Product]) -> Launch | None:
-        """None if the sum, which has been settled, has no kernel."""
+    def launch(self, terms: Sequence[ConstantMultiply]) -> BoundKernel | None:
+        """The kernel of a settled sum, bound to its operands, or None if it has none."""
         if (kernel := self._need(terms).kernel) is None:
             return None
         if kernel not in self._functions:
@@ -168,9 +168,9 @@ class Backend(CUDABackend):  # type: ignore[misc]
             function = module.get_function(kernel.entry, [ctypes.c_uint64] * len(kernel.args))
             function.set_shared_size(dynm_shared=kernel.shared_bytes)
             self._functions[kernel] = function
-        return Launch(self._functions[kernel], kernel, [term.b for term in terms], terms[0].c)
+        return BoundKernel(self._functions[kernel], kernel, [term.b for term in terms], terms[0].c)
 
-    def _need(self, terms: Sequence[Product]) -> Need:
+    def _need(self, terms: Sequence[ConstantMultiply]) -> Need:
         first = terms[0]
         alpha, beta, n = first.term.alpha, first.term.beta, first.c.ncol
         key = *(term.a.mid for term in terms), alpha, beta, n
@@ -194,7 +194,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
             [leaf]
             for task, kernel in kernels.items()
             for leaf in _leaves(kernel)
-            if task not in paired and isinstance(leaf, Product)
+            if task not in paired and isinstance(leaf, ConstantMultiply)
         ]
         self.settle(sums + singles)
         for (first, second), terms in zip(pairs, sums, strict=True):
@@ -207,7 +207,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
             graph.build()
 
     def _check_turn(self, predecessor: Graph | None) -> None:
-        """Graphs that PyFR describes together it also runs together, and fusion counts on that."""
+        """Check that graphs which were described together run together, as fusion assumes."""
         if self._unfinished is not predecessor:
             raise AutoptxError("PyFR ran its graphs in an order that fusion cannot serve")
 
@@ -218,14 +218,14 @@ def define_backend(supplier: Supplier, fuse: bool, everything: bool = False) -> 
     return type("AutoptxBackend", (Backend,), {"name": "cuda-autoptx", **settings})
 
 
-def _describe(graphs: Sequence[Graph]) -> dict[Task, Any]:
+def _describe(graphs: Sequence[Graph]) -> dict[GraphTask, Any]:
     kernels = {}
     for number, graph in enumerate(graphs):
-        tasks: dict[Any, Task] = {}
+        tasks: dict[Any, GraphTask] = {}
         for kernel, deps in graph.waits_for.items():
             after = frozenset(task for dep in deps for task in (tasks[dep], *tasks[dep].after))
-            term = kernel.term if isinstance(kernel, Product) else None
-            tasks[kernel] = Task(number, after, _allocations(kernel), term)
+            term = kernel.term if isinstance(kernel, ConstantMultiply) else None
+            tasks[kernel] = GraphTask(number, after, _allocations(kernel), term)
             kernels[tasks[kernel]] = kernel
     return kernels
 

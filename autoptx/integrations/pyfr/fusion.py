@@ -22,24 +22,26 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    """`after` holds the earlier tasks of its graph that it waits for, directly or not.
+class GraphTask:
+    """A kernel in a graph. `after` holds the earlier tasks that it waits for, directly or not.
 
     `touches` is the allocations that it reads or writes, or None if they are not known.
     """
 
     graph: int
-    after: frozenset["Task"]
+    after: frozenset["GraphTask"]
     touches: frozenset[Hashable] | None
     term: Term | None = None
 
-    def follows(self, other: "Task") -> bool:
+    def follows(self, other: "GraphTask") -> bool:
         return self.graph > other.graph or other in self.after
 
 
-def find_sums(tasks: Sequence[Task], exchanges: Sequence[bool]) -> Iterator[tuple[Task, Task]]:
-    """`exchanges` says which graphs have MPI traffic, which their work is there to hide."""
-    taken: set[Task] = set()
+def find_sums(
+    tasks: Sequence[GraphTask], exchanges: Sequence[bool]
+) -> Iterator[tuple[GraphTask, GraphTask]]:
+    """The pairs that can be fused. `exchanges` marks the graphs whose work hides MPI traffic."""
+    taken: set[GraphTask] = set()
     products = [task for task in tasks if task.term]
     for first, second in product(products, repeat=2):
         reach = 0 if exchanges[first.graph] else 1
@@ -53,7 +55,7 @@ def find_sums(tasks: Sequence[Task], exchanges: Sequence[bool]) -> Iterator[tupl
             yield first, second
 
 
-def _can_delay(first: Task, second: Task, tasks: Sequence[Task]) -> bool:
+def _can_delay(first: GraphTask, second: GraphTask, tasks: Sequence[GraphTask]) -> bool:
     one, two = first.term, second.term
     assert one and two
     if (one.c, one.place, one.alpha) != (two.c, two.place, two.alpha) or two.beta != 1:

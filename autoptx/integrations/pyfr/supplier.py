@@ -32,7 +32,7 @@ class Need:
 
 
 class Tally(NamedTuple):
-    """Counts of distinct products. A sum that has no kernel is no fallback, as its terms may."""
+    """Counts of distinct products. A missed sum is no fallback: its terms may have kernels."""
 
     hits: int = 0
     misses: int = 0
@@ -47,7 +47,7 @@ class Tally(NamedTuple):
 
 
 class Supplier:
-    """With `spool`, a miss is recorded there and not tuned.
+    """Gives each product its kernel. With `spool`, a miss is recorded there and not tuned.
 
     `budget` is the seconds of search for a miss. With None, the search is the default one, and
     also replaces any winner of a narrower search. `similar` is that of a lookup.
@@ -85,7 +85,7 @@ class Supplier:
             self._ranks = None
 
     def settle(self, needs: Sequence[Need], device: int) -> None:
-        """All misses are tuned in one search, which keeps every core busy."""
+        """Look up each product, and tune all misses in one search, which keeps every core busy."""
         needs = [need for need in dict.fromkeys(needs) if not need.is_settled]
         if not needs:
             return
