@@ -1,6 +1,7 @@
 """Orders the rows of a sparsity pattern so that neighbours use the same columns."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import TypeVar
 
@@ -44,14 +45,21 @@ def cluster_rows(pattern: Pattern, size: int, depth: int) -> list[Group]:
         widths = (column_mask(pattern, group).bit_count() for group in groups)
         return sum(ceil_div(width, depth) + _COST_OF_A_GROUP for width in widths)
 
-    grown = min((_grow_groups(pattern, size, least) for least in (size, size // 2 + 1)), key=cost)
+    grown = min(_ways_to_group(np.packbits(pattern).tobytes(), pattern.shape, size), key=cost)
     # Consecutive rows have cheaper addresses, so a small gain is not worth having.
     return _chain(pattern, grown if cost(grown) < 0.97 * cost(natural) else natural)
 
 
+@lru_cache(8)
+def _ways_to_group(bits: bytes, shape: tuple[int, int], size: int) -> list[list[Group]]:
+    """These take most of the time, and serve every depth."""
+    pattern = np.unpackbits(np.frombuffer(bits, np.uint8), count=shape[0] * shape[1]).view(bool)
+    return [_grow_groups(pattern.reshape(shape), size, least) for least in (size, size // 2 + 1)]
+
+
 def _grow_groups(pattern: Pattern, size: int, least: int) -> list[Group]:
     """From `least` rows on, a group is closed rather than take a row that shares nothing."""
-    by_column = np.ascontiguousarray(pattern.T)
+    by_column = np.ascontiguousarray(pattern.T).view(np.uint8)
     lengths = pattern.sum(axis=1).astype(np.float64)
     random = np.random.default_rng(0)
     free = np.ones(len(pattern), dtype=bool)
@@ -64,7 +72,7 @@ def _grow_groups(pattern: Pattern, size: int, least: int) -> list[Group]:
             added = np.flatnonzero(pattern[members[-1]] & ~covered)
             covered[added] = True
             # The score is the columns a row would add, less a little for those it shares.
-            score -= 1.25 * by_column[added].sum(axis=0)
+            score -= 1.25 * by_column[added].sum(axis=0, dtype=np.uint16)
             score[members[-1]] = np.inf
             best = int(score.argmin())
             stranger = len(members) >= least and score[best] >= max(lengths[best], 1)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
+from scipy import sparse
 
 from autoptx.dtypes import DTYPES
 from autoptx.kernel import FAMILIES
@@ -151,6 +152,40 @@ def fused_column_major_cases(target, dtypes, every=1):
         picks = list(one_of_each_kind(problem, target, index, [Gathered()]))
         for candidate in picks[index % every :: every]:
             yield problem, candidate
+
+
+def node_blocks(m, k, nodes=None):
+    """Three unknowns at each node, as in elasticity. Some rows are empty, and one node has many.
+
+    With `nodes`, only so many have nonzeros, and they are spread from the first row to the last.
+    """
+    rng = np.random.default_rng([m, k])
+    firsts = np.linspace(0, m - 3, nodes or m // 3).astype(int)
+    near = firsts[:, None] * (k - 1) // (m - 3) + np.arange(-5, 6)
+    a = sparse.lil_array((m, k))
+    for index, (first, columns) in enumerate(zip(firsts, near.clip(0, k - 1), strict=True)):
+        columns = np.unique(rng.integers(k, size=70) if index == 2 else columns)
+        if index % 7 != 3:
+            a[first : first + 3, columns] = rng.integers(1, 8, (3, len(columns)))
+    return a.tocsr()
+
+
+def large_sparse_cases(target):
+    """Indices past 15 and past 16 bits on either side, each in another type and with options."""
+    for index, (a, options) in enumerate(
+        (
+            (node_blocks(203, 40_000), {}),
+            (node_blocks(99, 70_000), {"dtype": "f32", "alpha": "runtime", "beta": "runtime"}),
+            (node_blocks(4101, 50), {"dtype": "f16", "beta": 1}),
+            (node_blocks(61, 66_000), {"dtype": "s8", "batch": True}),
+            (node_blocks(130, 5000), {"dtype": "tf32", "layout": "col"}),
+            (node_blocks(130, 5000), {"b_rows": (7, 4993), "c_rows": (100, 30)}),
+        )
+    ):
+        problem = make_problem(a, **options)
+        candidates = Planner(problem, target, algorithms=[Gathered()]).menu().candidates
+        narrow = [each for each in candidates if each.strips == 1 + (index == 2)]
+        yield problem, narrow[index % 2 - 1]
 
 
 def instruction_cases():

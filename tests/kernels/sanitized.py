@@ -27,7 +27,10 @@ def main():
     ]
     cases += [
         (problem, generate(problem, target, candidate))
-        for problem, candidate in samples.packed_cases(target, ["f32"], every=2)
+        for problem, candidate in (
+            *samples.packed_cases(target, ["f32"], every=2),
+            *samples.large_sparse_cases(target),
+        )
         if len(problem.args) == 5
     ]
 

@@ -14,10 +14,12 @@ import pytest
 from autoptx.dtypes import DTYPES
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
-from autoptx.plan.gathered import GatheredCandidate
+from autoptx.plan import Planner
+from autoptx.plan.gathered import Gathered, GatheredCandidate
 from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
-from autoptx.templates import generate
+from autoptx.templates import generate, render
+from benchmarks.sparse_patterns import elasticity
 from tests.kernels import samples
 
 pytestmark = pytest.mark.gpu
@@ -61,6 +63,20 @@ def test_column_major_kernels(device, pool):
         *samples.fused_column_major_cases(target, ["f64", "f16"]),
     ]
     for problem, code in built(pool, device, cases):
+        check(device, problem, *code)
+
+
+def test_large_sparse_matrices(device, pool):
+    target = device.card.target
+    if target.fp64_mma < target.fp64_fma:
+        pytest.skip("this GPU has no fast f64 tensor cores")
+    problem = make_problem(elasticity(28))  # its rows need more than 16 bits
+    menu = Planner(problem, target, algorithms=[Gathered()]).menu()
+    for candidate in menu.candidates[::2]:
+        bare = render(Planner(problem, target).plan(candidate))
+        cubin = bare.with_cubin(assemble(bare.kernel.ptx, device.card.arch, find_ptxas()))
+        check(device, problem, bare.kernel, cubin.cubin(problem))
+    for problem, code in built(pool, device, samples.large_sparse_cases(target)):
         check(device, problem, *code)
 
 

@@ -1,9 +1,14 @@
 """The sizes that follow from a candidate: its tile, its shared memory and its read-ahead."""
 
+from functools import cached_property
+
 from autoptx.integers import ceil_div, round_up
+from autoptx.matrix.checks import is_small
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
-from autoptx.plan.gathered.partition import structure_of
+from autoptx.plan.gathered.large_partition import LargeStructure
+from autoptx.plan.gathered.partition import Structure, structure_of
+from autoptx.plan.units.base import Unit
 from autoptx.plan.units.select import select_unit
 from autoptx.plan.units.tensor import TensorUnit
 from autoptx.problem import Problem
@@ -20,6 +25,10 @@ def padded_pitch(row_bytes: int, padding: int) -> int:
     return round_up(row_bytes + padding, 2 * padding) - padding if padding else row_bytes
 
 
+def counts_of(problem: Problem, unit: Unit) -> Structure | LargeStructure:
+    return (structure_of if is_small(problem.a.shape) else LargeStructure)(problem, unit)
+
+
 class Geometry:
     """Shared memory holds the stages of B, partial sums, barriers, then fragments of A."""
 
@@ -28,8 +37,10 @@ class Geometry:
     def __init__(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> None:
         self.problem, self.target, self.candidate = problem, target, candidate
         self.unit = unit = select_unit(problem, target, candidate.unit_choice)
-        self.structure = structure_of(problem, unit)
-        self.outline = self.structure.outline(candidate)
+        self.counts = counts_of(problem, unit)
+        self.outline = self.counts.outline(candidate)
+        # Of an entry in `indices`. The greatest value stands for no row.
+        self.index_bytes = 2 if max(problem.a.shape) < 0xFFFF else 4
 
         self.consumers = 32 * candidate.warps
         self.threads = self.consumers + 32 * candidate.producers
@@ -62,6 +73,11 @@ class Geometry:
 
         if self.threads > 1024:
             raise Unfit("a block has at most 1024 threads")
+
+    @cached_property
+    def structure(self) -> Structure:
+        """The groups themselves, which only an A with sides up to 4096 has listed."""
+        return structure_of(self.problem, self.unit)
 
     def registers_for(self, words: int) -> int:
         """Registers that hold so many words in each of a warp's strips."""

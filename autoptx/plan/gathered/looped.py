@@ -23,6 +23,94 @@ from autoptx.plan.gathered.tables import NO_ROW, FragmentTable, IndexTable
 from autoptx.plan.ops import Op, RegisterFile, Rows
 
 
+def in_packets(words: NDArray[Any]) -> bytes:
+    """Words that are indexed [round, word, lane], with each round filled up to whole packets."""
+    each = 16 // words.itemsize
+    words = np.pad(words, ((0, 0), (0, -words.shape[1] % each), (0, 0)))
+    return words.reshape(-1, each, words.shape[-1]).swapaxes(1, 2).tobytes()
+
+
+class CompactCode:
+    """The program of every warp. A subclass makes the tables, and says where their parts begin.
+
+    `starts` gives each role its first pass, its number of passes, and where its rounds start in
+    `indices` and among the fragments.
+    """
+
+    fragments: FragmentTable
+    passes_at: int
+    rounds_at: int
+
+    def __init__(self, geometry: Geometry, parts: int) -> None:
+        self.geometry, self.unit, mma = geometry, geometry.unit, geometry.unit.instruction
+        self.held, self.unroll = geometry.outline.most_held, geometry.candidate.unroll
+        self.strips = Strips(geometry)
+        self.file = RegisterFile("%a")
+        self._sparse = mma if mma and mma.sparse else None
+        self._parts = parts
+        self._tiles = self.unroll * self.held * parts
+        self._packet_words = 16 // self.unit.word_size
+        metadata_words = ceil_div(self._tiles, self._sparse.selectors) if self._sparse else 0
+        self._round_words = round_up(
+            self._tiles * self.unit.fragment_words + metadata_words, self._packet_words
+        )
+        self._lanes = 32 if mma else 1
+        self.round_bytes = self._round_words * self.unit.word_size * self._lanes
+
+    def program(self) -> list[Op]:
+        unit, strips, chunks = self.unit, self.strips, self.geometry.chunks
+        size = self.geometry.index_bytes
+        sums = [strips.new_sums() for _ in range(self.held)]
+        before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
+        after = [op for group in sums for op in strips.finish(group)]
+        for group in range(self.held):
+            for output in unit.outputs:
+                at = size * (chunks + group * unit.height + output.rows[0])
+                rows = Rows(table=f"%c_table+{at}")
+                read, write = strips.write(sums[group], output, rows)
+                before += read
+                after.append(write)
+        loops = ops.TableLoops(
+            before,
+            self._round(sums, 16 * self._lanes),
+            after,
+            pass_bytes=size * (chunks + self.held * unit.height),
+            index_bytes=size * self.unroll * unit.depth,
+            fragment_bytes=self.round_bytes,
+        )
+        return [loops]
+
+    def _round(self, sums: list[list[ops.Registers]], packet_bytes: int) -> list[Op]:
+        unit, strips, size = self.unit, self.strips, self.unit.fragment_words
+        words = self.file.take(self._round_words)
+        home = "shared" if self.fragments.shared_packets else "global"
+        reads: list[Op] = [
+            ops.ReadA(words[first : first + self._packet_words], home, index * packet_bytes)
+            for index, first in enumerate(range(0, len(words), self._packet_words))
+        ]
+        work: list[Op] = []
+        tiles = iter(range(self._tiles))
+        for step in range(self.unroll):
+            places = (
+                self.geometry.index_bytes * (step * unit.depth + load[0]) for load in unit.loads
+            )
+            loads, prepare, operands = strips.read_step(
+                [Rows(table=f"%b_table+{at}") for at in places]
+            )
+            reads += loads
+            work += prepare
+            for group in (group for group in sums for _ in range(self._parts)):
+                tile = next(tiles)
+                code, fragment = unit.prepare_a(words[tile * size : (tile + 1) * size], strips.file)
+                if self._sparse:
+                    word, selector = divmod(tile, self._sparse.selectors)
+                    fragment = fragment._replace(
+                        metadata=(words[self._tiles * size + word], selector)
+                    )
+                work += code + strips.multiply(group, [(operands, fragment)])
+        return reads + work
+
+
 class _Pass:
     """The steps of a pass, with each chunk's filled up to whole rounds."""
 
@@ -53,18 +141,11 @@ class _Pass:
         return self.geometry.problem.rounded.tile(rows, self.columns)
 
 
-class CompactWarp:
-    """`starts` gives each role its first pass, its number of passes, and where its rounds start
-    in `indices` and among the fragments."""
-
+class CompactWarp(CompactCode):
     def __init__(
         self, resources: Resources, blocks: Sequence[BlockWork], indices: IndexTable
     ) -> None:
-        geometry = resources.geometry
-        self.geometry, self.unit = geometry, geometry.unit
-        self.held, self.unroll = geometry.outline.most_held, geometry.candidate.unroll
-        self.strips = Strips(geometry)
-        self.file = RegisterFile("%a")
+        geometry, mma = resources.geometry, resources.geometry.unit.instruction
         # A warp with no rows must still take its turn in a ring.
         idle = [PassWork((), [])] * bool(geometry.candidate.producers)
         planned = [
@@ -75,18 +156,10 @@ class CompactWarp:
         self.passes_at = indices.add(v for one in every for v in (*one.rounds, *one.destinations))
         self.rounds_at = indices.add(source for one in every for source in one.sources)
 
-        mma = self.unit.instruction
-        self._sparse = mma if mma and mma.sparse else None
-        fits = not self._sparse or all(
-            conforms(one.gathered() != 0, self._sparse.cell) for one in every
+        splits = (
+            mma and mma.sparse and not all(conforms(x.gathered() != 0, mma.cell) for x in every)
         )
-        self._parts = 1 if fits else 2
-        self._tiles = self.unroll * self.held * self._parts
-        self._packet_words = 16 // self.unit.word_size
-        metadata_words = ceil_div(self._tiles, self._sparse.selectors) if self._sparse else 0
-        self._round_words = round_up(
-            self._tiles * self.unit.fragment_words + metadata_words, self._packet_words
-        )
+        super().__init__(geometry, parts=2 if splits else 1)
         self._lay_out(planned, resources.shared_capacity)
 
     def _lay_out(self, planned: list[list[list[_Pass]]], shared_capacity: int) -> None:
@@ -116,8 +189,7 @@ class CompactWarp:
             words = np.stack([self._sparse_words(each) for each in np.split(tiles, rounds)])
         else:
             words = unit.words(tiles).reshape(rounds, self._tiles * unit.fragment_words, -1)
-        words = np.pad(words, ((0, 0), (0, self._round_words - words.shape[1]), (0, 0)))
-        return words.reshape(-1, self._packet_words, words.shape[-1]).swapaxes(1, 2).tobytes()
+        return in_packets(words)
 
     def _sparse_words(self, tiles: Matrix) -> NDArray[Any]:
         """One round's values, then their metadata."""
@@ -132,53 +204,3 @@ class CompactWarp:
         for index, (_, nibbles) in enumerate(parts):
             metadata[index // mma.selectors] |= mma.metadata(nibbles, index % mma.selectors)
         return np.concatenate([*(self.unit.words(values) for values, _ in parts), metadata])
-
-    def program(self) -> list[Op]:
-        unit, strips, chunks = self.unit, self.strips, self.geometry.chunks
-        sums = [strips.new_sums() for _ in range(self.held)]
-        before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
-        after = [op for group in sums for op in strips.finish(group)]
-        for group in range(self.held):
-            for output in unit.outputs:
-                rows = Rows(table=f"%c_table+{2 * (chunks + group * unit.height + output.rows[0])}")
-                read, write = strips.write(sums[group], output, rows)
-                before += read
-                after.append(write)
-        lanes = 32 if unit.instruction else 1
-        loops = ops.TableLoops(
-            before,
-            self._round(sums, 16 * lanes),
-            after,
-            pass_bytes=2 * (chunks + self.held * unit.height),
-            index_bytes=2 * self.unroll * unit.depth,
-            fragment_bytes=self._round_words * unit.word_size * lanes,
-        )
-        return [loops]
-
-    def _round(self, sums: list[list[ops.Registers]], packet_bytes: int) -> list[Op]:
-        unit, strips, size = self.unit, self.strips, self.unit.fragment_words
-        words = self.file.take(self._round_words)
-        home = "shared" if self.fragments.shared_packets else "global"
-        reads: list[Op] = [
-            ops.ReadA(words[first : first + self._packet_words], home, index * packet_bytes)
-            for index, first in enumerate(range(0, len(words), self._packet_words))
-        ]
-        work: list[Op] = []
-        tiles = iter(range(self._tiles))
-        for step in range(self.unroll):
-            places = (2 * (step * unit.depth + load[0]) for load in unit.loads)
-            loads, prepare, operands = strips.read_step(
-                [Rows(table=f"%b_table+{at}") for at in places]
-            )
-            reads += loads
-            work += prepare
-            for group in (group for group in sums for _ in range(self._parts)):
-                tile = next(tiles)
-                code, fragment = unit.prepare_a(words[tile * size : (tile + 1) * size], strips.file)
-                if self._sparse:
-                    word, selector = divmod(tile, self._sparse.selectors)
-                    fragment = fragment._replace(
-                        metadata=(words[self._tiles * size + word], selector)
-                    )
-                work += code + strips.multiply(group, [(operands, fragment)])
-        return reads + work

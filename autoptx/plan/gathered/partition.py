@@ -54,6 +54,7 @@ class Structure:
         )
         if unit.height == 1:
             self.groups = [(row,) for group in self.groups for row in group]
+        self.group_count = len(self.groups)
         self.masks = [column_mask(self.pattern, group) for group in self.groups]
         mma = unit.instruction
         self.parts_per_tile = (

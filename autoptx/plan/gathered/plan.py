@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoptx.kernel import VECTOR_BYTES
+from autoptx.matrix.checks import is_small
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
-from autoptx.plan.gathered.looped import CompactWarp
+from autoptx.plan.gathered.large_tables import LargeCompactWarp
+from autoptx.plan.gathered.looped import CompactCode, CompactWarp
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.steps import BlockWork, plan_block
 from autoptx.plan.gathered.tables import NO_ROW, IndexTable, house_packets
@@ -32,7 +34,6 @@ class GatheredPlan(Plan):
 
     template = "gathered/kernel.mako"
     candidate: GatheredCandidate
-    no_row = NO_ROW
 
     def __init__(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> None:
         super().__init__(problem, target, candidate)
@@ -45,13 +46,29 @@ class GatheredPlan(Plan):
         self.b = self.in_global(signature.b, unit.columns * dtype.b.size, alignment=copied)
         self.c = self.in_global(signature.c, unit.columns * dtype.c.size)
         self.indices = IndexTable()
-        self.compact: CompactWarp | None = None
+        self.compact: CompactCode | None = None
         self.staged_rows: RowList | None = None
         self.partial_rows: RowList | None = None
         self.roles: list[list[Op]]
+        self.no_row = (1 << 8 * geometry.index_bytes) - 1
+        self.tables = self._plan_small() if is_small(problem.a.shape) else self._plan_large()
+        self.grid = self._grid()
+
+    def names(self) -> dict[str, Any]:
+        return {"geometry": self.geometry, "resources": self.resources, "unit": self.unit}
+
+    def _plan_large(self) -> list[Table]:
+        warp = LargeCompactWarp(self.geometry)
+        self._use_compact(warp)
+        return warp.tables
+
+    def _plan_small(self) -> list[Table]:
+        geometry, candidate, starts = self.geometry, self.candidate, []
         blocks = [plan_block(geometry, outline) for outline in geometry.outline.blocks]
         if candidate.is_compact:
-            self._plan_compact(blocks)
+            warp = CompactWarp(self.resources, blocks, self.indices)
+            self._use_compact(warp)
+            starts.append(Table.of("starts", np.array(warp.starts, np.uint32)))
         else:
             self._plan_unrolled(blocks)
         if candidate.is_staged:
@@ -60,13 +77,11 @@ class GatheredPlan(Plan):
             self.staged_rows = self._row_list([block.b_rows for block in blocks], spare)
         if geometry.has_partials:
             self.partial_rows = self._row_list([block.c_rows for block in blocks], NO_ROW)
-        self.tables, self.grid = self._tables(), self._grid()
+        indices = Table.of("indices", np.array(self.indices.values, np.uint16))
+        return [self.fragments.table, indices, *starts]
 
-    def names(self) -> dict[str, Any]:
-        return {"geometry": self.geometry, "resources": self.resources, "unit": self.unit}
-
-    def _plan_compact(self, blocks: list[BlockWork]) -> None:
-        self.compact = warp = CompactWarp(self.resources, blocks, self.indices)
+    def _use_compact(self, warp: CompactCode) -> None:
+        self.compact = warp
         self.fragments, self.roles = warp.fragments, [warp.program()]
         self.value_registers, self.fragment_registers = warp.strips.file.used, warp.file.used
 
@@ -95,15 +110,6 @@ class GatheredPlan(Plan):
             return None
         padded = [row for rows in lists for row in (*rows, *[padding] * (longest - len(rows)))]
         return RowList(self.indices.add(padded), 2 * longest)
-
-    def _tables(self) -> list[Table]:
-        tables = [
-            self.fragments.table,
-            Table.of("indices", np.array(self.indices.values, np.uint16)),
-        ]
-        if self.compact:
-            tables.append(Table.of("starts", np.array(self.compact.starts, np.uint32)))
-        return tables
 
     def _grid(self) -> Grid:
         geometry, candidate, blocks = self.geometry, self.candidate, self.resources.resident_blocks

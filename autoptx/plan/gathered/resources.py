@@ -108,7 +108,7 @@ class Resources:
         roles = candidate.row_warps * candidate.k_warps
         if candidate.is_compact:
             rounds = ceil_div(outline.most_steps, candidate.unroll)
-            round_tiles = candidate.unroll * outline.most_held * geometry.structure.parts_per_tile
+            round_tiles = candidate.unroll * outline.most_held * geometry.counts.parts_per_tile
             return roles * rounds * geometry.packets_for(round_tiles)
         if geometry.unit.uses_wgmma:
             return geometry.packets_for(self._most_wide_tiles())

@@ -1,18 +1,21 @@
 """Enumerates the designs of `configs/spaces.toml`, and says why a candidate is ruled out."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any, TypeVar
 
+import numpy as np
+
 from autoptx.config import read_config
 from autoptx.integers import ceil_div, round_up
 from autoptx.kernel import FAMILIES
+from autoptx.matrix.checks import is_small
 from autoptx.plan.algorithm import Menu, Skipped, Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.cost import estimate_ns
-from autoptx.plan.gathered.geometry import Geometry
-from autoptx.plan.gathered.partition import structure_of
+from autoptx.plan.gathered.geometry import Geometry, counts_of
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.workload import code_size, table_bytes
 from autoptx.plan.units.select import select_unit
@@ -29,6 +32,7 @@ _MOST_INSTRUCTIONS = {
 _TOO_LARGE = "A is too large to unroll, and the compact form does not have this trait"
 # Past this size of table, only the most promising candidate of each design is offered.
 _LARGE_TABLE_BYTES = 4 << 20
+MOST_TILE_ENTRIES = 40 << 20  # of a large A, zeros included: 320 MiB in f64
 _MOST_ROW_WARPS = 16
 _MOST_COMPACT_ROW_WARPS = 32
 _ALL = 1 << 30  # more than any matrix has groups
@@ -42,7 +46,8 @@ def list_candidates(problem: Problem, target: Target, families: Collection[str])
     wanted = set(families)
     found: dict[GatheredCandidate, None] = {}
     reasons: dict[str, list[str]] = {family: [] for family in FAMILIES}
-    for design in read_config("spaces")["design"]:
+    small = is_small(problem.a.shape)
+    for design in read_config("spaces")["design" if small else "large"]:
         fitting = []
         for draft, chunk_kib in drafts(design, GatheredCandidate):
             if wanted.isdisjoint(draft.families):
@@ -57,12 +62,13 @@ def list_candidates(problem: Problem, target: Target, families: Collection[str])
             except Unfit as reason:
                 for family in draft.families:
                     reasons[family].append(str(reason))
-        found |= dict.fromkeys(_few_if_large(fitting))
+        found |= dict.fromkeys(_few_if_large(fitting) if small else _one_of_each_shape(fitting))
 
     offered = {family for candidate in found for family in candidate.families}
+    missing = "A has too few rows" if small else _TOO_LARGE
     skipped = (
         # The plainest designs come first, so the first reason is the one that lies deepest.
-        Skipped(family, reasons[family][0] if reasons[family] else "A has too few rows")
+        Skipped(family, reasons[family][0] if reasons[family] else missing)
         for family in FAMILIES
         if family in wanted - offered
     )
@@ -99,14 +105,16 @@ def settle(problem: Problem, target: Target, draft: C, chunk_kib: int, design: d
         raise Unfit("A is all zero, so nothing of B is read")
     row_bytes = unit.across * draft.column_warps * draft.strips * draft.vector_bytes
     _require_within(row_bytes, design.get("tile_bytes"))
-    structure = structure_of(problem, unit)
-    if not draft.is_compact and structure.tiles > max(_MOST_INSTRUCTIONS.values()):
+    if unit.uses_wgmma and _least_wide_bytes(problem, draft) > target.shared_per_block:
+        raise Unfit(f"A does not fit the shared memory of {target.name}")
+    counts = counts_of(problem, unit)
+    if not draft.is_compact and counts.tiles > max(_MOST_INSTRUCTIONS.values()):
         raise Unfit(_TOO_LARGE)
 
-    draft = _with_enough_rows(draft, len(structure.groups))
+    draft = _with_enough_rows(draft, counts.group_count)
     _require_within(draft.warps, design.get("warps"))
 
-    outline = structure.outline(draft)
+    outline = counts.outline(draft)
     if draft.held:
         draft = replace(draft, held=outline.most_held)
     if chunk_kib:
@@ -114,6 +122,16 @@ def settle(problem: Problem, target: Target, draft: C, chunk_kib: int, design: d
             draft, chunks=ceil_div(outline.most_block_columns * row_bytes, 1024 * chunk_kib) or 1
         )
     return draft
+
+
+def _least_wide_bytes(problem: Problem, draft: GatheredCandidate) -> int:
+    """A bound on a block's wgmma tiles that spares clustering the rows for each height.
+
+    A group has at least the columns of its longest row, and each takes two words for every row.
+    """
+    longest_rows = np.sort(problem.rounded.row_lengths)[:: -draft.height]
+    columns = max(int(longest_rows.sum()), problem.used_rows)
+    return 8 * draft.height * columns // draft.row_blocks
 
 
 def _with_enough_rows(draft: C, groups: int) -> C:
@@ -173,9 +191,20 @@ def check_size(geometry: Geometry) -> None:
 
 def _few_if_large(geometries: list[Geometry]) -> list[GatheredCandidate]:
     small = [g.candidate for g in geometries if table_bytes(g) <= _LARGE_TABLE_BYTES]
-    if small or not geometries:
-        return small
+    return small if small or not geometries else [_most_promising(geometries)]
+
+
+def _one_of_each_shape(geometries: list[Geometry]) -> list[GatheredCandidate]:
+    """One for each size of a warp's share of C, since each takes seconds to load."""
+    shapes = defaultdict(list)
+    for each in geometries:
+        if table_bytes(each) // each.problem.dtype.b.size <= MOST_TILE_ENTRIES:
+            shapes[each.candidate.strips, each.candidate.held].append(each)
+    return list(map(_most_promising, shapes.values()))
+
+
+def _most_promising(geometries: list[Geometry]) -> GatheredCandidate:
     problem, target = geometries[0].problem, geometries[0].target
     candidates = [geometry.candidate for geometry in geometries]
     times = estimate_ns(problem, target, candidates, _STREAMING_N, aligned=True)
-    return [candidates[times.index(min(times))]]
+    return candidates[times.index(min(times))]

@@ -62,8 +62,8 @@ def _tiles(geometry: Geometry) -> float:
     outline = geometry.outline
     if not geometry.candidate.is_compact:
         return outline.tiles
-    steps = _padded_steps(geometry, outline.steps, len(geometry.structure.groups))
-    return steps * outline.most_held * geometry.structure.parts_per_tile
+    steps = _padded_steps(geometry, outline.steps, geometry.counts.group_count)
+    return steps * outline.most_held * geometry.counts.parts_per_tile
 
 
 def _clocks_per_tile(geometry: Geometry) -> float:
@@ -112,7 +112,7 @@ def code_size(geometry: Geometry) -> float:
     if candidate.is_compact:
         held = outline.most_held
         return _instructions(geometry, candidate.unroll * held, candidate.unroll, held)
-    groups = len(geometry.structure.groups) * candidate.k_parts
+    groups = geometry.counts.group_count * candidate.k_parts
     return _instructions(geometry, outline.tiles, outline.steps, groups)
 
 
@@ -177,7 +177,7 @@ class _Counts(NamedTuple):
         in_registers = roles * resources.register_packets * PACKET_BYTES
         return _Counts(
             tiles=_tiles(geometry),
-            steps=_padded_steps(geometry, outline.steps, len(geometry.structure.groups)),
+            steps=_padded_steps(geometry, outline.steps, geometry.counts.group_count),
             warp_tiles=warp_tiles / candidate.k_warps,
             warp_steps=warp_steps / candidate.k_warps,
             roles=roles,
@@ -201,7 +201,7 @@ def _arithmetic(geometry: Geometry, resources: Resources, counts: _Counts) -> di
         math = (math + busiest * strip_clocks) / 2
     # The sums of each window are added to the totals.
     adds = bool(unit.window_words) * candidate.strips * unit.sums / unit.window
-    groups = len(geometry.structure.groups) * candidate.k_parts
+    groups = geometry.counts.group_count * candidate.k_parts
     every = _instructions(geometry, counts.tiles, counts.steps, groups) + adds * counts.tiles
     warp = _instructions(
         geometry, counts.warp_tiles, counts.warp_steps, geometry.outline.most_groups

@@ -43,7 +43,7 @@ ${done}:
 \
 <%def name="pick(rows)">\
 % if rows.table:
-    ld.global.nc.u16 %row, [${rows.table}];
+    ld.global.nc.u${8 * geometry.index_bytes} %row, [${rows.table}];
 % elif rows.stride is not None:
     mad.lo.s32 %row, ${rows.selector}, ${rows.stride}, ${rows.values[0]};
 % else:

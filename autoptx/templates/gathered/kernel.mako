@@ -82,7 +82,7 @@ ${lanes.bit_fields(f"%{name}_vector", "%lane", vector)}\
 ## For prmt: two bytes, then their sign twice, which is zero.
     mad.lo.u32 %${name}_select, %${name}_row, 0x2222, 0x9910;
     mov.u64 %${name}_picks, indices;
-    mad.wide.u32 %${name}_picks, %${name}_row, ${2 * plan.pick_spacing(name)}, %${name}_picks;
+    mad.wide.u32 %${name}_picks, %${name}_row, ${geometry.index_bytes * plan.pick_spacing(name)}, %${name}_picks;
 % endfor
 % if plan.launch.shared_bytes:
     mov.u32 %arena, arena;

@@ -85,7 +85,7 @@ ${feed.await_chunk(op, mode)}${rounds(op, mode)}${feed.release_chunk(op, mode)}\
     setp.lt.u32 %p, %chunk, ${geometry.chunks};
     @%p bra.uni ${next_chunk};
 % else:
-    ld.global.nc.u16 %rounds, [%pass+${plan.compact.passes_at}];
+    ld.global.nc.u${8 * geometry.index_bytes} %rounds, [%pass+${plan.compact.passes_at}];
 ${rounds(op, mode)}\
 % endif
 ${run(op.after, mode)}\
