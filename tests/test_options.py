@@ -156,7 +156,6 @@ def test_runtime_factors_and_fused_buffers_become_arguments():
         ({"c_rows": (2, 1)}, "add up to 3, but A has 2 rows"),
         ({"b_rows": (3, 0)}, "above zero"),
         ({"b_rows": (1, 2), "batch": True}, "batched"),
-        ({"c_rows": (1, 1), "layout": "col"}, "row-major"),
         ({"beta": 1, "atomics": True, "single_kernel": True}, "choose one"),
     ],
 )

@@ -367,8 +367,6 @@ def _check_combination(options: dict[str, Any]) -> None:
     buffers = sum(len(options[name]) or 1 for name in ("b_rows", "c_rows"))
     if buffers > 2 and options["batch"]:
         raise RequestError("a fused operator cannot be batched")
-    if buffers > 2 and options["layout"] == "col":
-        raise RequestError("a fused operator needs row-major B and C, not layout col")
     # Each buffer takes a pointer and a pitch; n and each run-time factor take one argument.
     room = (MAX_ARGS - 1 - [options["alpha"], options["beta"]].count(RUNTIME)) // 2
     if buffers > room:
