@@ -1,17 +1,12 @@
-"""Times `op @ b` in a Python loop beside each array library's own `A @ B`, in f64.
+"""Times `op @ b` in a Python loop beside each array library's own `A @ B`, in f64."""
 
-    python -m benchmarks.calls p3-tet-m0.mtx --library torch
-
-With few columns this is the cost of a call, and with many that of the kernel.
-"""
-
-import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import click
 import numpy as np
 
 import autoptx
@@ -111,16 +106,12 @@ def print_times(library: str, n: int, times: dict[str, float]) -> None:
         print(f"{library:5} n = {n:<9,} {name:15} {1e6 * seconds:8.1f} us {speedup:5.2f}x")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("matrix")
-    parser.add_argument("--library", choices=LIBRARIES, required=True)
-    parser.add_argument("--n", type=int, nargs="+", default=[5000, 10**6])
-    arguments = parser.parse_args()
-    a = autoptx.load_matrix(arguments.matrix)
-    for n in arguments.n:
-        print_times(arguments.library, n, seconds_per_call(checked_calls(arguments.library, a, n)))
-
-
-if __name__ == "__main__":
-    main()
+@click.command("calls")
+@click.argument("matrix", type=click.Path(exists=True))
+@click.option("--library", type=click.Choice(list(LIBRARIES)), required=True)
+@click.option("--n", "sizes", type=click.IntRange(1), multiple=True, default=[5000, 10**6])
+def calls(matrix: str, library: str, sizes: Sequence[int]) -> None:
+    """Time `op @ b` beside `A @ B`. With few columns this is the cost of a call."""
+    a = autoptx.load_matrix(matrix)
+    for n in sizes:
+        print_times(library, n, seconds_per_call(checked_calls(library, a, n)))

@@ -1,7 +1,5 @@
 """Times lookups with the lone reader, and the storing of a large winner. Needs no GPU.
 
-    python -m benchmarks.lookup
-
 The entry that is looked up holds a real kernel. Its timings, and the other entries, are made up.
 """
 
@@ -16,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
+import click
 import numpy as np
 import scipy.sparse
 
@@ -87,7 +86,7 @@ def time_lookup(name: str, path: str, a: object, near: bool = False, code: bool 
     report(name, [milliseconds(look_up) for _ in range(REPEATS)])
 
 
-def main(folder: Path) -> None:
+def time_lookups(folder: Path) -> None:
     store, a = Store(folder / "cache.sqlite"), face_interpolation(3)
     source = shutil.copy(reader.__file__, folder / "lone_reader.py")
     (folder / "a.bin").write_bytes(a.tobytes())
@@ -137,7 +136,9 @@ def time_storing(folder: Path) -> None:
     report(f"4096 x 4096 in f16: {content >> 20} MiB stored as {stored >> 20}", times)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
-        time_storing(Path(scratch))
+@click.command("lookup")
+def lookup() -> None:
+    """Time lookups, and the storing of a large winner. Needs no GPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        time_lookups(Path(folder))
+        time_storing(Path(folder))

@@ -1,180 +1,168 @@
 """Checks and times autoptx's winner and its peers for one case, on the same buffers."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from autoptx.cache.catalog import Catalog
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Launcher, Operands
-from autoptx.gpu.device import Device, LoadedKernel
-from autoptx.measure.cublas import Cublas
-from autoptx.measure.cusparse import Cusparse
-from autoptx.measure.placement import Case
-from autoptx.measure.reference import library_arithmetic
-from autoptx.measure.timing import QUICK, copy_rate, time_launchers
+from autoptx.gpu.device import Device
+from autoptx.measure.baselines import CUSPARSE, Libraries, LibraryTime, Variant, time_variant
+from autoptx.measure.placement import Case, Placement
+from autoptx.measure.timing import copy_rate, time_launchers, warm_up
 from autoptx.measure.verify import Verifier
-from benchmarks.cases import SuiteCase
-from benchmarks.gimmik_build import Recipe
-from benchmarks.peers import Gimmik
+from autoptx.problem import Problem
+from autoptx.results import Winner
+from autoptx.search.workers.process import per_problem
+from benchmarks.peers import cusparselt
+from benchmarks.peers.gimmik_build import Recipe
+from benchmarks.peers.gimmik_launch import GIMMIK, Gimmik
+from benchmarks.records import Record
 
-FINALISTS = 3  # of GiMMiK's variants
-# cuSPARSE can take a hundred times as long as the rest, so one launch decides if it is timed.
-_HOPELESS_RATIO, _LAUNCH_SECONDS = 2, 50e-6
-
-
-class Peer(NamedTuple):
-    library: str
-    name: str
-    launch: Launcher
+_FINALISTS = 3  # of GiMMiK's variants
+# A peer that takes this many times the best one is not timed again.
+_HOPELESS_RATIO = 2
+_WARM_SECONDS = 0.02  # the clock falls while the host makes a reference
 
 
 @dataclass(frozen=True)
 class Task:
-    """`banned` names peers that have brought down a worker."""
+    """A fused sum has `parts`. `recipes` are GiMMiK's for each part, or for the whole.
 
-    case: SuiteCase
+    `banned` names peers that have brought down a worker.
+    """
+
+    winner: Winner
+    n: int
+    align: int
+    parts: Sequence[Problem]
     recipes: list[list[Recipe]]
-    cache: Path
     banned: Collection[str] = ()
+
+
+class Peer(NamedTuple):
+    """A variant that is right, its first time, and the verifier whose operands it takes."""
+
+    time: LibraryTime
+    verifier: Verifier
+
+
+@per_problem
+def _libraries(problem: Problem, device: Device) -> tuple[Verifier, Libraries]:
+    verifier = Verifier(device, problem)
+    return verifier, Libraries(verifier)
 
 
 class Measurement:
     """`announce` is given each peer's name before its first launch, and "" once it is safe."""
 
-    def __init__(self, device: Device, task: Task, announce: Callable[[str], object]) -> None:
-        self._device, self._task, self._announce = device, task, announce
-        self._n, self._align = task.case.n, task.case.align
-        self._placed = Case(self._n, self._align)
+    def __init__(
+        self, device: Device, problem: Problem, task: Task, announce: Callable[[str], object]
+    ) -> None:
+        self._device, self._problem, self._task, self._announce = device, problem, task, announce
+        self._verifier, _ = _libraries(problem, device)
+        self._case = Case(task.n, task.align)
         self._left_out = dict.fromkeys(task.banned, "crashed or hung")
         self._resources = ExitStack()
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Record:
         with self._resources:
-            return self._compare()
-
-    def _compare(self) -> dict[str, Any]:
-        case, verifier = self._task.case, Verifier(self._device, self._task.case.problem)
-        winner = self._load_winner()
-        dependent = partial(winner, dependent=True)
-        kernel = winner.kernel
-        ours: list[Launcher] = [winner, dependent] if kernel.launch.dependent_launch else [winner]
-        for launch in ours:
-            verdict = verifier.verify(
-                launch, self._placed, arithmetic=kernel.arithmetic, k_parts=kernel.k_parts
-            )
-            if not verdict.ok:
-                raise AutoptxError(f"{kernel.candidate} gives a wrong answer: {verdict.detail}")
-
-        if len(case.parts) == 1:
-            peers = self._finalists(verifier, self._task.recipes[0])
-        else:
-            peers = self._chains(verifier)
-        launchers = ours + [peer.launch for peer in peers]
-        micros = [
-            1e6 * each for each in time_launchers(verifier.inputs, launchers, self._n, self._align)
-        ]
-        best: dict[str, dict[str, Any]] = {}
-        for time, peer in sorted(zip(micros[len(ours) :], peers, strict=True), key=lambda x: x[0]):
-            best.setdefault(peer.library, {"us": time, "kernel": peer.name})
+            ours, task = self._load_winner(), self._task
+            peers = self._chains() if task.parts else self._peers(self._problem, task.recipes[0])
+            micros, peer_times = self._time_in_turn(ours, peers)
+        best: dict[str, Record] = {}
+        for variant, time in sorted(peer_times.items(), key=lambda pair: pair[1]):
+            best.setdefault(variant.library, {"us": time, "kernel": variant.name})
+        moved = self._problem.bytes_per_column * task.n * Placement(self._problem, self._case).batch
         return {
             "gpu": self._device.card.gpu.name,
-            "floor_us": 1e6 * case.problem.bytes_per_column * self._n / copy_rate(self._device),
+            "floor_us": 1e6 * moved / copy_rate(self._device),
             "autoptx_us": micros[0],
             "autoptx_dependent_us": micros[1] if len(ours) > 1 else None,
-            "candidate": kernel.candidate,
+            "candidate": task.winner.kernel.candidate,
             "peers": best,
             "left_out": self._left_out,
         }
 
-    def _load_winner(self) -> LoadedKernel:
-        catalog, gpu = Catalog(self._task.cache), self._device.card.gpu
-        entries = catalog.winners(self._task.case.problem, gpu, self._align, ((self._n, self._n),))
-        if not entries:
-            raise AutoptxError("the cache has no winner for this case")
-        return self._resources.enter_context(self._device.load(*catalog.code(entries[0])))
+    def _load_winner(self) -> list[Launcher]:
+        """Its plain launch, and its dependent one if it has that."""
+        kernel = self._task.winner.kernel
+        plain = self._resources.enter_context(self._device.load(kernel, self._task.winner.cubin))
+        verdict = self._verifier.verify(plain, self._case)
+        if not verdict.ok:
+            raise AutoptxError(f"{kernel.candidate} gives a wrong answer: {verdict.detail}")
+        return [plain, *[partial(plain, dependent=True)] * kernel.launch.dependent_launch]
 
-    def _finalists(self, verifier: Verifier, recipes: Sequence[Recipe]) -> list[Peer]:
-        """The peers that are right, and fast enough to be worth timing with care."""
-        device, problem = self._device, verifier.problem
-        peers = [
-            peer
-            for recipe in recipes
-            for peer in self._try(
-                verifier, "gimmik", recipe.variant, partial(Gimmik, device, recipe)
-            )
-        ]
-        if len(peers) > FINALISTS:
-            peers = self._fastest_first(verifier, peers)[:FINALISTS]
-        peers += self._try(verifier, "cublas", "cublas", partial(Cublas, device, problem))
-        for sparse in self._try(
-            verifier, "cusparse", "cusparse", partial(Cusparse, device, problem)
-        ):
-            launchers = [peer.launch for peer in (sparse, *peers)]
-            own, *others = time_launchers(
-                verifier.inputs, launchers, self._n, self._align, give_up_seconds=0
-            )
-            if own < _HOPELESS_RATIO * min(others, default=own) + _LAUNCH_SECONDS:
-                peers.append(sparse)
+    def _time_in_turn(
+        self, ours: list[Launcher], peers: list[Peer]
+    ) -> tuple[list[float], dict[Variant, float]]:
+        """Microseconds. A peer that takes other operands is timed just as carefully, but alone."""
+
+        def timed(verifier: Verifier, launchers: list[Launcher], case: Case) -> list[float]:
+            return [1e6 * x for x in time_launchers(verifier.inputs, launchers, case.n, case.align)]
+
+        times = {peer.time.variant: 1e6 * peer.time.seconds for peer in peers}
+        limit = _HOPELESS_RATIO * min(times.values(), default=0)
+        alike = []
+        warm_up(self._device, _WARM_SECONDS)
+        for (variant, case, _), verifier in peers:
+            if times[variant] > limit:
+                continue
+            if verifier is self._verifier and case == self._case:
+                alike.append(variant)
             else:
-                self._left_out[sparse.name] = f"one launch took {1e6 * own:.0f} us"
+                (times[variant],) = timed(verifier, [variant.launch], case)
+        micros = timed(self._verifier, ours + [each.launch for each in alike], self._case)
+        return micros[: len(ours)], times | dict(zip(alike, micros[len(ours) :], strict=True))
+
+    def _peers(self, problem: Problem, recipes: Sequence[Recipe]) -> list[Peer]:
+        verifier, libraries = _libraries(problem, self._device)
+        gimmik = []
+        for recipe in recipes:
+            if recipe.variant not in self._task.banned:
+                with self._on_trial(recipe.variant):
+                    launch = self._resources.enter_context(Gimmik(self._device, recipe))
+                    variant = Variant(GIMMIK, recipe.variant, launch)
+                    gimmik.append(time_variant(verifier, variant, self._case))
+        times = sorted(gimmik, key=lambda each: each.seconds)[:_FINALISTS]
+        with self._on_trial(CUSPARSE):  # cuBLAS has not been seen to crash
+            times += libraries.time(self._case, without=self._task.banned)
+        self._left_out |= libraries.left_out
+        peers = [Peer(time, verifier) for time in times]
+        if cusparselt.takes(problem) and cusparselt.NAME not in self._task.banned:
+            with self._on_trial(cusparselt.NAME):
+                padded, variant = cusparselt.prepare(verifier)
+                peers.append(Peer(time_variant(padded, variant, self._case), padded))
         return peers
 
-    def _chains(self, verifier: Verifier) -> list[Peer]:
+    def _chains(self) -> list[Peer]:
         """For a sum: each library's best launch for every term, and the best of any library."""
         ranked = []
-        for part, recipes in zip(self._task.case.parts, self._task.recipes, strict=True):
-            part_verifier = Verifier(self._device, part)
-            ranked.append(
-                self._fastest_first(part_verifier, self._finalists(part_verifier, recipes))
-            )
+        for part, recipes in zip(self._task.parts, self._task.recipes, strict=True):
+            peers = sorted(self._peers(part, recipes), key=lambda peer: peer.time.seconds)
+            ranked.append([peer.time.variant for peer in peers])
         chains: dict[str, Peer] = {}
-        for library in ("gimmik", "cublas", "cusparse", "mixed"):
-            usable = [[p for p in peers if library in (p.library, "mixed")] for peers in ranked]
-            if all(usable):
-                name = " + ".join(peers[0].name for peers in usable)
-                launch = partial(_launch_terms, [peers[0].launch for peers in usable])
-                if name not in chains and self._is_right(verifier, name, launch):
-                    chains[name] = Peer(library, name, launch)
+        for library in (*dict.fromkeys(variant.library for variant in ranked[0]), None):
+            usable = [[each for each in term if library in (each.library, None)] for term in ranked]
+            if all(usable) and (name := " + ".join(each[0].name for each in usable)) not in chains:
+                launch = partial(_launch_terms, [each[0].launch for each in usable])
+                variant = Variant(library or "two libraries", name, launch)
+                with self._on_trial(name):
+                    time = time_variant(self._verifier, variant, self._case)
+                    chains[name] = Peer(time, self._verifier)
         return list(chains.values())
 
-    def _fastest_first(self, verifier: Verifier, peers: list[Peer]) -> list[Peer]:
-        if len(peers) < 2:
-            return peers
-        times = time_launchers(
-            verifier.inputs, [peer.launch for peer in peers], self._n, self._align, QUICK
-        )
-        return [peers[index] for index in sorted(range(len(peers)), key=times.__getitem__)]
-
-    def _try(
-        self, verifier: Verifier, library: str, name: str, load: Callable[[], Any]
-    ) -> list[Peer]:
-        """The peer, if it loads and gets every entry right."""
-        if name in self._task.banned:
-            return []
+    @contextmanager
+    def _on_trial(self, name: str) -> Iterator[None]:
         self._announce(name)
-        peers = []
         try:
-            launch = load()
-            if hasattr(launch, "close"):
-                self._resources.callback(launch.close)
-            if self._is_right(verifier, name, launch):
-                peers = [Peer(library, name, launch)]
+            yield
         except AutoptxError as error:
             self._device.synchronize()  # raises if the error has spoilt the context
             self._left_out[name] = str(error)
         self._announce("")
-        return peers
-
-    def _is_right(self, verifier: Verifier, name: str, launch: Launcher) -> bool:
-        allowed = library_arithmetic(verifier.problem.dtype)
-        verdict = verifier.verify(launch, self._placed, arithmetic=allowed)
-        if not verdict.ok:
-            self._left_out[name] = f"wrong answer: {verdict.detail}"
-        return verdict.ok
 
 
 def _launch_terms(launchers: Sequence[Launcher], operands: Operands) -> None:

@@ -12,7 +12,9 @@ from autoptx.integrations.pyfr import import_pyfr, make_solver
 from autoptx.integrations.pyfr.supplier import Supplier
 
 # The multiplies of one right-hand side, in order.
-_MULTIPLIES = "disu tgradpcoru_upts tgradcoru_upts gradcoru_fpts tdivtpcorf tdivtconf"
+_MULTIPLIES = (
+    "disu qptsu tgradpcoru_upts tgradcoru_upts gradcoru_fpts gradcoru_qpts tdivtpcorf tdivtconf"
+)
 _ROUNDS, _REPEATS = 5, 10
 
 

@@ -1,7 +1,6 @@
-"""Runs PyFR's vortex on boxes with its own kernels and with autoptx's, and compares the two."""
+"""Runs PyFR cases with its own kernels and with autoptx's, and compares the two."""
 
 import json
-import math
 import subprocess
 import sys
 import time
@@ -18,10 +17,16 @@ import numpy as np
 from autoptx.cache.reader import default_cache_path
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pyfr"
-# Each shape's order, and the cubes along an edge: enough that a right-hand side far exceeds L2.
-BOXES = {"hex": (3, 32), "tet": (4, 20), "pri": (4, 24)}
+# Each box's shape and order, and the cubes along an edge: enough that a right-hand side far
+# exceeds L2.
+BOXES = {
+    "hex": ("hex", 3, 32),
+    "tet": ("tet", 4, 20),
+    "pri": ("pri", 4, 24),
+    "antialiased": ("hex", 4, 24),
+}
 PRECISIONS = {"f32": "single", "f64": "double"}
-CASES = [f"{shape}-{dtype}" for dtype in PRECISIONS for shape in BOXES]
+BOX_CASES = [f"{box}-{dtype}" for dtype in PRECISIONS for box in BOXES]
 # Solutions agree if they differ by at most so many roundings of the largest value in each step.
 ROUNDINGS_PER_STEP = 2
 
@@ -32,22 +37,15 @@ class Runner:
     cache: Path
     steps: int
     cubes: int | None
-    deadline: float
 
     def prepare(self, case: str) -> None:
         """Write the case, and run it once to fill PyFR's cache of compiled kernels."""
-        shape, dtype = case.split("-")
-        order, cubes = BOXES[shape]
-        mesh, config = self._files(case)
-        self._python(EXAMPLE / "box.py", shape, self.cubes or cubes, f"{mesh}.msh")
-        self._python("-m", "pyfr", "import", f"{mesh}.msh", mesh)
-        settings = ConfigParser(interpolation=None)
-        settings.optionxform = str  # type: ignore[assignment, method-assign]
-        settings.read(EXAMPLE / "vortex.ini")
-        settings.remove_section("soln-plugin-writer")
-        settings["backend"]["precision"] = PRECISIONS[dtype]
-        settings["solver"]["order"] = str(order)
-        with config.open("w") as file:
+        settings = self._box(case) if case in BOX_CASES else _read_settings(Path(case))
+        for section in settings.sections():
+            if section.startswith("soln-plugin-"):
+                settings.remove_section(section)
+        settings["solver-time-integrator"]["controller"] = "none"
+        with self._files(case)[1].open("w") as file:
             settings.write(file)
         self._run(case, "stock", 2)
 
@@ -55,7 +53,7 @@ class Runner:
         mesh, config = self._files(case)
         started = time.monotonic()
         self._python("-m", "autoptx", "pyfr", "tune", mesh, config, "--cache", self.cache)
-        record = {"case": case, "steps": self.steps, "tune_s": time.monotonic() - started}
+        record = {"case": Path(case).stem, "tune_s": time.monotonic() - started}
         record["stock"] = self._run(case, "stock", self.steps)
         first, stock = np.load(f"{config}.stock.npy")
         largest = np.abs(stock).max()
@@ -68,40 +66,61 @@ class Runner:
             result["agrees"] = result["difference"] <= allowed
         return record
 
+    def _box(self, case: str) -> ConfigParser:
+        box, dtype = case.split("-")
+        shape, order, cubes = BOXES[box]
+        mesh, settings = self._files(case)[0], _read_settings(EXAMPLE / "vortex.ini")
+        self._python(EXAMPLE / "box.py", shape, self.cubes or cubes, f"{mesh}.msh")
+        self._python("-m", "pyfr", "import", f"{mesh}.msh", mesh)
+        settings["backend"]["precision"] = PRECISIONS[dtype]
+        settings["solver"]["order"] = str(order)
+        if box == "antialiased":  # with one more point a side
+            settings["solver"]["anti-alias"] = "flux"
+            quadrature = {"quad-pts": "gauss-legendre", "quad-deg": str(2 * order + 3)}
+            settings["solver-elements-hex"].update(quadrature)
+        return settings
+
     def _files(self, case: str) -> tuple[Path, Path]:
-        return self.folder / f"{case}.pyfrm", self.folder / f"{case}.ini"
+        """The mesh, and the configuration as it is run."""
+        config = self.folder / Path(case).with_suffix(".ini").name
+        return (config if case in BOX_CASES else Path(case)).with_suffix(".pyfrm"), config
 
     def _run(self, case: str, variant: str, steps: int) -> Any:
         args = variant, *self._files(case), self.cache, steps, time.time()
         return json.loads(self._python("-m", "benchmarks.pyfr_case", *args).splitlines()[-1])
 
     def _python(self, *args: object) -> str:
-        left = None if self.deadline == math.inf else self.deadline - time.monotonic()
         command = [sys.executable, *map(str, args)]
-        return subprocess.run(
-            command, stdout=subprocess.PIPE, text=True, check=True, timeout=left
-        ).stdout
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@click.command(help=__doc__)
-@click.argument("cases", nargs=-1, type=click.Choice(CASES))
+def _read_settings(path: Path) -> ConfigParser:
+    settings = ConfigParser(interpolation=None)
+    settings.optionxform = str  # type: ignore[assignment, method-assign]
+    settings.read_string(path.read_text("utf-8"))
+    return settings
+
+
+@click.command("pyfr-steps")
+@click.argument("cases", nargs=-1)
 @click.option("--cache", type=Path, default=default_cache_path, help="autoptx's cache.")
 @click.option("--steps", type=click.IntRange(2), default=100)
-@click.option("--cubes", type=click.IntRange(2), help="Along an edge, in place of the default.")
+@click.option("--cubes", type=click.IntRange(2), help="Along a box's edge, if not the default.")
 @click.option("--unfused", is_flag=True, help="Also run autoptx with no fusion.")
-@click.option("--deadline", type=float, default=math.inf, help="Stop within this many seconds.")
-def main(
-    cases: tuple[str, ...],
-    cache: Path,
-    steps: int,
-    cubes: int | None,
-    unfused: bool,
-    deadline: float,
+def pyfr_steps(
+    cases: tuple[str, ...], cache: Path, steps: int, cubes: int | None, unfused: bool
 ) -> None:
-    cases, variants = cases or tuple(CASES), ["fused"] + ["unfused"] * unfused
+    """Time PyFR's steps with its own kernels and with autoptx's.
+
+    A case is NAME.ini beside its NAME.pyfrm, or a box such as hex-f32. The default is every box.
+    """
+    cases, variants = cases or tuple(BOX_CASES), ["fused"] + ["unfused"] * unfused
+    for case in cases:
+        if case not in BOX_CASES and not Path(case).is_file():
+            raise click.UsageError(f"{case} is not a file, or one of {', '.join(BOX_CASES)}")
     failed = False
     with TemporaryDirectory() as folder:
-        runner = Runner(Path(folder), cache, steps, cubes, time.monotonic() + deadline)
+        runner = Runner(Path(folder), cache, steps, cubes)
         try:
             # Nothing is timed yet, so all cases may share the GPU.
             with ThreadPoolExecutor(len(cases)) as pool:
@@ -109,11 +128,11 @@ def main(
             for case in cases:
                 record = runner.compare(case, variants)
                 click.echo(json.dumps(record))
-                failed |= any(record[v]["misses"] or not record[v]["agrees"] for v in variants)
+                # Other flows may amplify rounding, so only the boxes must agree.
+                failed |= any(
+                    record[each]["misses"] or (case in BOX_CASES and not record[each]["agrees"])
+                    for each in variants
+                )
         except subprocess.SubprocessError as error:
             raise click.ClickException(str(error)) from None
-    sys.exit(1 if failed else 0)
-
-
-if __name__ == "__main__":
-    main()
+    sys.exit(failed)

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from autoptx.errors import UsageError
-from benchmarks.cases import case_key
 
-FORMAT = 1
+FORMAT = 2
 
 Record = dict[str, Any]
 
 
-def read_records(paths: Iterable[Path]) -> dict[tuple[Any, ...], Record]:
+def read_records(paths: Iterable[Path]) -> dict[tuple[str, str], Record]:
+    """By set and case."""
     records = {}
     for path in paths:
         for number, line in enumerate(path.read_text().splitlines(), 1):
@@ -21,7 +21,7 @@ def read_records(paths: Iterable[Path]) -> dict[tuple[Any, ...], Record]:
                 record = json.loads(line)
                 if record["format"] != FORMAT:
                     raise ValueError(f"its format is {record['format']}, not {FORMAT}")
-                records[case_key(record)] = record
+                records[record["set"], record["case"]] = record
             except (ValueError, KeyError, TypeError) as error:
                 if isinstance(error, json.JSONDecodeError) and line.startswith("{"):
                     continue  # cut short by a run that was killed
@@ -42,10 +42,19 @@ def best_peer(record: Record) -> tuple[str, float] | None:
     return min(times, key=lambda pair: pair[1], default=None)
 
 
-def set_name(record: Record) -> str:
-    words = [record["dtype"], "streaming" if record["streaming"] else f"N = {record['n']:,}"]
-    words += [f"beta = {record['beta']:g}"] * (record["beta"] != 0)
-    words += ["column-major"] * (record["layout"] == "col")
-    words += ["odd pitch"] * record["odd_pitch"]
-    words += ["sums"] * ("+" in record["matrix"])
-    return ", ".join(words)
+def speed_up(record: Record) -> float | None:
+    peer = best_peer(record)
+    return peer[1] / record["autoptx_us"] if peer else None
+
+
+def share_of_floor(record: Record) -> float:
+    return record["floor_us"] / record["autoptx_us"]
+
+
+def describe(record: Record) -> str:
+    if "error" in record:
+        return f"{record['case']}: {record['error']}"
+    figures = [f"{record['autoptx_us']:.2f} us", f"{share_of_floor(record):.2f} of the floor"]
+    if peer := best_peer(record):
+        figures.append(f"{speed_up(record):.2f}x {peer[0]}")
+    return f"{record['case']}: {', '.join(figures)}, {record['candidate']}"

@@ -1,19 +1,19 @@
 """Measures in another process, so that a peer which faults or hangs costs only itself."""
 
 import gc
-import time
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from autoptx.gpu.device import Device
 from autoptx.measure.timing import warm_up
+from autoptx.problem import Problem
 from autoptx.search.workers.process import Process
 from benchmarks.measure import Measurement, Task
+from benchmarks.records import Record
 
-HANG_SECONDS = 45
+_HANG_SECONDS = 90
 _WARM_UP_SECONDS = 0.2
 
 
@@ -22,25 +22,20 @@ class Worker:
         self._ordinal = ordinal
         self._process = Process()
         self._folder = TemporaryDirectory()
-        # cuSPARSE is the same code in every case, so its crash is not risked again.
-        self._always_banned: set[str] = set()
 
-    def measure(self, task: Task, deadline: float) -> dict[str, Any] | None:
-        """The result, which may be an error, or None if `deadline` (monotonic) came first."""
-        banned, on_trial = set(self._always_banned), Path(self._folder.name, "on-trial")
-        while (left := deadline - time.monotonic()) > 0:
+    def measure(self, problem: Problem, task: Task) -> Record:
+        """The result, which may be an error."""
+        on_trial = Path(self._folder.name, "on-trial")
+        while True:
             on_trial.write_text("")
-            args = replace(task, banned=tuple(banned)), self._ordinal, on_trial
             try:
-                return self._process.call(measure_here, *args, timeout=min(left, HANG_SECONDS))
+                args = problem, task, self._ordinal, on_trial
+                return self._process.call(measure_here, *args, timeout=_HANG_SECONDS)
             except Exception as error:
                 self._process.kill()
-                if suspect := on_trial.read_text():
-                    banned.add(suspect)
-                    self._always_banned |= {suspect} & {"cusparse"}
-                elif time.monotonic() < deadline:
+                if (suspect := on_trial.read_text()) in ("", *task.banned):
                     return {"error": f"{type(error).__name__}: {error}"}
-        return None
+                task = replace(task, banned=(*task.banned, suspect))
 
     def close(self) -> None:
         self._process.close()
@@ -48,11 +43,11 @@ class Worker:
         self._folder.cleanup()
 
 
-def measure_here(task: Task, ordinal: int, on_trial: Path) -> dict[str, Any]:
+def measure_here(problem: Problem, task: Task, ordinal: int, on_trial: Path) -> Record:
     """`on_trial` outlives a crash, and names the peer that was having its first launch."""
     device = _open(ordinal)
     gc.collect()
-    return Measurement(device, task, on_trial.write_text).run()
+    return Measurement(device, problem, task, on_trial.write_text).run()
 
 
 @cache

@@ -1,7 +1,7 @@
 """Times NVIDIA's libraries on a problem, each in the way that suits it best."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
@@ -46,10 +46,10 @@ class Libraries:
         self.left_out: dict[str, str] = {}
         self._hopeless_from: dict[str, int] = {}
 
-    def time(self, case: Case) -> list[LibraryTime]:
-        """The fastest right variant of each library, fastest first."""
+    def time(self, case: Case, without: Collection[str] = ()) -> list[LibraryTime]:
+        """The fastest right variant of each library but those `without`, fastest first."""
         times: list[LibraryTime] = []
-        for variant, placed in self._attempts(case):
+        for variant, placed in self._attempts(case, without):
             best = min((each.seconds for each in times), default=math.inf)
             with self._noting_failure(variant.name):
                 times.append(time_variant(self._verifier, variant, placed, _hopeless(best)))
@@ -91,9 +91,10 @@ class Libraries:
                 variants.append(Variant(CUBLAS, f"{CUBLAS}, A by columns", other))
         return variants
 
-    def _attempts(self, case: Case) -> Iterator[tuple[Variant, Case]]:
+    def _attempts(self, case: Case, without: Collection[str]) -> Iterator[tuple[Variant, Case]]:
         for variant in self.variants:
-            if case.n <= self._hopeless_from.get(variant.name, case.n):
+            is_hopeless = case.n > self._hopeless_from.get(variant.name, case.n)
+            if not is_hopeless and variant.library not in without:
                 yield variant, case
                 if case.n == 1 and case.align > 1:  # plain vectors have routines of their own
                     yield variant, Case(1, align=1)

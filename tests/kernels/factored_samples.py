@@ -9,7 +9,7 @@ from autoptx.plan import Planner
 from autoptx.plan.factored import Factored
 from autoptx.target import find_target
 from autoptx.templates import render
-from benchmarks.tensor_operators import kron, lagrange, one_axis_each, tensor_operator
+from benchmarks.matrices.tensor import kron, lagrange, one_axis_each, tensor_operator
 
 
 def _random(*shapes, seed=0):

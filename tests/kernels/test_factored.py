@@ -14,7 +14,7 @@ from autoptx.plan.factored.schedule import Schedule
 from autoptx.plan.gathered import Gathered
 from autoptx.ptxas import assemble
 from autoptx.target import find_target, target_names
-from benchmarks.tensor_operators import KINDS, kron, lagrange, one_axis_each, tensor_operator
+from benchmarks.matrices.tensor import KINDS, kron, lagrange, one_axis_each, tensor_operator
 from tests.kernels import interpret as harness
 from tests.kernels.factored_samples import MATRICES, candidates_for, cases, kernel_for, planner_for
 from tests.kernels.interpret import interpret, product, rms_share

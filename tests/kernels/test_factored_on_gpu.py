@@ -11,7 +11,7 @@ from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.ptxas import assemble_with_any
 from autoptx.target import find_target
-from benchmarks.tensor_operators import tensor_operator
+from benchmarks.matrices.tensor import tensor_operator
 from tests.kernels.factored_samples import candidates_for, cases, kernel_for
 
 pytestmark = pytest.mark.gpu

@@ -12,7 +12,7 @@ from autoptx.plan.gathered.large_partition import ordering_of
 from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
 from autoptx.templates import generate, render
-from benchmarks.sparse_patterns import elasticity, power_law
+from benchmarks.matrices.sparse import elasticity, power_law
 from tests.kernels.interpret import interpret
 from tests.kernels.samples import any_matrix, large_sparse_cases, node_blocks
 

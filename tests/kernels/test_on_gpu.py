@@ -19,7 +19,7 @@ from autoptx.plan.gathered import Gathered, GatheredCandidate
 from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
 from autoptx.templates import generate, render
-from benchmarks.sparse_patterns import elasticity
+from benchmarks.matrices.sparse import elasticity
 from tests.kernels import samples
 
 pytestmark = pytest.mark.gpu

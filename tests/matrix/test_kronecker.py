@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from autoptx.dtypes import F32, F64, S32
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.kronecker import NotFactored, find_factors, is_identity, mirror_sign
-from benchmarks.tensor_operators import kron, lagrange, one_axis_each, tensor_operator
+from benchmarks.matrices.tensor import kron, lagrange, one_axis_each, tensor_operator
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32)

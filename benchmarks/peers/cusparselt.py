@@ -3,19 +3,52 @@
 import ctypes
 from typing import Any
 
+import numpy as np
+
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device
 from autoptx.gpu.libraries import LibraryError, load_library
 from autoptx.integers import round_up
+from autoptx.matrix.sparse24 import conforms
+from autoptx.measure.baselines import Variant
+from autoptx.measure.cublas import dense_entries
 from autoptx.measure.cusparse import ORDERS
+from autoptx.measure.verify import Verifier
+from autoptx.options import make_problem
 from autoptx.problem import Problem
+from autoptx.search.workers.process import per_problem
 
+NAME = "cuSPARSELt"
+
+_CELLS = {"f16": 4, "tf32": 2}  # the runs of a row that must be half zeros
+_ROW_MULTIPLE = 16  # it refuses other heights in f16
 # cusparseComputeType (which is tf32 for f32 data), and the zeros of other enums
 _COMPUTE_32F = 2
 _HALF_FULL = _NOT_TRANSPOSED = _DEFAULT_ALGORITHM = 0
 _ALIGNMENT = 16
 # Its handles and descriptors are structs that the caller allocates; no release has larger ones.
 _STRUCT_BYTES = 16384
+
+
+def takes(problem: Problem) -> bool:
+    """Whether A has the pattern, and is too full for an ordinary sparse product."""
+    cell, is_full = _CELLS.get(problem.dtype.name), 4 * problem.a.nnz > problem.m * problem.k
+    return bool(cell and is_full and conforms(problem.a.dense() != 0, cell))
+
+
+def prepare(verifier: Verifier) -> tuple[Verifier, Variant]:
+    """A launcher for one n, and the verifier whose operands it takes."""
+    if verifier.problem.m % _ROW_MULTIPLE:
+        verifier = _padded(verifier.problem, verifier.device)
+    dense = verifier.device.upload(dense_entries(verifier.problem))
+    return verifier, Variant(NAME, NAME, Cusparselt(verifier.device, verifier.problem, dense))
+
+
+@per_problem
+def _padded(problem: Problem, device: Device) -> Verifier:
+    """For A with rows of zeros added, as a user of the library would give it."""
+    a = np.pad(problem.a.dense(), ((0, -problem.m % _ROW_MULTIPLE), (0, 0)))
+    return Verifier(device, make_problem(a, **problem.options))
 
 
 class Cusparselt:

@@ -14,6 +14,13 @@ _SOLUTION_POINTS = {
 }
 _FLUX_POINTS = {"line": "gauss-legendre", "quad": "gauss-legendre", "tri": "williams-shunn"}
 
+NAMES = [
+    f"p{order}-{element}-{operator}"
+    for order in range(1, 7)
+    for element in sorted(_SOLUTION_POINTS)
+    for operator in _EXPRESSIONS
+]
+
 
 @cache
 def pyfr_operator(name: str) -> np.ndarray:

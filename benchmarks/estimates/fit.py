@@ -1,15 +1,9 @@
-"""Fits the weights of the estimates in `configs/` to the recorded searches.
+"""Fits the weights of the estimates in `configs/` to the recorded searches."""
 
-    python -m benchmarks.fit_cost gathered    # or skinny, or blocked
-
-prints the tables that belong in the algorithm's file. Recordings that are not marked as fitted are
-left for the tests.
-"""
-
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+import click
 import numpy as np
 from scipy.optimize import least_squares
 
@@ -17,7 +11,7 @@ from autoptx.config import read_config
 from autoptx.plan import ALGORITHMS, Planner
 from autoptx.plan.gathered.cost import predict_ns
 from autoptx.plan.gathered.workload import Workload, count_work
-from benchmarks.recordings import Recording, read_recordings
+from benchmarks.estimates.recordings import Recording, read_recordings
 
 CONFIGS = {"gathered": "cost", "skinny": "skinny", "blocked": "blocked"}
 
@@ -116,13 +110,10 @@ def fit(timings: Timings, start: Tables) -> Tables:
     return changed(result.x)
 
 
-def main(name: str) -> None:
+@click.command("fit")
+@click.argument("name", metavar="ALGORITHM", type=click.Choice(list(CONFIGS)))
+def fit_command(name: str) -> None:
+    """Print an algorithm's weights, fitted to the recordings that are not kept for the tests."""
     fitted = [recording for recording in read_recordings() if recording.is_fitted]
     for table, values in fit(timings_of(name, fitted), current_tables(name)).items():
         print(f"\n[{table}]", *(f"{key} = {value:.4g}" for key, value in values.items()), sep="\n")
-
-
-if __name__ == "__main__":
-    if sys.argv[1:] not in [[name] for name in CONFIGS]:
-        sys.exit(__doc__)
-    main(sys.argv[1])

@@ -21,6 +21,7 @@ from autoptx.problem import Problem
 from autoptx.ptxas import AssemblerError, assemble, find_ptxas
 from autoptx.target import find_target
 from benchmarks.cases import SuiteCase
+from benchmarks.peers.survey import Finding
 
 FORMAT = 1
 ENTRY = "gimmik_mm"
@@ -28,7 +29,7 @@ _ALIGN_BYTES = 128  # the most that PyFR promises GiMMiK
 
 
 @dataclass(frozen=True)
-class Product:
+class Inputs:
     """Everything that GiMMiK's source depends on. It bakes n and the pitches in."""
 
     problem: Problem
@@ -68,22 +69,22 @@ class Product:
 class Recipe:
     """One kernel, and where it is kept."""
 
-    product: Product
+    inputs: Inputs
     variant: str
     folder: Path
 
     @property
     def path(self) -> Path:
         """Named for the inputs of the source, as rendering a large one takes seconds."""
-        product = self.product
-        source = FORMAT, gimmik.__version__, product.problem.hash, product.problem.key
-        inputs = *source, product.n, product.ld, product.arch, self.variant
-        return self.folder / f"{hashlib.sha256(repr(inputs).encode()).hexdigest()[:24]}.xz"
+        inputs = self.inputs
+        source = FORMAT, gimmik.__version__, inputs.problem.hash, inputs.problem.key
+        key = *source, inputs.n, inputs.ld, inputs.arch, self.variant
+        return self.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.xz"
 
     @property
     def cost(self) -> int:
         """What to sort by: the time to build grows with the unrolled terms."""
-        return 0 if "dmma" in self.variant else self.product.problem.a.nnz
+        return 0 if "dmma" in self.variant else self.inputs.problem.a.nnz
 
     def load(self) -> tuple[dict[str, Any], bytes]:
         """The launch data and the cubin. If the build failed, the first has only `error`."""
@@ -91,20 +92,21 @@ class Recipe:
         return json.loads(header), cubin
 
 
-def list_recipes(case: SuiteCase, arch: str, folder: Path) -> list[list[Recipe]]:
-    """For each part, the variants that the survey names, or else all of them."""
-    recipes = []
-    for part in case.parts:
-        product = Product(part, case.n, Placement(part, Case(case.n, case.align)).b[0].ld, arch)
-        surveyed = case.survey.variants if case.survey else ()
-        names = surveyed or [name for name, _, _ in product.variants()]
-        recipes.append([Recipe(product, name, folder) for name in names])
+def list_recipes(
+    case: SuiteCase, finding: Finding | None, arch: str, folder: Path
+) -> list[list[Recipe]]:
+    """For each part, the variants that a survey found best, or else all of them."""
+    recipes, placed = [], Case(case.n, case.product.align)
+    for part in case.product.parts:
+        inputs = Inputs(part, case.n, Placement(part, placed).b[0].ld, arch)
+        names = (finding and finding.variants) or [name for name, _, _ in inputs.variants()]
+        recipes.append([Recipe(inputs, name, folder) for name in names])
     return recipes
 
 
 def build(recipe: Recipe) -> None:
     """Store the kernel, or why GiMMiK's source does not compile."""
-    found = (each for each in recipe.product.variants() if each[0] == recipe.variant)
+    found = (each for each in recipe.inputs.variants() if each[0] == recipe.variant)
     if (variant := next(found, None)) is None:
         raise AutoptxError(f"GiMMiK {gimmik.__version__} offers no {recipe.variant} here")
     _, meta, render = variant
@@ -115,7 +117,7 @@ def build(recipe: Recipe) -> None:
     }
     compile_source = _assemble if recipe.variant.startswith("ptx:") else _compile_cuda
     try:
-        cubin = compile_source(render(), recipe.product.arch)
+        cubin = compile_source(render(), recipe.inputs.arch)
     except AssemblerError as error:
         launch, cubin = {"error": str(error)}, b""
     recipe.folder.mkdir(parents=True, exist_ok=True)

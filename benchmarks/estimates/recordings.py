@@ -1,27 +1,23 @@
-"""Searches recorded on a GPU, to fit the estimates of candidates and to test them with no GPU.
-
-    python -m benchmarks.recordings [OPERATOR...]
-
-records all or some of them again, which is due when kernels or their candidates change.
-"""
+"""Searches recorded on a GPU, to fit the estimates of candidates and to test them with no GPU."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
 
 from autoptx.gpu import Card, describe_gpu
 from autoptx.options import make_problem, parse_sizes
 from autoptx.problem import Problem
 from autoptx.results import Trial
-from autoptx.search import Job
+from autoptx.search import Job, tune_jobs
 from autoptx.target import Target, find_target
 from benchmarks.cases import streaming_size
-from benchmarks.large_cases import LargeMatrix
-from benchmarks.pyfr_operators import pyfr_operator
-from benchmarks.tuning import tune_afresh
+from benchmarks.matrices.dense import KINDS, random_matrix
+from benchmarks.matrices.pyfr import pyfr_operator
 
 PATH = Path(__file__).with_name("recordings.jsonl")
 
@@ -55,8 +51,7 @@ class Recording:
     def problem(self) -> Problem:
         if self.is_exhaustive:
             return make_problem(pyfr_operator(self.operator), dtype=self.kind, beta=self.beta)
-        m, k = map(int, self.operator.split("x"))
-        return LargeMatrix(m, k, self.kind, "row").problem
+        return make_problem(random_matrix(self.operator, self.kind), dtype=KINDS[self.kind][0])
 
     @property
     def target(self) -> Target:
@@ -93,15 +88,17 @@ def write_recordings(recordings: Iterable[Recording]) -> None:
     PATH.write_text("".join(lines), "utf-8")
 
 
-def main(operators: Sequence[str]) -> None:
+@click.command("record")
+@click.argument("operators", nargs=-1)
+def record(operators: Sequence[str]) -> None:
+    """Record all or some searches again, which is due when kernels or candidates change."""
     card, recordings = describe_gpu(), read_recordings()
     for index, old in enumerate(recordings):
         if old.operator in operators or not operators:
-            (tuning,), seconds = tune_afresh([old.job()])
-            recordings[index] = old.with_trials(card, tuning.trials)
+            with TemporaryDirectory() as folder:
+                (outcome,) = tune_jobs([old.job()], cache=Path(folder, "cache.sqlite"))
+            if outcome.error or not outcome.tuning:
+                raise click.ClickException(f"{old}: {outcome.error}")
+            recordings[index] = old.with_trials(card, outcome.tuning.trials)
             write_recordings(recordings)
-            print(f"{old}: {len(tuning.trials)} trials in {seconds:.0f} s")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+            click.echo(f"{old}: {len(outcome.tuning.trials)} trials in {outcome.seconds:.0f} s")

@@ -11,7 +11,9 @@ from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.gpu.driver import check, cuda
 from autoptx.gpu.libraries import LibraryError
-from benchmarks.gimmik_build import ENTRY, Recipe
+from benchmarks.peers.gimmik_build import ENTRY, Recipe
+
+GIMMIK = "GiMMiK"
 
 _TENSOR_MAP_BYTES = 128
 
@@ -22,7 +24,7 @@ class Gimmik(Function):
         if "error" in self._launch:
             raise LibraryError(self._launch["error"])
         super().__init__(device, cubin, ENTRY, 0)
-        self._element = recipe.product.problem.dtype.b
+        self._element = recipe.inputs.problem.dtype.b
         self._maps: dict[tuple[str, int], Allocation] = {}
         attribute = cuda.CUfunction_attribute
         local, shared = (
@@ -38,13 +40,20 @@ class Gimmik(Function):
             check(cuda.cuFuncSetAttribute(self._handle, carveout, 0))
 
     def __call__(self, operands: Operands) -> None:
-        args = [self._argument(name, operands) for name in self._launch["args"]]
-        self.launch(self._launch["grid"], self._launch["block"], args)
+        """A batch takes a launch for each of its products."""
+        for item in range(operands.batch):
+            addresses = {
+                name: buffer.address + item * buffer.stride * self._element.size
+                for name, buffer in (("b", *operands.b), ("c", *operands.c))
+            }
+            named = operands.named | addresses
+            args = [self._argument(name, named) for name in self._launch["args"]]
+            self.launch(self._launch["grid"], self._launch["block"], args)
 
-    def _argument(self, name: str, operands: Operands) -> int:
+    def _argument(self, name: str, named: dict[str, int | float]) -> int:
         if (spec := self._launch["maps"].get(name)) is None:
-            return int(operands.named[name])
-        address = int(operands.named[spec["operand"]])
+            return int(named[name])
+        address = int(named[spec["operand"]])
         if (name, address) not in self._maps:
             encoded = encode_tensor_map(address, self._element, spec)
             self._maps[name, address] = self._device.upload(encoded)

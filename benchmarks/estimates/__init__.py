@@ -1,0 +1,1 @@
+"""Recorded searches, and the fit of the estimates of candidates to them."""

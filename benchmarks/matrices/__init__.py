@@ -1,0 +1,1 @@
+"""The matrices that benchmarks and tests build for themselves."""
