@@ -20,7 +20,7 @@ from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
 from autoptx.templates import generate, render
 from benchmarks.matrices.sparse import elasticity
-from tests.kernels import samples
+from tests.kernels import samples, sanitized
 
 pytestmark = pytest.mark.gpu
 
@@ -119,15 +119,16 @@ def test_a_ring_waits_for_reads_that_are_stuck_behind_loads_of_c(device, feed):
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_compute_sanitizer_finds_nothing(device, tool):
+@pytest.mark.parametrize("algorithm", sanitized.CASES)
+def test_compute_sanitizer_finds_nothing(device, algorithm, tool):
     if not (sanitizer := shutil.which("compute-sanitizer")):
         pytest.skip("compute-sanitizer is not on PATH")
     command = [sanitizer, "--tool", tool, "--error-exitcode", "1"]
     run = subprocess.run(
-        [*command, sys.executable, "-m", "tests.kernels.sanitized"],
+        [*command, sys.executable, "-m", "tests.kernels.sanitized", algorithm],
         cwd=os.path.dirname(os.path.dirname(os.path.dirname(__file__))),
         capture_output=True,
         text=True,
     )
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-1000:]
-    assert re.search(r"ran \d+ kernels", run.stdout)
+    assert re.search(r"ran [1-9]\d* kernels", run.stdout)
