@@ -14,7 +14,7 @@ from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
 from autoptx.kernel import PtxKernel
 
-_ARENA_STEP = 256 << 20
+_ARENA_STEP = 256 << 20  # growing by less would mean an allocation for nearly every n
 
 
 class Allocation:

@@ -42,7 +42,7 @@ class _Matrices:
 
 @dataclass
 class _CodeOnDevice:
-    """Launches when the current context lacks the code: the first time, or from another device."""
+    """Stands in for code that the current context lacks. It loads the code, then launches it."""
 
     kernel: TunedKernel
     loaded: dict[int, LoadedCode]

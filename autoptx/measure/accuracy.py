@@ -17,15 +17,14 @@ from autoptx.matrix.constant import ConstantMatrix, Csr
 from autoptx.measure.reference import Reference, log2_row_sum, trial_factors
 from autoptx.problem import Problem
 
-_UNIT = 2.0**-24
-_ALLOWED_UNITS = 8
-_ALLOWED_LOOP_RATIO = 2
+_UNIT = 2.0**-24  # of rounding, in f32
+_ALLOWED_UNITS, _ALLOWED_LOOP_RATIO = 8, 2  # the promise in docs/tuning.md
 _SMALLEST_NORMAL = 2.0**-126  # a result below this may be flushed to zero
 
 # Even one row of A then has 125 results for each kind of B. Their RMS error varies by about a
 # tenth, so chance does not put one FMA loop at twice another.
 _COLUMNS = 251
-_EMULATED_ROWS = 64
+_EMULATED_ROWS = 64  # numpy takes a step for each k, so all rows of a large A would be slow
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,13 @@ from autoptx.operands import Operand, Side
 from autoptx.problem import Problem
 
 GUARD_BYTES = 4096  # what a whole block of 256 threads writes with one 16-byte store each
-BATCH = 3  # products in one launch of a batched problem
+_BATCH = 3  # enough for a first, a middle and a last product
 
 _START_BYTES = 256  # what cuMemAlloc aligns to
+
+
+def products_per_launch(problem: Problem) -> int:
+    return _BATCH if problem.batch else 1
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Placement:
 
     def __init__(self, problem: Problem, case: Case, sets: int = 1) -> None:
         self.problem, self.case, self.sets = problem, case, sets
-        self.batch = BATCH if problem.batch else 1
+        self.batch = products_per_launch(problem)
         self.copies = sets * self.batch
         self.size = 0
         self.b = tuple(self._place(problem.signature.b))

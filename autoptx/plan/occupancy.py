@@ -3,6 +3,8 @@
 from autoptx.integers import ceil_div
 from autoptx.target import Target
 
+MBARRIER_BYTES = 8
+
 _QUARTER_REGISTERS = 16384  # each quarter of an SM has its own register file
 _MOST_REGISTERS = 255
 _REGISTER_STEP = 8

@@ -107,7 +107,7 @@ class WritePartial(Op):
 
 @dataclass
 class ReadA(Op):
-    """Sixteen bytes of A's fragments for each lane. Its home is settled last."""
+    """Reads 16 bytes of A's fragments for each lane. `home` is set once all reads are known."""
 
     printer = ("fragments", "read_a")
     registers: Registers

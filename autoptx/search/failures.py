@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from autoptx.config import read_config
 from autoptx.gpu import CudaError
-from autoptx.measure.placement import BATCH
+from autoptx.measure.placement import products_per_launch
 from autoptx.problem import Problem
 from autoptx.results import Status
 from autoptx.search.sizes import least_seconds, saturating_n
@@ -48,7 +48,7 @@ class Limits:
         else:
             column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
             launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
-        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch * (BATCH if problem.batch else 1)
+        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch * products_per_launch(problem)
 
 
 def name_failure(error: Exception) -> tuple[Status, str]:

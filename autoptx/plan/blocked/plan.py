@@ -132,7 +132,7 @@ class BlockedPlan(Plan):
         return f"%meta{row_tile * self.shape.stage.metadata_words + word}", selector
 
     def _deferred_parts(self) -> list[list[tuple[Access, list[str]]]]:
-        """The first accesses to C, with the registers that they wait in, a list for each stage."""
+        """For each stage, the previous tile's stores to make in it, and their registers."""
         shape, file = self.shape, RegisterFile("%deferred")
         words = self.c.access_bytes // 4
         accesses = shape.tile.c_accesses()[: shape.deferred_words // words]

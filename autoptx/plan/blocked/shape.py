@@ -6,14 +6,14 @@ from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.schedule import needed_stages
 from autoptx.plan.blocked.stage import LINE_BYTES, Stage
-from autoptx.plan.occupancy import register_limit, shared_limit
+from autoptx.plan.occupancy import MBARRIER_BYTES, register_limit, shared_limit
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
 from autoptx.problem import Problem
 from autoptx.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
-BARRIER_BYTES = 16  # for each stage: one that says full, and one that says empty
+BARRIER_BYTES = 2 * MBARRIER_BYTES  # for each stage: one that says full, and one that says empty
 _MOST_STAGES, _PREFETCHED_STAGES = 12, 3
 _MMA_WARP_COLUMNS = 32
 # Registers for addresses and counters, from what ptxas reports.

@@ -60,7 +60,7 @@ class Stage:
 
     @property
     def plane_bytes(self) -> int:
-        """Of B."""
+        """The bytes of B in a stage. 3xTF32 has two such planes: high parts and low parts."""
         return self.depth * self.columns * self.problem.dtype.b.size
 
     @property

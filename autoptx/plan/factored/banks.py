@@ -28,7 +28,7 @@ _SHORTEST_PADDED_COLUMN_BYTES = 512
 def best_layout(
     problem: Problem, factoring: Factoring, candidate: FactoredCandidate, most_bytes: int
 ) -> Layout:
-    """The cheapest that is found within `most_bytes`, which must hold the one with no padding."""
+    """A layout with few bank conflicts in `most_bytes`. The unpadded layout must fit in that."""
 
     def lay_out(schedule: Schedule, padding: Padding) -> Layout:
         return Layout(problem, schedule, candidate.columns, padding)

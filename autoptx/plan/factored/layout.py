@@ -6,11 +6,11 @@ from typing import NamedTuple
 from autoptx.integers import round_up
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.factored.schedule import Box, Schedule, Sweep
+from autoptx.plan.occupancy import MBARRIER_BYTES
 from autoptx.problem import Problem
 
 COLUMN = -1  # the axis across a tile's columns
 BANK_ROW_BYTES = 128  # the 32 banks of shared memory
-_MBARRIER_BYTES = 8
 
 
 class Padding(NamedTuple):
@@ -65,7 +65,7 @@ class Layout:
         self.starts = {"b": 0, "c": 0, "in": 0, "out": 0 if schedule.out_replaces_in else in_size}
         self.starts["work"] = max(in_size, self.starts["out"] + out_size)
         self.mbarrier = self.size * (self.starts["work"] + schedule.work_buffers * self._work_size)
-        self.shared_bytes = self.mbarrier + _MBARRIER_BYTES * has_in
+        self.shared_bytes = self.mbarrier + MBARRIER_BYTES * has_in
 
     def _aligned(self, elements: int) -> int:
         return round_up(elements, BANK_ROW_BYTES // self.size)

@@ -91,7 +91,7 @@ class Resources:
         return 0
 
     def best_threads(self) -> int:
-        """Those that sweep in the fewest rounds and leave room for enough blocks, or else 0."""
+        """The block size with the fewest rounds at which enough blocks fit an SM, or else 0."""
         blocks = min(_ENOUGH_BLOCKS, self.resident_blocks(_FEWEST_THREADS))
         if not blocks:
             return 0
@@ -150,7 +150,11 @@ def list_candidates(
 
 
 def _widths(problem: Problem, factoring: Factoring) -> tuple[int, int]:
-    """Row-major columns go together in vectors. Others share only their indices and literals."""
+    """How many columns a thread sweeps at once, in a wide and in a narrow candidate.
+
+    Row-major columns move as one vector. Column-major ones share only indices and literals, which
+    is not worth the registers once a factor has a side over 8.
+    """
     widest = VECTOR_BYTES // problem.dtype.b.size
     if problem.layout == "col" and max(map(max, factoring.shapes)) > 8:
         widest = 2

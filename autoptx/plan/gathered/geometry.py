@@ -8,6 +8,7 @@ from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.large_partition import LargeStructure
 from autoptx.plan.gathered.partition import Structure, structure_of
+from autoptx.plan.occupancy import MBARRIER_BYTES
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.select import select_unit
 from autoptx.plan.units.tensor import TensorUnit
@@ -15,7 +16,6 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
-_BARRIER_BYTES = 8
 # Registers set aside for reads in flight. Shared memory answers much sooner than global memory.
 _GLOBAL_READ_REGISTERS, _SHARED_READ_REGISTERS = 32, 8
 
@@ -69,7 +69,7 @@ class Geometry:
         self.partials_at = candidate.stages * self.stage_bytes
         self.barriers_at = self.partials_at + candidate.k_warps * self.part_bytes
         barriers = 2 * candidate.stages * bool(candidate.producers)
-        self.fragments_at = round_up(self.barriers_at + barriers * _BARRIER_BYTES, 128)
+        self.fragments_at = round_up(self.barriers_at + barriers * MBARRIER_BYTES, 128)
 
         if self.threads > 1024:
             raise Unfit("a block has at most 1024 threads")

@@ -6,6 +6,7 @@ name are read straight from global memory. `docs/sparse.md` describes it.
 
 from collections.abc import Collection, Sequence
 
+from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.kernel import FAMILIES
 from autoptx.plan.algorithm import Algorithm, Declined, Menu, Skipped, Unfit
 from autoptx.plan.rows.candidate import RowsCandidate
@@ -18,8 +19,7 @@ from autoptx.target import Target
 
 __all__ = ["Rows", "RowsCandidate"]
 
-_LARGEST_DENSE_SIDE = 4096  # no other algorithm takes a larger matrix
-_DENSEST = 0.3
+_DENSEST = 0.3  # above this, tensor cores are quicker even though they multiply the zeros
 # An A that fits the code of a gathered kernel is worth a table only while n is small.
 _FITS_IN_CODE_NONZEROS, _FITS_IN_CODE_SIDE = 1 << 14, 1200
 _MOST_COLUMNS_FROM_SIZE = ((1 << 16, 1024), (1 << 14, 16))  # (m * k, n)
@@ -89,7 +89,7 @@ def _varied_few(times: dict[RowsCandidate, float], count: int) -> dict[RowsCandi
 
 def _decline_other_kinds(problem: Problem, n: int) -> None:
     side, size = max(problem.a.shape), problem.m * problem.k
-    if side > _LARGEST_DENSE_SIDE:
+    if side > MAX_DENSE_SIDE:
         return
     if problem.a.nnz > _DENSEST * size:
         raise Unfit(f"over {_DENSEST:.0%} of A is nonzero")

@@ -76,7 +76,7 @@ class Estimate:
         return roofline.LAUNCH_NS + combined + _CLUSTER_NS / 2 * (self._candidate.cluster > 1)
 
     def _latency(self) -> float:
-        """The slowest warp, or all of them at the number that can wait at once."""
+        """The wait for memory: of the slowest warp, or of all an SM's warps in waves."""
         work, slots, warps = self._work, self._sharing.slots, self._candidate.warps
         slowest: float = _START_NS + work.longest_rounds * _ROUND_NS
         slowest += _SHUFFLE_NS * math.log2(work.most_parts) + _BLOCK_NS * (work.most_parts > slots)

@@ -35,7 +35,7 @@ class Sharing:
 
     @property
     def run(self) -> int:
-        """The parts of a band take turns at so many entries. Single ones coalesce reads of B."""
+        """How many consecutive entries of a split band go to one part. 1 coalesces reads of B."""
         return 1 if self.height == 1 else self.entries
 
     def levels(self, lengths: Indices) -> Indices:

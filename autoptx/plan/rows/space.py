@@ -88,7 +88,7 @@ def _tile_shapes(problem: Problem, target: Target) -> list[RowsCandidate]:
 def _ways_to_share(
     problem: Problem, target: Target, shape: RowsCandidate
 ) -> Iterator[RowsCandidate]:
-    """A shape of tile and block, with each limit on a part that changes anything."""
+    """`shape` with each limit on a row's rounds that splits some row, and with none."""
     geometry, warps = Geometry(problem, target, shape), shape.warps
     is_crowded = geometry.resident_blocks * warps < _LEAST_RESIDENT_WARPS
     if warps > _WARPS[0] and (is_crowded or (geometry.tensor and warps == _WARPS[-1])):

@@ -99,6 +99,6 @@ def metadata(nibbles: NDArray[np.uint32], instruction: Mma) -> NDArray[np.uint32
 
 
 def by_tile(values: Bits, columns: int) -> Bits:
-    """As [16 rows, `columns` columns, the entries that these share]."""
+    """Cut into tiles of 16 rows by `columns`, indexed [tile row, tile column, entry]."""
     tiles = values.reshape(len(values) // TILE_ROWS, TILE_ROWS, -1, columns).swapaxes(1, 2)
     return tiles.reshape(*tiles.shape[:2], -1)

@@ -38,7 +38,7 @@ class Builder:
     algorithms: tuple[Algorithm[Any], ...] = ALGORITHMS
 
     def count(self, problem: Problem, sizes: Sequence[int]) -> int:
-        """The most that are worth trying at any of `sizes`. If the GPU has none, this says why."""
+        """The length of the longest shortlist at `sizes`, or a UsageError if there is none."""
         if not self.names:
             _planner(problem, replace(self, lost=())).first_choice(sizes[-1])
         return max(len(self._choices(problem, Ask(n, 1))) for n in sizes)

@@ -10,7 +10,7 @@ from autoptx.gpu import Card, CudaError, describe_gpu
 from autoptx.gpu.device import Device
 from autoptx.gpu.sharing import count_other_processes
 from autoptx.measure.baselines import Libraries
-from autoptx.measure.placement import BATCH, Case
+from autoptx.measure.placement import Case, products_per_launch
 from autoptx.measure.timing import (
     LONG_SECONDS,
     QUICK,
@@ -69,7 +69,7 @@ class GpuTasks:
         give_up_seconds: float,
     ) -> Trial:
         """Verify and time quickly. The accuracy of f32 is checked only the `first_time`."""
-        verifier, limit = self._verifier(problem), give_up_seconds * _products(problem)
+        verifier, limit = self._verifier(problem), give_up_seconds * products_per_launch(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
             verdict, seconds = verifier.verify_and_time(kernel, case)
             if not verdict.ok:
@@ -82,7 +82,7 @@ class GpuTasks:
                 inputs = verifier.inputs
                 (seconds,) = time_launchers(inputs, [kernel], case.n, case.align, QUICK, limit)
         status = Status.CUT_SHORT if seconds > limit else Status.OK
-        return _trial(code, case, status, seconds / _products(problem), error)
+        return _trial(code, case, status, seconds / products_per_launch(problem), error)
 
     def final(self, problem: Problem, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
         """Time thoroughly, in turn, and verify again."""
@@ -92,7 +92,7 @@ class GpuTasks:
             # A race that passed once gets a second chance to show.
             verdicts = [verifier.verify(kernel, case) for kernel in kernels]
         return [
-            _trial(code, case, Status.OK, seconds / _products(problem), verdict.error)
+            _trial(code, case, Status.OK, seconds / products_per_launch(problem), verdict.error)
             if verdict.ok
             else self._wrong(code, case, verdict)
             for code, verdict, seconds in zip(codes, verdicts, times, strict=True)
@@ -113,12 +113,12 @@ class GpuTasks:
             verdict, seconds = verifier.verify_and_time(kernel, case)
         if not verdict.ok:
             return self._wrong(code, case, verdict)
-        return _trial(code, case, Status.OK, seconds / _products(problem), verdict.error)
+        return _trial(code, case, Status.OK, seconds / products_per_launch(problem), verdict.error)
 
     def time_libraries(self, problem: Problem, case: Case) -> dict[str, float]:
         """The seconds of each library that is installed and right, fastest first."""
         times = _libraries(problem, _state(self.ordinal).warm_device()).time(case)
-        return {each.variant.library: each.seconds / _products(problem) for each in times}
+        return {each.variant.library: each.seconds / products_per_launch(problem) for each in times}
 
     def compare(self, problem: Problem, code: BareKernel, case: Case) -> Comparison:
         """Time a kernel and cuBLAS in turn."""
@@ -126,7 +126,9 @@ class GpuTasks:
         cublas = _libraries(problem, verifier.device).fastest_cublas(case)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
             ours, theirs = time_launchers(verifier.inputs, [kernel, cublas], case.n, case.align)
-        return Comparison(case.n, ours / _products(problem), theirs / _products(problem))
+        return Comparison(
+            case.n, ours / products_per_launch(problem), theirs / products_per_launch(problem)
+        )
 
     def _verifier(self, problem: Problem) -> Verifier:
         return _verifier(problem, _state(self.ordinal).warm_device())
@@ -162,10 +164,6 @@ def _verifier(problem: Problem, device: Device) -> Verifier:
 @per_problem
 def _libraries(problem: Problem, device: Device) -> Libraries:
     return Libraries(_verifier(problem, device))
-
-
-def _products(problem: Problem) -> int:
-    return BATCH if problem.batch else 1
 
 
 def _trial(

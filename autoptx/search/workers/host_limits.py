@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-_MOST_PROCESSES = 32
+_MOST_PROCESSES = 32  # a search has about so many candidates in flight
+_MEMORY_SHARE = 0.7  # for the builds; the rest is for this process and the GPUs' workers
 _PROC = Path("/proc")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -26,7 +27,7 @@ def usable_memory() -> int:
     limits = [1024 * int(line.split()[1]) for line in lines if line.startswith("MemAvailable:")]
     for folder in _control_groups("memory"):
         limits += _read_numbers(folder, "memory.max", "memory.limit_in_bytes")
-    return int(0.7 * min(limits))
+    return int(_MEMORY_SHARE * min(limits))
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
