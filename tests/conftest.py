@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from autoptx.errors import NoGpuError
+
+# JAX would take three quarters of the GPU's memory in each process that runs tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_collection_modifyitems(items):

@@ -14,6 +14,7 @@ from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
 from autoptx.kernel import PtxKernel
 
+_USABLE_SHARE = 0.9  # of the free memory
 _ARENA_STEP = 256 << 20  # growing by less would mean an allocation for nearly every n
 
 
@@ -96,9 +97,13 @@ class Device:
         return self._arena.address
 
     def arena_limit(self) -> int:
-        """The most that `arena` should be asked for, leaving room for code and tables."""
+        """The most that `arena` should be asked for, leaving room for code and tables.
+
+        On a full card it is still one step, so that `arena` fails and no check is quietly narrowed.
+        """
         free, _ = check(cuda.cuMemGetInfo())
-        return int(0.9 * (free + (self._arena.size if self._arena else 0))) - _ARENA_STEP
+        usable = int(_USABLE_SHARE * (free + (self._arena.size if self._arena else 0)))
+        return max(_ARENA_STEP, usable - _ARENA_STEP)
 
     def upload(self, array: NDArray[Any]) -> Allocation:
         array = np.ascontiguousarray(array)

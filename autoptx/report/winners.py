@@ -121,7 +121,9 @@ def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
         print_line(note)
     if outcome.wrong:
         names = ", ".join(sorted({trial.candidate for trial in outcome.wrong}))
-        print_line(f"WRONG ANSWERS, a bug in autoptx, were not stored: {names}", "bold red")
+        print_line(
+            f"WRONG ANSWERS, a bug in autoptx or ptxas, were not stored: {names}", "bold red"
+        )
     if outcome.comparisons:
         print()
         print_table((">n", ">autoptx", ">cuBLAS", "choice"), map(_compared, outcome.comparisons))

@@ -68,7 +68,7 @@ class Outcome:
 
     @property
     def wrong(self) -> tuple[Trial, ...]:
-        """The trials that gave a wrong answer, each of which is a bug in autoptx."""
+        """The trials that gave a wrong answer, each of which is a bug in autoptx or ptxas."""
         trials = self.tuning.trials if self.tuning else ()
         return tuple(trial for trial in trials if trial.status is Status.WRONG)
 

@@ -15,7 +15,8 @@ from benchmarks.estimates.recordings import Recording, read_recordings
 
 CONFIGS = {"gathered": "cost", "skinny": "skinny", "blocked": "blocked"}
 
-_STIFFNESS = 0.3  # holds each weight near its last value, where the timings say little about it
+# Holds each weight near its last value, since a few operators say little about some of them.
+_STIFFNESS = 3
 _SHARED_SHARE = 0.8  # of the error that all candidates of a case share, which changes no rank
 _OUTLIER = 0.03  # an error of more than this counts less than its square
 

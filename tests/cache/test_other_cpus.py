@@ -13,36 +13,15 @@ from tests.cache.samples import run_python, save
 BUILD = """
 import sys
 import numpy as np
-from pyfr.inifile import Inifile
-from pyfr.shapes import BaseShape
-from pyfr.util import subclass_where
+from benchmarks.matrices.pyfr import NAMES, pyfr_operator
 
-POINTS = {
-    "elements-quad": "gauss-legendre",
-    "elements-tri": "williams-shunn",
-    "elements-hex": "gauss-legendre",
-    "elements-tet": "shunn-ham",
-    "elements-pri": "williams-shunn~gauss-legendre",
-    "interfaces-line": "gauss-legendre",
-    "interfaces-quad": "gauss-legendre",
-    "interfaces-tri": "williams-shunn",
-}
-operators = {}
-for order in sys.argv[2:]:
-    config = Inifile()
-    config.set("solver", "order", order)
-    for section, points in POINTS.items():
-        config.set(f"solver-{section}", "soln-pts" if "elem" in section else "flux-pts", points)
-    for element in ("quad", "tri", "hex", "tet", "pri"):
-        shape = subclass_where(BaseShape, name=element)(None, config)
-        for expression in ("M0", "M3", "M6", "M1 - M3*M2", "M4 - M6*M0"):
-            operators[f"p{order} {element} {expression}"] = shape.opmat(expression)
-np.savez(sys.argv[1], **operators)
+names = [name for name in NAMES if name.partition("-")[0] == f"p{sys.argv[2]}"]
+np.savez(sys.argv[1], **{name: pyfr_operator(name) for name in names})
 """
 
 
-def build(folder, core, *orders):
-    run_python(BUILD, folder / core, *orders, env=os.environ | {"OPENBLAS_CORETYPE": core})
+def build(folder, core, order):
+    run_python(BUILD, folder / core, order, env=os.environ | {"OPENBLAS_CORETYPE": core})
     with np.load(folder / f"{core}.npz") as operators:
         return dict(operators)
 

@@ -1,12 +1,10 @@
 """Parts of a search that need no GPU: a candidate's name, or a recording, says how it behaves."""
 
-import json
 import os
 import signal
 import subprocess
 import time
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +22,7 @@ from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.machine import Parts
 from autoptx.tables import BareKernel
 from autoptx.target import find_target
+from benchmarks.estimates.recordings import read_recordings
 from tests.search.handmade import Candidate
 
 MODELS = [Gpu("Scripted A", (9, 0), 132), Gpu("Scripted B", (8, 0), 108)]
@@ -31,14 +30,9 @@ LARGEST_N = 10**7
 BROKEN_DEVICE = 3
 
 
-@cache
-def recordings():
-    """For each real operator: a sample of candidates timed on an H200, in the model's order."""
-    path = Path(__file__).with_name("recorded-trials.json")
-    return {
-        each["matrix"]: {int(n): times for n, times in each["microseconds"].items()}
-        for each in json.loads(path.read_text())
-    }
+def recording():
+    """An exhaustive search on an H200."""
+    return next(each for each in read_recordings() if each.is_exhaustive)
 
 
 def make_job(number=1, n="1000", single_kernel=False, **options):
@@ -156,9 +150,8 @@ class ScriptedGpuTasks(GpuTasks):
         return Comparison(case.n, 1e-6 * self.microseconds(code.kernel.candidate, case.n), 1.0)
 
     def microseconds(self, name, n):
-        for recording in recordings().values():
-            if name in recording.get(n, ()):
-                return recording[n][name]
+        if name in recording().microseconds:
+            return recording().times_at(n)[name]
         honest = {"small": 2 + n / 1e3, "large": 6 + n / 4e3, "slow": 500 + n / 1e2}
         return honest.get(name, 1.0)  # a kernel with a flaw would be the fastest
 

@@ -10,7 +10,7 @@ import pytest
 
 from autoptx.errors import UsageError
 from autoptx.search import tune_jobs
-from tests.search.scripted import MODELS, PARTS, make_job, recordings
+from tests.search.scripted import MODELS, PARTS, make_job, recording
 from tests.search.test_tune_jobs import ROOT, processes_with, stored, wait_until
 
 distributed = pytest.importorskip("distributed")
@@ -53,7 +53,8 @@ def cluster(tmp_path):
 
 def recorded_job(number):
     """A job over a recording's first candidates, and the fastest of them."""
-    n, times = max(next(iter(recordings().values())).items())
+    n = recording().sizes[-1]
+    times = recording().times_at(n)
     names = list(times)[number : number + 10]
     return make_job(number, n, families=tuple(names)), min(times[name] for name in names)
 

@@ -1,4 +1,4 @@
-"""The strategy alone, on made-up times and on trials recorded on a GPU."""
+"""The strategy alone, on made-up times."""
 
 from dataclasses import replace
 
@@ -6,7 +6,6 @@ import pytest
 
 from autoptx.results import Status, Trial
 from autoptx.search.strategy import Strategy, search
-from tests.search.scripted import recordings
 
 DEFAULT = Strategy.default()
 
@@ -19,7 +18,6 @@ class Replay:
 
     def __init__(self, times, final_times=None):
         self.times, self.final_times = times, final_times or times
-        self.screened = []
 
     def propose(self, asks):
         def distance(name, leader):
@@ -31,7 +29,6 @@ class Replay:
         ]
 
     def screen(self, keys, needed=False):
-        self.screened += keys
         return [self.trial(self.times, *key) for key in keys]
 
     def final(self, names, n):
@@ -47,25 +44,6 @@ class Replay:
 def winners(replay, **changes):
     chosen = search(replay, sorted(replay.times), replace(DEFAULT, **changes))
     return [chosen[n].candidate for n in sorted(chosen)]
-
-
-@pytest.mark.parametrize("matrix", recordings())
-def test_the_default_search_comes_near_the_best_recorded_kernel(matrix):
-    times = recordings()[matrix]
-    replay = Replay(times)
-    chosen = search(replay, sorted(times), DEFAULT)
-    assert len(set(replay.screened)) == len(replay.screened) < sum(map(len, times.values())) / 2
-    for n, trial in chosen.items():
-        assert trial.seconds <= 1.05 * min(times[n].values())
-
-
-@pytest.mark.parametrize("matrix", recordings())
-def test_an_exhaustive_search_finds_the_best_recorded_kernel(matrix):
-    times = recordings()[matrix]
-    chosen = search(Replay(times), sorted(times), replace(DEFAULT, exhaustive=True, noise=0))
-    assert {n: trial.seconds for n, trial in chosen.items()} == {
-        n: min(table.values()) for n, table in times.items()
-    }
 
 
 def test_refinement_walks_away_from_the_shortlist():

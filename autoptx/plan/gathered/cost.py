@@ -30,7 +30,7 @@ def estimate_ns(
     if not aligned:
         ends = 1 / work.store_bytes + 4 / work.row_bytes
         times *= 1 + work.write_share * _RAGGED_STORE_BYTES * ends
-    factors = (config["designs"].get(candidate.design, 1) for candidate in candidates)
+    factors = (config["designs"][candidate.design] for candidate in candidates)
     return [float(time * factor) for time, factor in zip(times, factors, strict=True)]
 
 
