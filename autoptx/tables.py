@@ -2,7 +2,8 @@
 
 ptxas is slow to read a large table as text: 13 s for a dense 4096 x 4096 matrix. So the search
 assembles a *bare* kernel, in which each large table starts with a marker and is otherwise zero.
-The table's bytes are then written over that place in the cubin.
+The table's bytes are then written over that place in the cubin. ptxas also holds four copies of
+those zeros, so a very large table is declared short, and the cubin is lengthened to hold it.
 """
 
 import hashlib
@@ -13,11 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autoptx.elf import make_room
 from autoptx.errors import AutoptxError
 from autoptx.kernel import PtxKernel
 from autoptx.problem import Problem
 
 _TEXT_BYTES = 32 << 10  # ptxas reads a table of this size in a few milliseconds
+_WHOLE_BYTES = 16 << 20  # a table of this size costs ptxas 64 MiB and a tenth of a second
+_CUT_STEP = 4096  # a multiple of every alignment in a cubin
 _WORDS_PER_LINE = 8
 
 TableMaker = Callable[[Problem], bytes]
@@ -59,6 +63,11 @@ class Table:
         return self.size > _TEXT_BYTES
 
     @property
+    def bare_size(self) -> int:
+        """The size that a bare kernel declares."""
+        return self.size if self.size <= _WHOLE_BYTES else _CUT_STEP + self.size % _CUT_STEP
+
+    @property
     def marker(self) -> bytes:
         return hashlib.sha256(f"autoptx table {self.name}".encode()).digest()
 
@@ -68,16 +77,17 @@ class Table:
             raise ValueError(f"the table {self.name} has {len(data)} bytes, not {self.size}")
         return data
 
-    def declaration(self, start: bytes) -> str:
-        """The PTX for this table, if it begins with the bytes `start` and goes on with zeros."""
+    def declaration(self, start: bytes, size: int) -> str:
+        """The PTX for `size` bytes that begin with `start` and go on with zeros."""
         word_bytes = int(self.word[1:]) // 8
         words = np.frombuffer(start, dtype=f"<u{word_bytes}")
         text = "\n" + _hex_lines(words) if word_bytes == 8 else ",".join(map(str, words.tolist()))
-        array = f".{self.word} {self.name}[{self.size // word_bytes}]"
+        array = f".{self.word} {self.name}[{size // word_bytes}]"
         return f".global .align {self.alignment} {array} = {{{text}}};"
 
     def bare_declaration(self, problem: Problem) -> str:
-        return self.declaration(self.marker if self.is_large else self.content(problem))
+        start = self.marker if self.is_large else self.content(problem)
+        return self.declaration(start, self.bare_size)
 
 
 @dataclass(frozen=True)
@@ -93,18 +103,20 @@ class BareKernel:
 
     def with_cubin(self, cubin: bytes) -> "BareKernel":
         """This kernel, given what an assembler made of its PTX."""
+        places = {table: cubin.find(table.marker) for table in self.tables}
+        image = bytearray(cubin)
+        if cuts := {at: t.size - t.bare_size for t, at in places.items() if t.size > t.bare_size}:
+            make_room(image, cuts)
         parts: list[bytes | Table] = []
         end = 0
-        for start, table in sorted(
-            ((cubin.find(table.marker), table) for table in self.tables), key=lambda pair: pair[0]
-        ):
-            stop = start + table.size
+        for table, start in sorted(places.items(), key=lambda pair: pair[1]):
+            stop = start + table.bare_size
             zeros = cubin.count(0, start + len(table.marker), stop)
-            if start < end or zeros != table.size - len(table.marker):
+            if start < end or zeros != table.bare_size - len(table.marker):
                 raise AutoptxError(f"the assembler left no room for the table {table.name}")
-            parts += [cubin[end:start], table]
+            parts += [bytes(image[end:start]), table]
             end = stop
-        return replace(self, parts=(*parts, cubin[end:]))
+        return replace(self, parts=(*parts, bytes(image[end:])))
 
     def cubin(
         self, problem: Problem, content: Callable[[Table, Problem], bytes] = Table.content
@@ -120,9 +132,8 @@ class BareKernel:
         """The kernel with all its tables in its PTX."""
         ptx = self.kernel.ptx
         for table in self.tables:
-            ptx = ptx.replace(
-                table.declaration(table.marker), table.declaration(content(table, problem))
-            )
+            whole = table.declaration(content(table, problem), table.size)
+            ptx = ptx.replace(table.bare_declaration(problem), whole)
         return replace(self.kernel, ptx=ptx)
 
 

@@ -34,6 +34,7 @@ LAYERS = [
     "ptxas",
     "results",
     "tables",
+    "elf",
     "kernel",
     "problem",
     "matrix",
