@@ -20,7 +20,7 @@ from autoptx.target import Target
 _DTYPES = ("f64", "f32", "tf32")
 # With a row-major B, gathered kernels reach the memory floor up to about so many nonzeros.
 # Factors are then of use only if they divide the arithmetic by `_LEAST_SAVING`.
-_FEW_NONZEROS, _LEAST_SAVING = 8000, 1.5
+_FEW_NONZEROS, _LEAST_SAVING = 3000, 1.5
 # What the best kernels are expected to reach: of the memory's rate, and of the FMA units'.
 _MEMORY_SHARE, _MATH_SHARE = 0.9, 0.6
 
