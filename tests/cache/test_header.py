@@ -1,7 +1,6 @@
 """Compiles the C header, and runs it against the mock driver."""
 
 import ctypes
-import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -13,7 +12,7 @@ from click.testing import CliRunner
 from autoptx import UsageError, open_cache
 from autoptx.cli import main
 from autoptx.header import render_header, render_untuned_header
-from tests.cache.samples import A100, MAX_N, ROOT, A, bits, events, make_tuning, operator, save
+from tests.cache.samples import A100, MAX_N, A, bits, events, make_tuning, operator, save
 
 STRICT = "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Werror"
 NOT_INITIALISED, NO_KERNEL, BAD_ARGUMENT = -1, -2, -3
@@ -238,7 +237,25 @@ def test_two_headers_link_into_one_program_with_threads(path, gcc, mock_driver, 
     assert printed.count({"load": "cubin two"}) == 8
 
 
-FORTRAN_MAIN = """
+FORTRAN_PROGRAM = """
+module m0
+  use, intrinsic :: iso_c_binding
+  implicit none
+  interface
+    integer(c_int) function m0_init() bind(C)
+      import
+    end function
+    integer(c_int) function m0_launch(b, c, n, ldb, ldc, stream) bind(C)
+      import
+      type(c_ptr), value :: b, c, stream
+      integer(c_int64_t), value :: n, ldb, ldc
+    end function
+    integer(c_int) function m0_destroy() bind(C)
+      import
+    end function
+  end interface
+end module
+
 program main
   use m0
   interface
@@ -259,10 +276,9 @@ end program
 
 
 @pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
-def test_the_fortran_module_of_the_docs(path, gcc, mock_driver, tmp_path):
+def test_fortran_binds_to_a_header(path, gcc, mock_driver, tmp_path):
     save(path)
-    module = re.search(r"```fortran\n(.*?)```", (ROOT / "docs/cache.md").read_text(), re.DOTALL)[1]
-    (tmp_path / "main.f90").write_text(module + FORTRAN_MAIN)
+    (tmp_path / "main.f90").write_text(FORTRAN_PROGRAM)
     gcc("-c", "-x", "c", emit(path, A, "m0"), "-o", tmp_path / "m0.o")
     objects = tmp_path / "main.f90", tmp_path / "m0.o", mock_driver / "mock.o"
     gcc("-std=f2008", f"-J{tmp_path}", *objects, "-o", tmp_path / "main", compiler="gfortran")

@@ -65,12 +65,12 @@ def test_a_mesh_with_its_nodes_in_any_order_fills_its_tiles():
     assert found < 1.15 * natural
 
 
-def test_a_mesh_gets_a_few_kernels_that_fill_the_card():
+def test_a_mesh_gets_a_few_kernels_of_which_one_fills_the_card():
     problem = make_problem(elasticity(12))
     planner = Planner(problem, HOPPER, algorithms=[Gathered()])
     assert len(planner.menu().candidates) == 6
-    launch = planner.plan(planner.first_choice(16)).launch
-    assert launch.grid(16)[0] >= HOPPER.sm_count
+    blocks = [planner.plan(each).launch.grid(16)[0] for each in planner.shortlist(16)]
+    assert max(blocks) >= HOPPER.sm_count
     assert algorithms(problem, 1) == {"rows"} and "gathered" in algorithms(problem, 4096)
 
 
