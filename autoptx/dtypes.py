@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -16,33 +17,34 @@ class Element:
     """A way to store one number. `name` is the PTX type."""
 
     name: str
-    scalar: type[Any]  # numpy's type
+    numpy_name: str
     c_type: str  # "void" where C has no portable type
     cuda_data_type: int  # its `cudaDataType_t`, by which cuBLAS and cuSPARSE know it
 
     @property
+    def _is_bf16(self) -> bool:
+        return self.name == "bf16"
+
+    @cached_property
+    def _scalar(self) -> np.dtype[Any]:
+        return np.dtype(_ml_dtypes().bfloat16 if self._is_bf16 else self.numpy_name)
+
+    @property
     def storage(self) -> str:
         """The numpy type that holds it in a buffer. Buffers cannot say bf16, so that is uint16."""
-        return "uint16" if self.scalar is ml_dtypes.bfloat16 else np.dtype(self.scalar).name
+        return "uint16" if self._is_bf16 else self.numpy_name
 
     @property
     def size(self) -> int:
-        return np.dtype(self.scalar).itemsize
+        return np.dtype(self.storage).itemsize
 
     @property
     def is_integer(self) -> bool:
-        return issubclass(self.scalar, np.integer)
-
-    @cached_property
-    def spellings(self) -> tuple[str, ...]:
-        """Its name in PyTorch, then its type strings in the CUDA array interface."""
-        dtype = np.dtype(self.scalar)
-        bare_bits = ("|V2", "<u2") if self.scalar is ml_dtypes.bfloat16 else ()
-        return f"torch.{dtype.name}", dtype.str, *bare_bits
+        return self.name[0] in "su"
 
     @property
     def _limits(self) -> Any:
-        return ml_dtypes.finfo(self.scalar)  # type: ignore[no-untyped-call]
+        return (_ml_dtypes() if self._is_bf16 else np).finfo(self._scalar)
 
     @property
     def fraction_bits(self) -> int:
@@ -75,16 +77,21 @@ class Element:
         """Round to nearest, ties to even, into the storage type."""
         exact = np.asarray(values, dtype=np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            source = _single_off_bf16_ties(exact) if self.scalar is ml_dtypes.bfloat16 else exact
-            return source.astype(self.scalar).view(self.storage)
+            source = _single_off_bf16_ties(exact) if self._is_bf16 else exact
+            return source.astype(self._scalar).view(self.storage)
 
     def decode(self, stored: NDArray[Any]) -> Matrix:
         with np.errstate(invalid="ignore"):
-            numbers = stored.view(self.scalar) if stored.dtype == self.storage else stored
+            numbers = stored.view(self._scalar) if stored.dtype == self.storage else stored
             return numbers.astype(np.float64)
 
     def round(self, values: ArrayLike) -> Matrix:
         return self.decode(self.encode(values))
+
+
+def _ml_dtypes() -> ModuleType:
+    """Imported only for bf16: release 0.7 takes a second to load, in every worker."""
+    return import_module("ml_dtypes")
 
 
 def _single_off_bf16_ties(exact: Matrix) -> NDArray[np.float32]:
@@ -99,13 +106,13 @@ def _single_off_bf16_ties(exact: Matrix) -> NDArray[np.float32]:
     return single
 
 
-F64 = Element("f64", np.float64, "double", 1)
-F32 = Element("f32", np.float32, "float", 0)
-F16 = Element("f16", np.float16, "void", 2)
-BF16 = Element("bf16", ml_dtypes.bfloat16, "void", 14)
-S32 = Element("s32", np.int32, "int32_t", 10)
-S8 = Element("s8", np.int8, "int8_t", 3)
-U8 = Element("u8", np.uint8, "uint8_t", 8)
+F64 = Element("f64", "float64", "double", 1)
+F32 = Element("f32", "float32", "float", 0)
+F16 = Element("f16", "float16", "void", 2)
+BF16 = Element("bf16", "bfloat16", "void", 14)
+S32 = Element("s32", "int32", "int32_t", 10)
+S8 = Element("s8", "int8", "int8_t", 3)
+U8 = Element("u8", "uint8", "uint8_t", 8)
 ELEMENTS = {element.name: element for element in (F64, F32, F16, BF16, S32, S8, U8)}
 
 

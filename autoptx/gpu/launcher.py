@@ -10,7 +10,7 @@ from autoptx.cache.reader import RUNTIME, TunedKernel
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.gpu.arrays import View, library_of
-from autoptx.gpu.arrays.library import not_on_gpu, type_name_of
+from autoptx.gpu.arrays.library import not_on_gpu
 from autoptx.gpu.code import LoadedCode, PackedArguments
 from autoptx.gpu.contexts import code_of, context_on, device_of
 from autoptx.gpu.driver import check, cuda
@@ -245,8 +245,8 @@ def _checked_view(operand: Operand, array: Any) -> View:
     if not view.on_gpu:
         raise not_on_gpu(name)
     library.refuse_if_differentiated(name, array)
-    if view.type_name not in (type_name_of(element), element.storage):  # uint16 may carry bf16
-        known = (each.name for each in _ELEMENTS if type_name_of(each) == view.type_name)
+    if view.type_name not in (element.numpy_name, element.storage):  # uint16 may carry bf16
+        known = (each.name for each in _ELEMENTS if each.numpy_name == view.type_name)
         raise UsageError(
             f"{name} holds {next(known, view.type_name)}, but this kernel needs {element.name}"
         )

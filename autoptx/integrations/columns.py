@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
-from autoptx.gpu.arrays.library import Shape, View, type_name_of
+from autoptx.gpu.arrays.library import Shape, View
 from autoptx.gpu.launcher import check_integer_factor
 
 _REAL_PARTS = {"complex128": "float64", "complex64": "float32"}
-_KERNEL_TYPES = {type_name_of(dtype.b): name for name, dtype in DTYPES.items() if name != "tf32"}
+_KERNEL_TYPES = {dtype.b.numpy_name: name for name, dtype in DTYPES.items() if name != "tf32"}
 _COPY = "`.contiguous()` in PyTorch, `cupy.ascontiguousarray` in CuPy"
 
 

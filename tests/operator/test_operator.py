@@ -247,6 +247,15 @@ def test_no_array_library_is_imported():
     assert not {"torch", "jax", "cupy", "numba"} & set(run_python(script).split())
 
 
+def test_ml_dtypes_is_imported_only_for_bf16():
+    script = """import sys, autoptx.gpu.launcher, autoptx.search
+from autoptx.dtypes import ELEMENTS
+for name in "f64", "f32", "f16", "s8", "bf16":
+    ELEMENTS[name].poison
+    print("ml_dtypes" in sys.modules)"""
+    assert run_python(script).split() == ["False"] * 4 + ["True"]
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("machine", ["hardware"], indirect=True)
 def test_a_from_cupy_b_from_numba_and_a_graph(b, cp):

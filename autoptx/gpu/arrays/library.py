@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoptx.dtypes import Element
 from autoptx.errors import UsageError
 from autoptx.gpu.streams import LEGACY_STREAM
 
@@ -84,10 +83,6 @@ class ArrayLibrary:
     def multiply(self, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:
         """c = alpha*a*b + beta*c for matrices, by the library's own product in the type of `a`."""
         raise NotImplementedError
-
-
-def type_name_of(element: Element) -> str:
-    return np.dtype(element.scalar).name
 
 
 def not_on_gpu(name: str) -> UsageError:
