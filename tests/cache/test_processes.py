@@ -88,6 +88,7 @@ def write_and_report(path, first, report):
         report.send(n)
 
 
+@pytest.mark.slow
 def test_a_writer_killed_at_100_moments_keeps_all_that_it_reported(path):
     rng, reported = random.Random(0), 0
     for _ in range(100):

@@ -88,6 +88,7 @@ def test_run_gives_what_stock_pyfr_does(tmp_path):
 
 @needs_pyfr
 @needs_mpiexec
+@pytest.mark.slow
 def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
     write_case(tmp_path, "tet", cubes=3)
     python(tmp_path, "-m", "tests.integrations.partition", "box.pyfrm", "1:3")
@@ -102,6 +103,7 @@ def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
 
 
 @needs_pyfr
+@pytest.mark.slow
 def test_multigrid_asks_for_products_in_mid_run(tmp_path):
     write_case(tmp_path, "tet", multigrid=True)
     python(tmp_path, *FAKE_GPU, *STOCK, SNAPSHOT="stock")
@@ -131,6 +133,7 @@ def test_run_tunes_its_misses_on_hardware(tmp_path, multigrid):
 
 
 @needs_pyfr
+@pytest.mark.slow
 def test_tune_fills_the_cache_and_writes_no_solution(tmp_path):
     write_case(tmp_path, "pri")
     assert "misses: 7 (7 tuned)" in autoptx_pyfr(tmp_path, "tune")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from scipy import sparse
 
 from autoptx.dtypes import DTYPES
@@ -197,3 +198,8 @@ def instruction_cases():
         for dtype, offset in itertools.product(dtypes, (0, 200)[: 1 + (record.operand == "s8")]):
             problem = make_problem(integer_matrix(20, 70) + offset, dtype=dtype)
             yield record, problem, MEMBERS["mma-sp" if record.sparse else "mma"]
+
+
+def slow_except(quick, values):
+    """Parameters of a sweep, of which `make test` runs only the one."""
+    return [pytest.param(each, marks=() if each == quick else pytest.mark.slow) for each in values]

@@ -41,7 +41,7 @@ ODD_MATRICES = {
 }
 
 
-@pytest.mark.parametrize("target", ASSEMBLED)
+@pytest.mark.parametrize("target", samples.slow_except("sm_90a", ASSEMBLED))
 def test_every_kind_assembles(target):
     ptxas = find_ptxas(arch=target)
     assert ptxas, "the tests need ptxas; `make test` fetches it"

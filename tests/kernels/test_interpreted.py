@@ -15,7 +15,7 @@ from autoptx.plan.gathered import GatheredCandidate
 from autoptx.templates import generate
 from tests.kernels import samples
 from tests.kernels.interpret import interpret, rms_share
-from tests.kernels.samples import any_matrix, integer_matrix, small_card
+from tests.kernels.samples import any_matrix, integer_matrix, slow_except, small_card
 from tests.ptx import PtxError
 
 HOPPER = small_card("sm_90a")
@@ -30,13 +30,14 @@ def check(problem, candidate, target=HOPPER):
     assert interpret(problem, kernel, tile + 1, padding=1, offset=1) <= 1, candidate.name
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", slow_except("f64", DTYPES))
 def test_every_kind_of_candidate(dtype):
     every = 4 if dtype in ("f64", "f32") else 12
     for problem, candidate in samples.design_cases("sm_90a", [dtype], every):
         check(problem, candidate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_120"])
 def test_other_architectures(target):
     for problem, candidate in samples.design_cases(target, ["f64", "bf16"], every=14):
@@ -48,6 +49,7 @@ def test_column_major_operands_can_be_fused():
         check(problem, candidate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "dtype"), samples.FAMILY_TYPES)
 def test_every_small_depth(family, dtype):
     shapes = zip(itertools.cycle(samples.HEIGHTS), samples.DEPTHS, strict=False)
