@@ -10,7 +10,7 @@ BINDINGS := 12.9 13.0
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
 FRAMEWORKS ?= torch==2.13.0 jax==0.10.*
 
-.PHONY: demo test test-wide test-bindings test-frameworks lint package clean
+.PHONY: demo setup test test-wide test-bindings test-frameworks test-install lint package clean
 
 # Status 4 means that there is no GPU.
 demo: .venv/has-autoptx
@@ -24,6 +24,9 @@ demo: .venv/has-autoptx
 	elif [ $$status -ne 0 ]; then exit $$status; fi; \
 	$(BIN)/autoptx emit $(DEMO) --n 1e6 $$untuned -o build/demo.ptx
 	@echo "The kernel is in build/demo.ptx."
+
+# All that is installed in .venv itself. After this, other targets may run at the same time.
+setup: .venv/has-dev .venv/has-test .venv/has-ptxas
 
 test: .venv/has-test .venv/has-ptxas
 	$(PYTEST_ON_ALL_CORES) -m 'not slow'
@@ -43,6 +46,9 @@ test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)
 test-frameworks: .venv/has-test .venv/has-frameworks
 	REQUIRE_FRAMEWORKS=1 PYTHONPATH=$(CURDIR)/.venv/frameworks $(BIN)/python -m pytest -q \
 	    tests/operator/test_torch.py tests/operator/test_jax.py
+
+test-install: package
+	PYTHON=$(PYTHON) .ci/check-install dist/*.whl
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,12 @@ from autoptx.errors import NoGpuError
 
 # JAX would take three quarters of the GPU's memory in each process that runs tests.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_collection_finish():
+    # The interpreter makes closures for each instruction, which would start many full collections.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):
