@@ -8,9 +8,8 @@ import pytest
 
 from autoptx.measure import pattern
 from autoptx.measure.cublas import Cublas
-from autoptx.measure.inputs import Inputs
 from autoptx.measure.placement import Case, Placement
-from autoptx.measure.timing import copy_rate, largest_n, time_launchers
+from autoptx.measure.timing import largest_n
 from autoptx.measure.verify import Verifier, awkward_cases
 from autoptx.options import make_problem
 from tests.gpu.interpreted import InterpretedDevice
@@ -172,16 +171,3 @@ def test_entries_past_four_gibibytes_are_checked(device):
         assert verifier.verify(kernel, n).ok
         verdict = verifier.verify(lambda operands: kernel(replace(operands, n=n - 1)), n)
     assert verdict.detail == f"C[0, {n - 1}] is wrong at n = {n}"
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("n", [1, 100_000, 4_000_000])
-def test_timing_counts_each_launch_once(device, n):
-    problem = make_problem(A)
-    with device.load(make_kernel(problem)) as kernel:
-        once, none = time_launchers(
-            Inputs(device, problem), [kernel, lambda each: kernel(replace(each, n=1))], n
-        )
-    assert 0 < none < 2 * once
-    # Faster than this, and the operands would have come from L2.
-    assert problem.bytes_per_column * n / once < 1.25 * copy_rate(device)

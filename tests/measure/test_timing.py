@@ -1,0 +1,78 @@
+"""What is timed and how it is counted, on a device whose clock counts set costs."""
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from autoptx.measure import timing
+from autoptx.options import make_problem
+
+PROBLEM = make_problem(np.ones((3, 5)))
+L2_BYTES = 50 << 20
+
+
+class CountingDevice:
+    """Records each launch and copy as (address, bytes moved)."""
+
+    card = SimpleNamespace(l2_bytes=L2_BYTES)
+
+    def __init__(self):
+        self.clock, self.traffic = 0.0, []
+
+    def arena(self, size):
+        return 1 << 40
+
+    def copy(self, destination, source, size):
+        self.clock += 1
+        self.traffic.append((None, 2 * size))
+
+    def launcher(self, seconds):
+        def launch(operands):
+            self.clock += seconds
+            self.traffic.append((operands.b, PROBLEM.bytes_per_column * operands.n))
+
+        return launch
+
+    def time_each(self, actions):
+        seconds = []
+        for action in actions:
+            self.clock = 0.0
+            action()
+            seconds.append(self.clock)
+        return seconds
+
+
+@pytest.fixture
+def inputs(monkeypatch):
+    @contextmanager
+    def graph_of(device, action):
+        device.traffic.clear()  # the rough times before the graphs are not reported
+        yield action
+
+    monkeypatch.setattr(timing, "time_each", CountingDevice.time_each)
+    monkeypatch.setattr(timing, "graph_of", graph_of)
+    reference = SimpleNamespace(fill=lambda arena, placement: placement.operands(arena, 1, 0))
+    return SimpleNamespace(
+        device=CountingDevice(), problem=PROBLEM, reference_for=lambda case: reference
+    )
+
+
+@pytest.mark.parametrize("n", [1, 100_000, 4_000_000])
+def test_each_launch_is_counted_once(inputs, n):
+    costs = [2e-6, 3e-4]
+    seconds = timing.time_launchers(inputs, list(map(inputs.device.launcher, costs)), n)
+    assert seconds == pytest.approx(costs)
+
+
+@pytest.mark.parametrize("n", [1, 100_000, 4_000_000])
+def test_operands_have_left_l2_before_they_are_used_again(inputs, n):
+    timing.time_launchers(inputs, [inputs.device.launcher(2e-6)], n)
+    moved, last_use, distances = 0, {}, []
+    for address, size in inputs.device.traffic:
+        if address and address in last_use:
+            distances.append(moved - last_use[address])
+        last_use[address] = moved
+        moved += size
+    assert min(distances) >= 4 * L2_BYTES
