@@ -212,7 +212,7 @@ class MultiplyWide(Op):
 
     printer = ("multiply", "multiply_wide")
     sums: Registers
-    products: list[tuple[Registers, ReadA, bool]]
+    products: Sequence[tuple[Registers, ReadA, bool]]
 
 
 @dataclass

@@ -19,6 +19,9 @@ from tests.ptx.shared import SharedMemory
 HOPPER = small_card("sm_90a")
 SCALAR = PackedCandidate("fma", "runs", vector_bytes=8, held=16, row_warps=2)
 TENSOR = PackedCandidate("mma", "runs", held=2)
+NARROW = PackedCandidate(
+    "wgmma", "runs", 4, held=1, height=16, column_warps=4, row_warps=2, stages=2, a_home="shared"
+)
 
 
 def check(problem, candidate, target=HOPPER):
@@ -56,9 +59,23 @@ def test_a_runtime_beta_of_zero_never_reads_c(feed):
     assert interpret(problem, kernel, 100, packed=True, runtime_beta=0.0) <= 1
 
 
-def test_tensor_cores_keep_fp32_accuracy():
-    problem = column_major(np.abs(any_matrix(16, 96, "f32", 1.0)), dtype="f32")
-    assert rms_share(problem, generate(problem, HOPPER, TENSOR)) <= 1
+@pytest.mark.parametrize("candidate", [TENSOR, NARROW], ids=["tensor", "narrow"])
+def test_tensor_cores_keep_fp32_accuracy(candidate):
+    problem = column_major(np.abs(any_matrix(32, 96, "f32", 1.0)), dtype="f32")
+    assert rms_share(problem, generate(problem, HOPPER, candidate)) <= 1
+
+
+def test_a_tall_dense_matrix_gets_wgmma_with_one_stage_of_c():
+    problem = column_major(any_matrix(330, 60, "f32", 1.0), dtype="f32")
+    first = Planner(problem, find_target("sm_90a")).shortlist(10**6)[0]
+    assert (first.unit, first.one_c) == ("wgmma", True)
+    check(problem, first)
+
+
+def test_one_stage_of_c_is_refused_where_the_old_c_is_read():
+    problem = column_major(any_matrix(32, 8, "f32", 1.0), dtype="f32", beta=1)
+    with pytest.raises(Unfit, match="old C"):
+        generate(problem, HOPPER, replace(NARROW, one_c=True))
 
 
 @pytest.mark.parametrize("dtype", ["f64", "f32"])
@@ -95,9 +112,11 @@ def test_pieces_leave_out_the_unused_end_of_each_column(monkeypatch):
     assert sum(moved) == 32 * 36 * 8
 
 
-def test_a_stage_of_c_is_not_written_while_it_leaves():
+@pytest.mark.parametrize("one_c", [False, True])
+def test_a_stage_of_c_is_not_written_while_it_leaves(one_c):
     problem = column_major(any_matrix(8, 8, "f64", 1.0))
-    kernel = generate(problem, HOPPER, replace(TENSOR, stages=2))
+    kernel = generate(problem, HOPPER, replace(TENSOR, stages=2, one_c=one_c))
+    assert interpret(problem, kernel, 128, packed=True) <= 1
     hasty = replace(kernel, ptx=kernel.ptx.replace("wait_group.read 0", "wait_group.read 9", 1))
     assert interpret(problem, hasty, 128, packed=True) > 1
     unfenced = replace(kernel, ptx=kernel.ptx.replace("    fence.proxy.async.shared::cta;", ""))

@@ -69,7 +69,7 @@ def _tiles(geometry: Geometry) -> float:
 def _clocks_per_tile(geometry: Geometry) -> float:
     """The clocks that a whole SM takes to multiply one tile by one strip."""
     unit, target, mma = geometry.unit, geometry.target, geometry.unit.instruction
-    products = unit.height * unit.depth * unit.across * unit.columns
+    products = unit.height * unit.depth * unit.across * unit.columns * unit.math_excess
     if mma is None:
         return products / roofline.fma_rate(unit.dtype, target)
     speedup = roofline.SPARSE_SPEEDUP if mma.sparse else 1

@@ -14,10 +14,12 @@ class PackedCandidate(GatheredCandidate):
 
     algorithm = "packed"
 
+    one_c: bool = False  # a persistent block has one stage of C, which leaves more room for A
+
     @property
     def is_staged(self) -> bool:
         return True
 
     @property
     def name(self) -> str:
-        return f"{self.algorithm}-{super().name}"
+        return f"{self.algorithm}-{super().name}" + "-onec" * self.one_c

@@ -32,10 +32,11 @@ def estimate_ns(geometry: PackedGeometry, n: int) -> float:
 
     piece_instructions = _piece_instructions(geometry)
     busy = _WARP_ISSUE * (work.warp_instructions + piece_instructions / candidate.warps)
-    busy = roofline.smooth_max(2, busy, work.warp_math_clocks) + _BARRIER
+    barriers = _BARRIER * (1 + candidate.one_c)
+    busy = roofline.smooth_max(2, busy, work.warp_math_clocks) + barriers
     units = _unit_clocks(geometry, work, piece_instructions)
-    # Only other blocks can fill the gaps that a block leaves at its barrier.
-    units += _BARRIER / resident**2
+    # Only other blocks can fill the gaps that a block leaves at its barriers.
+    units += barriers / resident**2
     load = _LOAD + problem.k * geometry.row_bytes / _COPY_BYTES
     if candidate.is_persistent:
         lap = max(busy, (load + busy) / candidate.stages)

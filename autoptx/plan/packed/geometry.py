@@ -12,6 +12,7 @@ from typing import NamedTuple
 from autoptx.integers import round_up
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.operands import Operand
+from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.geometry import Geometry, padded_pitch
 from autoptx.plan.occupancy import MBARRIER_BYTES
 from autoptx.plan.packed.candidate import PackedCandidate
@@ -90,6 +91,7 @@ def moved_bytes(problem: Problem, *, skips_unused: bool) -> int:
 class PackedGeometry(Geometry):
     """Shared memory holds the stages of B, those of C, barriers, then fragments of A."""
 
+    candidate: PackedCandidate
     reserved_registers = 12  # for the places of the stages of C, and for their copies
 
     def __init__(self, problem: Problem, target: Target, candidate: PackedCandidate) -> None:
@@ -106,6 +108,10 @@ class PackedGeometry(Geometry):
 
         # One tile of C leaves while the next is summed. An old C arrives along with its B.
         c_stages = 1 + candidate.is_persistent * (1 if problem.beta == 0 else candidate.stages)
+        if candidate.one_c:
+            if problem.beta != 0:
+                raise Unfit("the old C needs a stage of its own")
+            c_stages = 1
         self.b = self._stages("b", 0, candidate.stages, problem.k)
         self.c = self._stages("c", self.b.end, c_stages, problem.m)
         self.barriers_at = self.c.end

@@ -8,7 +8,7 @@ from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.kernel_plan import Grid, Plan
 from autoptx.plan.packed.candidate import PackedCandidate
 from autoptx.plan.packed.geometry import PackedGeometry, Span, piece_bytes, spans, used_range
-from autoptx.plan.packed.programs import scalar_programs, tensor_programs
+from autoptx.plan.packed.programs import awaiting_stage, scalar_programs, tensor_programs
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -28,6 +28,8 @@ class PackedPlan(Plan):
         self.c = self.in_global(signature.c, piece_bytes(signature.c))
         programs = (tensor_programs if unit.instruction else scalar_programs)(geometry)
         self.roles, self.value_registers, self.fragment_registers, self.fragments = programs
+        if candidate.one_c:
+            self.roles = list(map(awaiting_stage, self.roles))
         self.tables = [self.fragments.table] if unit.instruction else []
         blocks = Resources(geometry).resident_blocks
         self.grid = Grid(

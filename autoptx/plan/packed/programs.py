@@ -45,6 +45,20 @@ class WriteStage(Op):
     rows: Rows | None = None
 
 
+@dataclass
+class AwaitStage(Op):
+    """Waits until the last tile has left the only stage of C."""
+
+    printer = ("/packed/copy", "await_only_stage")
+
+
+def awaiting_stage(program: list[Op]) -> list[Op]:
+    """The wait comes just before the first write, so that the tile leaves while sums are formed."""
+    writes = (index for index, op in enumerate(program) if isinstance(op, WriteStage))
+    first = next(writes, len(program))
+    return [*program[:first], AwaitStage(), *program[first:]]
+
+
 class Programs(NamedTuple):
     """One program for each share of the rows, and the registers and the table that they need."""
 

@@ -8,7 +8,13 @@ from autoptx.plan.algorithm import Unfit
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.fma import FmaUnit
 from autoptx.plan.units.instructions import Mma, find_instruction
-from autoptx.plan.units.tensor import LdmatrixUnit, TransposedUnit, UprightUnit, WarpgroupUnit
+from autoptx.plan.units.tensor import (
+    LdmatrixUnit,
+    NarrowWarpgroupUnit,
+    TransposedUnit,
+    UprightUnit,
+    WarpgroupUnit,
+)
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -18,7 +24,7 @@ _LARGEST_TF32 = 2.0**128 - 2.0**117
 class UnitChoice(NamedTuple):
     kind: str  # fma, mma, mma-ld, wgmma or mma-sp
     rows: int  # of a tile, where the kind leaves that open
-    access_bytes: int  # of C, for each lane of the fma unit
+    access_bytes: int  # of C, for each lane of the fma or wgmma unit
     b_is_shared: bool
     shuffles_b: bool
     splits_a: bool  # with 3xTF32, A is stored whole and split when it is used
@@ -46,7 +52,8 @@ def _make_unit(choice: UnitChoice, dtype: DType, mma: Mma | None, a_element: Ele
     if mma is None:
         return FmaUnit(dtype, choice.access_bytes // dtype.c.size, choice.rows)
     if choice.kind == "wgmma":
-        return WarpgroupUnit(dtype, mma, a_element, choice.rows)
+        warpgroup = NarrowWarpgroupUnit if choice.access_bytes == 4 else WarpgroupUnit
+        return warpgroup(dtype, mma, a_element, choice.rows)
     if choice.kind == "mma":
         return TransposedUnit(dtype, mma, a_element, choice.splits_a, choice.shuffles_b)
     upright = LdmatrixUnit if choice.b_is_shared and dtype.b.size == 2 else UprightUnit

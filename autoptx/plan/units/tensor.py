@@ -228,6 +228,39 @@ class WarpgroupUnit(TransposedUnit):
         return code
 
 
+class NarrowWarpgroupUnit(WarpgroupUnit):
+    """The same for a quarter of the columns, so that a tall tile of C fits shared memory.
+
+    Of a warp's 16 operand rows, eight take the high parts of its columns and eight the low parts.
+    Both sums of an entry of C then come to the same lane.
+    """
+
+    math_excess = 4 / 3  # the two low parts are multiplied too
+
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element, height: int) -> None:
+        super().__init__(dtype, instruction, a_element, height)
+        self.columns = self.b_words = self.c_words = 1
+        self.outputs = [
+            Output(range(4 * index, 4 * index + 4), {0: [index]}) for index in range(height // 4)
+        ]
+
+    def multiply(
+        self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
+    ) -> list[Op]:
+        low_terms, high_terms = [], []
+        for ((b_high,), (b_low,)), a in products:
+            assert a.home
+            b = [word for pair in zip(b_high, b_low, strict=True) for word in pair]
+            low_terms += [(b, a.home, True)] * a.has_low
+            high_terms.append((b, a.home, False))
+        of_high, of_low = (
+            [word for index, word in enumerate(self._window) if index // 2 % 2 == half]
+            for half in (0, 1)
+        )
+        multiply = ops.MultiplyWide(self._window, low_terms + high_terms)
+        return [multiply, ops.Add(of_high, of_low), ops.Add(sums, of_high)]
+
+
 class UprightUnit(TensorUnit):
     """Computes C = A B with A as the 16-row operand, which is the one that may be sparse."""
 

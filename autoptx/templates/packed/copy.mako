@@ -64,7 +64,7 @@ ARRIVED:
 ## After its barrier, the current stage of B and the stage of C before the current one are free.
 <%def name="store_tile()">\
 % if geometry.stores_in_bulk:
-% if candidate.is_persistent:
+% if geometry.c.depth > 1:
 ${await_stores()}\
 % endif
 ## A barrier alone orders neither the reads of B nor the writes of C against the copy engine.
@@ -94,6 +94,12 @@ STORED:
     setp.lt.u32 %p, %copier, ${geometry.c.bulk_copies};
     @%p cp.async.bulk.wait_group.read 0;
 % endif
+</%def>\
+\
+## Each role has its own copy of this barrier, which `bar.sync` does not allow.
+<%def name="await_only_stage(op, mode)">\
+${await_stores()}\
+    barrier.sync 1, ${geometry.threads};
 </%def>\
 \
 <%def name="if_ragged(column, destination)">\
