@@ -143,7 +143,8 @@ def packed_cases(target, dtypes, every=1):
         problem = column_major(a if index % 2 else with_unused_columns(a), dtype=dtype, **options)
         picks = list(one_of_each_kind(problem, target, index, [Packed()]))
         for candidate in picks[index % every :: every]:
-            yield problem, candidate
+            # Matrices this small have no need of a single stage of C.
+            yield problem, replace(candidate, one_c=candidate.unit == "wgmma" and problem.beta == 0)
 
 
 def fused_column_major_cases(target, dtypes, every=1):
