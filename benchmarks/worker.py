@@ -10,6 +10,7 @@ from autoptx.gpu.device import Device
 from autoptx.measure.timing import warm_up
 from autoptx.problem import Problem
 from autoptx.search.workers.process import Process
+from autoptx.search.workers.spawn import Role
 from benchmarks.measure import Measurement, Task
 from benchmarks.records import Record
 
@@ -20,7 +21,7 @@ _WARM_UP_SECONDS = 0.2
 class Worker:
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
-        self._process = Process()
+        self._process = Process(Role(__name__))
         self._folder = TemporaryDirectory()
 
     def measure(self, problem: Problem, task: Task) -> Record:

@@ -1,5 +1,8 @@
 """`autoptx tune`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -13,6 +16,7 @@ from autoptx.commands.shared.flags import (
     warn_of_thousands,
 )
 from autoptx.errors import UsageError
+from autoptx.search.workers.spawn import workers_started_early
 
 _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 
@@ -80,9 +84,22 @@ def tune(
                 flag = "--" + name.replace("_", "-")
                 raise UsageError(f"{flag} cannot go with --pending: each miss names its problem")
 
-    from autoptx.commands.shared.job_runner import Tuner
+    with workers_started_early() if paths and scheduler is None else nullcontext():
+        with _collector_paused():
+            from autoptx.commands.shared.job_runner import Tuner
 
-    tuner = Tuner(cache, device, scheduler, as_json)
-    context.exit(
-        tuner.tune(paths, settings) if pending is None else tuner.serve(pending, watch, settings)
-    )
+        tuner = Tuner(cache, device, scheduler, as_json)
+        if pending is None:
+            context.exit(tuner.tune(paths, settings))
+        context.exit(tuner.serve(pending, watch, settings))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Searching imports for garbage, as they run and at exit, adds a quarter to their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,20 +1,20 @@
 """Enumerate, rank, assemble, verify, time, and choose a winner for every range of n."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from autoptx.search.job import (
-    Comparison,
-    Event,
-    Finished,
-    Job,
-    Notice,
-    Outcome,
-    Progress,
-    Started,
-)
 
 if TYPE_CHECKING:
     from autoptx.search.coordinator import tune_jobs
+    from autoptx.search.job import (
+        Comparison,
+        Event,
+        Finished,
+        Job,
+        Notice,
+        Outcome,
+        Progress,
+        Started,
+    )
 
 __all__ = [
     "Comparison",
@@ -30,9 +30,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Every worker process imports this package, and none of them needs SQLAlchemy.
-    if name != "tune_jobs":
+    # Workers are started before anything heavy is imported, and never need SQLAlchemy themselves.
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from autoptx.search.coordinator import tune_jobs
-
-    return tune_jobs
+    module = "coordinator" if name == "tune_jobs" else "job"
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -94,15 +94,22 @@ class _Search:
             # Where all the picks failed, the next ones get a chance.
             empty = [n for n in self.sizes if not self.ranking(n)]
             self.try_picks([Ask(n, strategy.shortlist) for n in empty])
-            for count in strategy.refinements:
-                self.share_leaders()
-                self.try_picks(self.ask_neighbours(count))
+            self.refine()
         self.share_leaders()
         self.cover()
         for n, names in self.pick_finalists().items():
             trials = self.source.final(names, n) if names else []
             self.record(trials)
             self.finals[n] = [trial.candidate for trial in trials]
+
+    def refine(self) -> None:
+        """Try neighbours of the leaders, round by round, at the sizes where that still gains."""
+        gaining = self.sizes
+        for count in self.strategy.refinements:
+            self.share_leaders()
+            to_beat = {n: self.best_time(n) / (1 + self.strategy.noise) for n in gaining}
+            self.try_picks(self.ask_neighbours(gaining, count))
+            gaining = [n for n in gaining if self.best_time(n) < to_beat[n]]
 
     def choose(self) -> dict[int, Trial]:
         self.cover()  # a finalist may have failed
@@ -120,6 +127,9 @@ class _Search:
             for name, trial in self.trials[n].items()
             if trial.seconds is not None and name not in self.unsafe
         }
+
+    def best_time(self, n: int) -> float:
+        return min(self.times(n).values(), default=math.inf)
 
     def ranking(self, n: int) -> list[str]:
         times = self.times(n)
@@ -151,9 +161,9 @@ class _Search:
         # The largest size first, since most time is spent there.
         self.screen(key for row in zip_longest(*columns[::-1]) for key in row if key)
 
-    def ask_neighbours(self, count: int) -> list[Ask]:
+    def ask_neighbours(self, sizes: Sequence[int], count: int) -> list[Ask]:
         asks = []
-        for n in self.sizes:
+        for n in sizes:
             leaders = self.ranking(n)[: self.strategy.leaders]
             asks += [Ask(n, math.ceil(count / len(leaders)), leader) for leader in leaders]
         return asks

@@ -28,6 +28,13 @@ def _template(name: str | Path) -> Any:
     return _lookup().get_template(f"/{name}")
 
 
+def compile_folder(name: str) -> None:
+    """Compile one algorithm's templates, and those that all share, ahead of their first use."""
+    root = Path(__file__).parent
+    for path in (*root.glob("*.mako"), *root.glob(f"{name}/*.mako")):
+        _template(path.relative_to(root).as_posix())
+
+
 def _facts(plan: Plan) -> dict[str, str]:
     problem, candidate = plan.problem, plan.candidate
     facts = {

@@ -49,7 +49,7 @@ a,float64,{N},0,1,ptx:cstream-v2/x128 ptx:bstream/x64
 
 
 class InThisProcess:
-    def __init__(self):
+    def __init__(self, role):
         self.kill = self.close = self.join = forget_results
 
     def call(self, function, *args, timeout):

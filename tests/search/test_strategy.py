@@ -53,6 +53,11 @@ def test_refinement_walks_away_from_the_shortlist():
     assert winners(Replay(times), shortlist=2, leaders=1, refinements=[1, 1]) == ["e-w"]
 
 
+def test_refinement_ends_once_a_round_gains_only_noise():
+    times = {10: {"a-x": 5, "b-y": 6, "a-w": 4.99, "e-w": 3}}
+    assert winners(Replay(times), shortlist=2, leaders=1, refinements=[1, 1]) == ["a-w"]
+
+
 def test_the_leader_of_one_size_is_tried_at_the_next():
     times = {10: {"a": 5, "b": 4}, 40: {"b": 9, "a": 20}}
     assert winners(Replay(times), shortlist=1, refinements=[]) == ["b", "b"]

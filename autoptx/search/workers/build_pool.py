@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
@@ -12,10 +12,10 @@ from weakref import WeakSet
 
 from autoptx.problem import Problem
 from autoptx.search.workers.process import Process, Stopped
+from autoptx.search.workers.spawn import BUILDER
 
 T = TypeVar("T")
 
-_NICE = 5  # so that the process which drives the GPU never waits for a core
 # All copies of one A in the pool. A process needs about five times A's size to build from it, so a
 # dense 4096 x 4096 matrix goes to four processes, which take about 3 GiB.
 _COPIES_BYTES = 512 << 20
@@ -46,8 +46,8 @@ class Task(Future[T], Generic[T]):
 
 
 class _Slot:
-    def __init__(self, preload: Sequence[str]) -> None:
-        self.process = Process(nice=_NICE, preload=preload)
+    def __init__(self) -> None:
+        self.process = Process(BUILDER)
         self.task: Task[Any] | None = None
         self.planned: WeakSet[Problem] = WeakSet()
 
@@ -67,12 +67,12 @@ class Pool:
     Each process analyses a problem once, so a process stays with a problem while it can.
     """
 
-    def __init__(self, size: int, memory: int, preload: Sequence[str] = ()) -> None:
+    def __init__(self, size: int, memory: int) -> None:
         self._memory = memory
         self._changed = threading.Condition()
         self._waiting: list[Task[Any]] = []
         self._closed = False
-        self._slots = [_Slot(preload) for _ in range(size)]
+        self._slots = [_Slot() for _ in range(size)]
         self._threads = [
             threading.Thread(target=self._work, args=(slot,), daemon=True) for slot in self._slots
         ]

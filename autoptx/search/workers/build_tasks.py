@@ -14,6 +14,11 @@ from autoptx.tables import BareKernel
 from autoptx.target import Target
 
 
+def prepare() -> None:
+    """The searches of small matrices are so short that compiling their templates would show."""
+    templates.compile_folder("gathered")
+
+
 class Pick(NamedTuple):
     """A candidate, and the memory that building it takes."""
 

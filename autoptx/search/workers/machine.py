@@ -14,6 +14,7 @@ from autoptx.search.workers.build_tasks import Builder
 from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.host_limits import usable_cores, usable_memory
 from autoptx.search.workers.process import Process, ProcessDied, ProcessHung
+from autoptx.search.workers.spawn import GPU_WORKER
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ class GpuWorker:
         self.tasks, self.card = tasks, tasks.describe()
         self.copy_bytes_per_second = 0.0
         self._turn = threading.Lock()
-        self._process = Process()
+        self._process = Process(GPU_WORKER)
         self.unusable: NoGpuError | None = None
         self._others = 0
 
@@ -105,7 +106,7 @@ class Machine:
 
     def start(self) -> Pool:
         if self._pool is None:
-            self._pool = Pool(self.cores, usable_memory(), preload=[self.parts.builder.__module__])
+            self._pool = Pool(self.cores, usable_memory())
         return self._pool
 
     def close(self) -> None:

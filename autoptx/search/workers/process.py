@@ -6,26 +6,23 @@ not use it at all.
 
 import os
 import signal
-import subprocess
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from contextlib import suppress
 from importlib import import_module
-from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
 from autoptx.problem import Problem
+from autoptx.search.workers.spawn import Child, Role, spawn
 
 T = TypeVar("T")
 
 # A child remembers the latest problems, and with them what it has worked out about each.
 _KEPT_PROBLEMS = 24  # twice the jobs that run at once on 16 cores
 KEPT_BYTES = 256 << 20  # two of the largest dense matrices
-
-_BLAS_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 _worked_out: dict[Problem, dict[Hashable, Any]] = {}
 
@@ -74,10 +71,10 @@ class _Remembered(NamedTuple):
 class Process:
     """One thread at a time may `call`; any thread may `kill` or `close`."""
 
-    def __init__(self, *, nice: int = 0, preload: Sequence[str] = ()) -> None:
-        self._arguments = [str(nice), *preload]
+    def __init__(self, role: Role) -> None:
+        self._role = role
         self._lock = threading.Lock()
-        self._child: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._child: Child | None = None
         self._problems: dict[int, Problem] = {}
         self._killed = self._closed = False
 
@@ -87,21 +84,21 @@ class Process:
     def start(self) -> bool:
         """Make sure that a child is running. Returns whether it is a new one."""
         # An idle child sends nothing, so anything to read is the end of its connection.
-        if self._child and (self._killed or self._child[1].poll()):
+        if self._child and (self._killed or self._child.connection.poll()):
             self._reap()
         with self._lock:
             if self._closed:
                 raise Stopped
             if self._child:
                 return False
-            self._child, self._killed = _spawn(self._arguments), False
+            self._child, self._killed = spawn(self._role), False
             return True
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float | None = None) -> T:
         """Return or raise what `function(*args)` does in the child."""
         self.start()
         assert self._child
-        connection = self._child[1]
+        connection = self._child.connection
         if args and isinstance(args[0], Problem):
             args = (self._remember(args[0]), *args[1:])
         try:
@@ -121,10 +118,10 @@ class Process:
     def kill(self) -> None:
         """End the child and all that it started. The next call gets a new one."""
         with self._lock:
-            if self._child and self._child[0].returncode is None:
+            if self._child and self._child.process.returncode is None:
                 self._killed = True
                 with suppress(ProcessLookupError):
-                    os.killpg(self._child[0].pid, signal.SIGKILL)
+                    os.killpg(self._child.process.pid, signal.SIGKILL)
 
     def close(self) -> None:
         """Kill the child for good. `join` waits for it."""
@@ -157,31 +154,13 @@ class Process:
         return _Remembered(id(problem), None if known else problem, tuple(self._problems))
 
 
-def _spawn(arguments: list[str]) -> tuple["subprocess.Popen[bytes]", Connection]:
-    ours, theirs = Pipe()
-    package_home = str(Path(__file__).parents[3])
-    path = os.pathsep.join([*map(os.path.abspath, sys.path), package_home])
-    code = f"from {__name__} import serve; serve()"
-    with theirs:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", code, str(theirs.fileno()), *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            env=os.environ | dict.fromkeys(_BLAS_THREADS, "1") | {"PYTHONPATH": path},
-            process_group=0,  # Ctrl-C is the parent's to handle, and a kill takes ptxas along
-        )
-    return child, ours
-
-
 def serve() -> None:
     """The child's main function."""
-    descriptor, nice, *preload = sys.argv[1:]
+    descriptor, module, prepare = sys.argv[1:]
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    os.nice(int(nice))
-    for module in preload:
-        import_module(module)
-    connection = Connection(int(descriptor))
+    connection, tasks = Connection(int(descriptor)), import_module(module)
+    if prepare and not connection.poll():
+        getattr(tasks, prepare)()
     problems: dict[int, Problem] = {}
     with suppress(EOFError, ConnectionError):
         while True:
