@@ -3,6 +3,9 @@
 from autoptx.integers import ceil_div
 from autoptx.target import Target
 
+WARP = 32  # threads
+LINE_BYTES = 128  # of L1 and L2, and of a row of shared memory's banks
+SECTOR_BYTES = 32  # the least that moves between L2 and an SM
 MBARRIER_BYTES = 8
 
 _QUARTER_REGISTERS = 16384  # each quarter of an SM has its own register file
@@ -36,3 +39,13 @@ def shared_limit(target: Target, blocks: int) -> int:
     """The bytes of shared memory that each block can have, with so many blocks on an SM."""
     share = target.shared_per_sm // blocks // _SHARED_STEP * _SHARED_STEP
     return min(share - _RESERVED_SHARED * (target.sm >= 80), target.shared_per_block)
+
+
+def resident_blocks(target: Target, threads: int, registers: float, shared_bytes: float = 0) -> int:
+    """How many such blocks an SM has room for, which may be none."""
+    blocks = min(target.blocks_per_sm, target.threads_per_sm // threads)
+    while blocks and (
+        register_limit(blocks * threads) < registers or shared_limit(target, blocks) < shared_bytes
+    ):
+        blocks -= 1
+    return blocks

@@ -11,7 +11,7 @@ CLOCK_GHZ = 1.75  # about what data-centre cards sustain under load
 LAUNCH_NS = 1500  # an empty kernel in a graph, on an H200
 FP32_FMA = 128  # for each clock and SM
 # Over dense mma.sync, from loops of each instruction alone on an H200.
-WGMMA_SPEEDUP, SPARSE_SPEEDUP = 1.8, 1.5
+WGMMA_SPEEDUP, _SPARSE_SPEEDUP = 1.8, 1.5
 _RESIDENT_TABLE_BYTES = 30 << 20  # half of an H200's L2, whose two partitions each keep a copy
 
 
@@ -20,15 +20,20 @@ def fma_rate(dtype: DType, target: Target) -> float:
     return target.fp64_fma if dtype.name == "f64" else FP32_FMA
 
 
-def mma_rate(dtype: DType, target: Target) -> float:
-    """Multiply-adds for each clock and SM by dense mma.sync, or 0 if there is no instruction."""
+def mma_rate(dtype: DType, target: Target, sparse: bool = False) -> float:
+    """Multiply-adds for each clock and SM by mma.sync, or 0 if there is no instruction.
+
+    The zeros that a sparse instruction skips are counted too.
+    """
     instruction = find_instruction(dtype.name, target.sm, sparse=False)
     if instruction is None:
         return 0
     if dtype.name == "f64":
         return target.fp64_mma
     products = 3 if dtype.name == "f32" else 1
-    return target.tf32_mma * instruction.per_register / products
+    return (
+        target.tf32_mma * instruction.per_register / products * (_SPARSE_SPEEDUP if sparse else 1)
+    )
 
 
 def math_ns(target: Target, multiply_adds: float, rate: float) -> float:

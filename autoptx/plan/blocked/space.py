@@ -44,9 +44,7 @@ def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
     waves = ceil_div(per_sm, candidate.per_sm)
     stages = shape.needed.sum() / shape.row_blocks / candidate.cluster
 
-    rate = roofline.mma_rate(problem.dtype, target) * (
-        roofline.SPARSE_SPEEDUP if candidate.sparse else 1
-    )
+    rate = roofline.mma_rate(problem.dtype, target, candidate.sparse)
     rate *= w["wgmma"] if candidate.wgmma else w["mma"]
     arithmetic = candidate.rows * candidate.columns * stage.depth / rate
     traffic = w["l2_byte"] * (stage.a_bytes + stage.plane_bytes)

@@ -13,13 +13,12 @@ import numpy as np
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.kronecker import Factoring
 from autoptx.plan.factored.candidate import FactoredCandidate
-from autoptx.plan.factored.layout import BANK_ROW_BYTES, COLUMN, Layout, Padding
+from autoptx.plan.factored.layout import COLUMN, Layout, Padding
 from autoptx.plan.factored.schedule import Schedule, Sweep
+from autoptx.plan.occupancy import LINE_BYTES, SECTOR_BYTES, WARP
 from autoptx.plan.roofline import FP32_FMA
 from autoptx.problem import Problem
 
-_WARP = 32
-_SECTOR_BYTES = 32
 _SAMPLED_ITEMS = 256
 # Padded columns need a bulk copy each, from a lane of one warp. Short copies are not worth it.
 _SHORTEST_PADDED_COLUMN_BYTES = 512
@@ -66,11 +65,11 @@ def lane_order(layout: Layout, sweep: Sweep, width: int) -> tuple[int, ...]:
 def _gaps(problem: Problem, layout: Layout) -> Iterator[tuple[str, range]]:
     """The values worth trying for each field of the padding."""
     schedule, size = layout.schedule, layout.size
-    points = BANK_ROW_BYTES // (size * layout.columns if layout.is_row_major else size)
+    points = LINE_BYTES // (size * layout.columns if layout.is_row_major else size)
     copies = ("b_column", schedule.loads, problem.k), ("c_column", schedule.stores, problem.m)
     for name, sweeps, rows in copies:
         is_long = rows * size >= _SHORTEST_PADDED_COLUMN_BYTES and rows * size % VECTOR_BYTES == 0
-        if sweeps and is_long and not layout.is_row_major and 1 < layout.columns <= _WARP:
+        if sweeps and is_long and not layout.is_row_major and 1 < layout.columns <= WARP:
             yield name, range(0, points, VECTOR_BYTES // size)
     if schedule.work_buffers and points > 1:
         if len(schedule.work_shape) == 3:
@@ -109,10 +108,10 @@ def _clocks(
     items, indices = _first_items(extents)
     offsets = np.dot(strides, indices)
     if is_global:
-        sectors = offsets // _SECTOR_BYTES * len(items) + items // _WARP
+        sectors = offsets // SECTOR_BYTES * len(items) + items // WARP
         clocks = len(np.unique(sectors))
     else:
-        lanes = BANK_ROW_BYTES // access_bytes  # that are served together
+        lanes = LINE_BYTES // access_bytes  # that are served together
         banks = items // lanes * lanes + offsets // access_bytes % lanes
         clocks = np.bincount(banks, minlength=_SAMPLED_ITEMS).reshape(-1, lanes).max(axis=1).sum()
     return float(clocks * math.prod(extents) / len(items))

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from autoptx.integers import round_up
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.factored.schedule import Box, Schedule, Sweep
-from autoptx.plan.occupancy import MBARRIER_BYTES
+from autoptx.plan.occupancy import LINE_BYTES, MBARRIER_BYTES
 from autoptx.problem import Problem
 
 COLUMN = -1  # the axis across a tile's columns
-BANK_ROW_BYTES = 128  # the 32 banks of shared memory
 
 
 class Padding(NamedTuple):
@@ -68,7 +67,7 @@ class Layout:
         self.shared_bytes = self.mbarrier + MBARRIER_BYTES * has_in
 
     def _aligned(self, elements: int) -> int:
-        return round_up(elements, BANK_ROW_BYTES // self.size)
+        return round_up(elements, LINE_BYTES // self.size)
 
     def place(self, box: Box) -> Place:
         space, number = box.home

@@ -15,11 +15,10 @@ from autoptx.plan.factored.schedule import Box, Sweep
 from autoptx.plan.factored.space import Resources
 from autoptx.plan.factored.sums import Operation, Point, Sums
 from autoptx.plan.kernel_plan import Grid, Plan
-from autoptx.plan.occupancy import shared_limit
+from autoptx.plan.occupancy import LINE_BYTES, shared_limit
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-_L2_LINE_BYTES = 128
 _PREFETCHED_ROW_BYTES = 1024
 _PREFETCH_DISTANCE_BYTES = 4 << 20  # of B: a few latencies of memory, and a small part of L2
 _COPIED_AT_ONCE = 8  # elements, by a thread that copies between packed columns
@@ -117,8 +116,8 @@ class FactoredPlan(Plan):
         self.b = self.in_global(problem.signature.b, self._vector_bytes)
         self.c = self.in_global(problem.signature.c, self._vector_bytes)
         # A narrow tile has L2 fetch whole lines, of which the next blocks read the rest.
-        is_narrow = layout.is_row_major and row_bytes < _L2_LINE_BYTES
-        self.b_hint = f".L2::{_L2_LINE_BYTES}B" if is_narrow and target.sm >= 80 else ""
+        is_narrow = layout.is_row_major and row_bytes < LINE_BYTES
+        self.b_hint = f".L2::{LINE_BYTES}B" if is_narrow and target.sm >= 80 else ""
 
         self.prefetch = None
         if candidate.prefetches:

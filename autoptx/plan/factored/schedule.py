@@ -14,8 +14,8 @@ from autoptx.dtypes import Matrix
 from autoptx.matrix.kronecker import Factoring, Term, is_identity
 from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.sums import count_operations
+from autoptx.plan.occupancy import WARP
 
-_WARP = 32
 _LONGEST_COPIED_LINE = 12
 
 
@@ -211,6 +211,6 @@ def _copy_of_rows(box: Box, source: Home, destination: Home) -> Sweep:
     """A copy between packed columns. Its lines are cut so that a warp has neighbouring rows."""
     rows = math.prod(box.shape)
     lengths = range(2, _LONGEST_COPIED_LINE + 1)
-    length = max((n for n in lengths if rows % n == 0 and rows // n >= _WARP), default=1)
+    length = max((n for n in lengths if rows % n == 0 and rows // n >= WARP), default=1)
     shape = length, rows // length
     return Sweep(0, [Box(shape, parts=[Part(None, Box(shape, home=source))], home=destination)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from autoptx.integers import ceil_div, round_up
@@ -11,11 +12,10 @@ from autoptx.plan import roofline
 from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.layout import Layout, Padding
 from autoptx.plan.factored.schedule import Schedule, Sweep
-from autoptx.plan.occupancy import register_limit, shared_limit
+from autoptx.plan.occupancy import WARP, resident_blocks
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-_WARP = 32
 _FEWEST_THREADS, _MOST_THREADS = 64, 512
 _MOST_COLUMNS, _WIDEST_ROW_BYTES = 128, 512
 _ENOUGH_BLOCKS = 4  # on an SM: some can then wait for memory while the others sweep
@@ -80,15 +80,13 @@ class Resources:
 
     def resident_blocks(self, threads: int) -> int:
         """The blocks of so many threads that fit on an SM, which may be none."""
-        target = self._target
         if self._registers > _MOST_REGISTERS:
             return 0
-        for blocks in range(min(target.blocks_per_sm, target.threads_per_sm // threads), 0, -1):
-            shared = self._shared_bytes * (_ROOM_FOR_PADDING if blocks > 1 else 1)
-            has_registers = self._registers <= register_limit(blocks * threads)
-            if has_registers and shared <= shared_limit(target, blocks):
-                return blocks
-        return 0
+        fitting = partial(resident_blocks, self._target, threads, self._registers)
+        # A lone block may go without padding.
+        return fitting(self._shared_bytes * _ROOM_FOR_PADDING) or min(
+            1, fitting(self._shared_bytes)
+        )
 
     def best_threads(self) -> int:
         """The block size with the fewest rounds at which enough blocks fit an SM, or else 0."""
@@ -97,7 +95,7 @@ class Resources:
             return 0
         items, rounds = max(map(self._items, self._schedule.sweeps)), 1
         while True:
-            threads = max(_FEWEST_THREADS, round_up(ceil_div(items, rounds), _WARP))
+            threads = max(_FEWEST_THREADS, round_up(ceil_div(items, rounds), WARP))
             if threads <= _MOST_THREADS and self.resident_blocks(threads) >= blocks:
                 return threads
             rounds += 1
@@ -110,7 +108,7 @@ class Resources:
         problem, candidate = self._problem, self._candidate
         overhead = _TILE_OVERHEAD_BYTES / (candidate.columns * problem.bytes_per_column)
         blocks = self.resident_blocks(threads)
-        warps = blocks * min(threads, *map(self._items, self._schedule.sweeps)) / _WARP
+        warps = blocks * min(threads, *map(self._items, self._schedule.sweeps)) / WARP
         overhead += _IDLE_SHARE / blocks + _STALLED_SHARE / warps + _ITEM_SHARE / candidate.width
         if problem.layout == "row":
             return 1 + overhead + _ROW_OVERHEAD_BYTES / (candidate.columns * problem.dtype.b.size)

@@ -3,7 +3,7 @@
 from autoptx.integers import ceil_div
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
-from autoptx.plan.occupancy import register_limit, shared_limit, split_registers
+from autoptx.plan.occupancy import register_limit, resident_blocks, shared_limit, split_registers
 
 _PACKET_REGISTERS = 4
 _SLACK = 1.15  # ptxas spills if it is held to the registers that are strictly needed
@@ -134,12 +134,6 @@ class Resources:
         )
 
     def _count_resident_blocks(self) -> int:
-        target, threads = self.geometry.target, self.geometry.threads
-        blocks = min(target.blocks_per_sm, target.threads_per_sm // threads)
-        shared_bytes = self.geometry.fragments_at + self.shared_packets * PACKET_BYTES
-        while blocks > 1 and (
-            register_limit(blocks * threads) < _SLACK * self.registers
-            or shared_limit(target, blocks) < shared_bytes
-        ):
-            blocks -= 1
-        return blocks
+        geometry, registers = self.geometry, _SLACK * self.registers
+        shared_bytes = geometry.fragments_at + self.shared_packets * PACKET_BYTES
+        return max(1, resident_blocks(geometry.target, geometry.threads, registers, shared_bytes))

@@ -7,10 +7,10 @@ from autoptx.plan import roofline
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.resources import Resources
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.problem import Problem
 from autoptx.target import Target
 
-_LINE = 128  # bytes that shared memory and L1 serve in a clock
 _KEPT_LITERALS = 24  # f64 constants that ptxas keeps in registers, two registers for each
 _L1_BEYOND_SHARED = 28 << 10  # Hopper has 256 KiB for L1 and shared memory, and shares out 228
 _WGMMA_INSTRUCTIONS = 14  # for a tile: six products, their descriptors, and the fences
@@ -72,10 +72,8 @@ def _clocks_per_tile(geometry: Geometry) -> float:
     products = unit.height * unit.depth * unit.across * unit.columns * unit.math_excess
     if mma is None:
         return products / roofline.fma_rate(unit.dtype, target)
-    speedup = roofline.SPARSE_SPEEDUP if mma.sparse else 1
-    if unit.uses_wgmma:
-        speedup = roofline.WGMMA_SPEEDUP
-    return products / (roofline.mma_rate(unit.dtype, target) * speedup)
+    speedup = roofline.WGMMA_SPEEDUP if unit.uses_wgmma else 1
+    return products / (roofline.mma_rate(unit.dtype, target, mma.sparse) * speedup)
 
 
 def _coefficient_instructions(geometry: Geometry) -> int:
@@ -241,7 +239,7 @@ def _traffic(geometry: Geometry, resources: Resources, counts: _Counts) -> dict[
     )
     copies = geometry.outline.rows_read * row_clocks
     return {
-        "line_accesses": (b_lines + c_lines + a_lines) / _LINE,
+        "line_accesses": (b_lines + c_lines + a_lines) / LINE_BYTES,
         "l2_bytes": b_bytes
         + c_bytes * (1 + (problem.beta != 0))
         + counts.a_copied * (not candidate.is_persistent),

@@ -8,6 +8,7 @@ from autoptx.plan import roofline
 from autoptx.plan.gathered.geometry import PACKET_BYTES
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.workload import Workload, table_bytes, workload_of
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.packed.geometry import RUNS, PackedGeometry, moved_bytes, piece_bytes, used_range
 
 _LOAD, _STORE = 1800, 600  # until a copy has arrived, and has left, while memory is busy
@@ -16,7 +17,6 @@ _BARRIER = 250  # for a block to drain, start its copies and fill its pipelines 
 _BLOCK, _BULK_COPY = 60, 12  # of the SM, to start one
 _PIECE_INSTRUCTIONS, _TILE_INSTRUCTIONS = 12, 60  # of a warp
 _ISSUE, _WARP_ISSUE = 0.3, 2.5  # for an instruction: of the SM, and of a warp that runs alone
-_LINE_BYTES = 128  # that shared memory serves in a clock
 _L2_BYTES = 24  # that L2 can give an SM in a clock, beside B and C
 _L1_BYTES = 16 << 10  # of A, that stay in what shared memory leaves of L1
 # Instructions that each level of their cache holds, and the clocks to fetch one from beyond it.
@@ -75,7 +75,7 @@ def _unit_clocks(geometry: PackedGeometry, work: Workload, piece_instructions: f
             3,
             work.math_clocks,
             _ISSUE * instructions,
-            (rows * geometry.row_bytes + a_bytes * a_reads) / _LINE_BYTES,
+            (rows * geometry.row_bytes + a_bytes * a_reads) / LINE_BYTES,
             max(0, a_global - _L1_BYTES) / _L2_BYTES,
             max(clocks * work.code * (work.code > held) for held, clocks in _CODE_CACHES),
             _BULK_COPY * copies + _BLOCK * (not candidate.is_persistent),

@@ -14,13 +14,12 @@ from autoptx.kernel import VECTOR_BYTES
 from autoptx.operands import Operand
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.geometry import Geometry, padded_pitch
-from autoptx.plan.occupancy import MBARRIER_BYTES
+from autoptx.plan.occupancy import LINE_BYTES, MBARRIER_BYTES
 from autoptx.plan.packed.candidate import PackedCandidate
 from autoptx.problem import Problem
 from autoptx.target import Target
 
 RUNS = 8
-_BANK_ROW_BYTES = 128
 _FETCHED_BYTES = 64  # what L2 takes from memory at a time
 
 
@@ -116,7 +115,7 @@ class PackedGeometry(Geometry):
         self.c = self._stages("c", self.b.end, c_stages, problem.m)
         self.barriers_at = self.c.end
         barriers = candidate.stages * self.loads_in_bulk
-        self.fragments_at = round_up(self.barriers_at + barriers * MBARRIER_BYTES, _BANK_ROW_BYTES)
+        self.fragments_at = round_up(self.barriers_at + barriers * MBARRIER_BYTES, LINE_BYTES)
 
     def _stages(self, side: str, at: int, depth: int, rows: int) -> Stages:
         size = self.unit.word_size

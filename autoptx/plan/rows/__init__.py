@@ -26,7 +26,8 @@ _MOST_COLUMNS_FROM_SIZE = ((1 << 16, 1024), (1 << 14, 16))  # (m * k, n)
 
 # Candidates to try at one n. From so many nonzeros, making each one's table takes seconds.
 _WORTH_TRYING, _WORTH_TRYING_SLOWLY, _SLOW_TABLE_NONZEROS = 14, 10, 1 << 22
-_CROWDING = 1.025
+_CROWDING = 1.025  # each pick makes those like it look so much slower, for each point of likeness
+# For the arrays of 8-byte indices and values that a table is made from.
 _BUILD_BYTES_PER_NONZERO, _BUILD_BYTES_PER_ROW = 64, 160
 
 

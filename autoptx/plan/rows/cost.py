@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from autoptx.integers import ceil_div
 from autoptx.plan import roofline
+from autoptx.plan.occupancy import LINE_BYTES, SECTOR_BYTES
 from autoptx.plan.rows.geometry import Geometry
 from autoptx.plan.rows.schedule import Sharing
 from autoptx.plan.rows.structure import Histogram, structure_of
@@ -22,7 +23,6 @@ _SM_BYTES_PER_CLOCK = 64  # for one that has L2 to itself
 _ISSUES_PER_CLOCK = 3
 _WARP_INSTRUCTIONS = 90  # outside the loop
 _L2_BYTES = 28 << 20  # what stays there while other data streams through
-_LINE, _SECTOR = 128, 32
 _UNEVEN_SLOTS = 1.1  # a warp takes as many rounds as its longest slot
 _REORDERED_REUSE = 1.1  # up to 1.8 on graphs with cliques, but blocks are less even
 _OVERLAP = 3  # limits combine as a norm of this order, since none hides the others fully
@@ -92,12 +92,12 @@ class Estimate:
 
     def _l1(self) -> float:
         geometry, candidate, work = self._geometry, self._candidate, self._work
-        if self._problem.layout == "col" or self._row_bytes < _SECTOR:
+        if self._problem.layout == "col" or self._row_bytes < SECTOR_BYTES:
             columns = self._row_bytes // self._problem.dtype.b.size
             accesses = columns if self._problem.layout == "col" else self._accesses
             per_entry = accesses / (3 if self._structure.is_local else 1)
         else:
-            per_entry = max(self._accesses, self._row_bytes / _LINE)
+            per_entry = max(self._accesses, self._row_bytes / LINE_BYTES)
             if geometry.tensor:
                 per_entry *= 2 if candidate.shuffled else 2.2
         of_a = work.rounds * (geometry.a_bytes + 2 * geometry.reads) / 4
@@ -107,14 +107,14 @@ class Estimate:
         return self._clocks((entries * per_entry + of_a + of_sums) / _L1_PASSES_PER_CLOCK)
 
     def _l2(self) -> float:
-        of_c = self._problem.m * max(_SECTOR, self._row_bytes)
+        of_c = self._problem.m * max(SECTOR_BYTES, self._row_bytes)
         return self._clocks((self._b_bytes() + self._a_bytes() + of_c) / _L2_BYTES_PER_CLOCK)
 
     def _memory(self) -> float:
         problem, a_bytes = self._problem, self._a_bytes()
         operands: float = self._n * problem.bytes_per_column
         if self._tiles > 1 and problem.layout == "row":
-            operands *= 1 + _SECTOR / self._row_bytes  # short pieces of rows waste bursts
+            operands *= 1 + SECTOR_BYTES / self._row_bytes  # short pieces of rows waste bursts
         reused = 0 if self._structure.is_local else problem.used_rows * self._row_bytes
         missed = max(0.0, 1 - _L2_BYTES / (a_bytes + reused))
         again = missed * (a_bytes + self._b_bytes() * bool(reused)) * self._tiles
@@ -140,7 +140,7 @@ class Estimate:
         rows = self._problem.m * self._candidate.warps / self._work.warps
         reuse = _interpolate(rows, structure.reuse(8), structure.reuse(64))
         reuse *= _REORDERED_REUSE if self._candidate.reordered else 1
-        return min(self._entries, structure.nnz / reuse) * max(_SECTOR, self._row_bytes)
+        return min(self._entries, structure.nnz / reuse) * max(SECTOR_BYTES, self._row_bytes)
 
     def _clocks(self, for_a_tile: float) -> float:
         return for_a_tile * self._sm_share / roofline.CLOCK_GHZ

@@ -1,7 +1,7 @@
 """The sizes that follow from a candidate, without looking at where A's nonzeros are."""
 
 from autoptx.integers import ceil_div
-from autoptx.plan.occupancy import register_limit
+from autoptx.plan.occupancy import resident_blocks
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.schedule import Sharing
 from autoptx.plan.units.base import Unit
@@ -77,9 +77,4 @@ class Geometry:
 
     @property
     def resident_blocks(self) -> int:
-        """How many blocks an SM has room for, which may be none."""
-        threads, needed = 32 * self.candidate.warps, self.registers
-        blocks = min(self.target.blocks_per_sm, self.target.threads_per_sm // threads)
-        while blocks and register_limit(blocks * threads) < needed:
-            blocks -= 1
-        return blocks
+        return resident_blocks(self.target, 32 * self.candidate.warps, self.registers)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan.kernel_plan import GlobalMatrix, Grid, Plan
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.ops import Op, RegisterFile, Registers
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.geometry import Geometry
@@ -16,7 +17,6 @@ from autoptx.problem import Problem
 from autoptx.tables import Table
 from autoptx.target import Target
 
-_LINE_BYTES = 128
 _MOST_PREFETCHES = 4  # rows of B, for each lane
 _L2_BYTES = 48 << 20  # about that of a data-centre card
 
@@ -174,7 +174,7 @@ class RowsPlan(Plan):
     @property
     def c_store(self) -> str:
         """Whole lines of C are marked to leave L2 first, which keeps more of A and B there."""
-        whole_lines = self.candidate.lanes * self.c.access_bytes >= _LINE_BYTES
+        whole_lines = self.candidate.lanes * self.c.access_bytes >= LINE_BYTES
         return "st.global.cs" if whole_lines and self.problem.layout == "row" else "st.global"
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:

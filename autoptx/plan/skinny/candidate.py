@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from autoptx.integers import ceil_div, round_up
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.algorithm import Candidate, Unfit
-from autoptx.plan.occupancy import register_limit, shared_limit
+from autoptx.plan.occupancy import register_limit, resident_blocks
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
 from autoptx.problem import Problem
@@ -76,7 +76,8 @@ class Shape:
         self.round_steps = self._choose_round()
         self.rounds = ceil_div(self.steps, self.round_steps)
         self.row_blocks = ceil_div(problem.m, candidate.rows)
-        self.resident_blocks = self._count_resident_blocks()
+        registers = sum(self._registers(self.round_steps))
+        self.resident_blocks = resident_blocks(target, self.threads, registers, self.partials.size)
 
     def _registers(self, steps: int) -> tuple[int, int]:
         """The registers for the operands of a round, and for all else."""
@@ -84,9 +85,8 @@ class Shape:
         # A piece of B takes a register however small it is.
         b = self.b_words * tile.column_tiles * max(1, 4 // self.piece_bytes)
         splitting = 24 * (self.problem.dtype.name == "f32")  # parts of two steps, and a window
-        return steps * (
-            4 * tile.row_tiles + b
-        ) * wide, tile.words * wide + splitting + _OTHER_REGISTERS
+        operands = steps * (4 * tile.row_tiles + b) * wide
+        return operands, tile.words * wide + splitting + _OTHER_REGISTERS
 
     def _choose_round(self) -> int:
         """As many steps as the registers hold, but no more than keeps every warp busy."""
@@ -102,13 +102,3 @@ class Shape:
                 return steps
             steps //= 2
         raise Unfit("its sums and operands do not fit the registers")
-
-    def _count_resident_blocks(self) -> int:
-        target, registers = self.target, sum(self._registers(self.round_steps))
-        blocks = min(target.blocks_per_sm, target.threads_per_sm // self.threads)
-        while blocks > 1 and (
-            register_limit(blocks * self.threads) < registers
-            or shared_limit(target, blocks) < self.partials.size
-        ):
-            blocks -= 1
-        return blocks

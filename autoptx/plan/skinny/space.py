@@ -14,6 +14,8 @@ from autoptx.plan.skinny.candidate import Shape, SkinnyCandidate
 from autoptx.problem import Problem
 from autoptx.target import Target
 
+_SPARSE_SHARE = 1 / 2 + 1 / 16  # of a dense A's bytes: the values that are kept, and their metadata
+
 
 @lru_cache(8)
 def list_shapes(problem: Problem, target: Target) -> dict[SkinnyCandidate, Shape]:
@@ -38,16 +40,14 @@ def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
     waves = ceil_div(per_sm, shape.resident_blocks)
 
     depth, size = problem.k / candidate.cluster, problem.dtype.b.size
-    a_bytes = candidate.rows * depth * size * (9 / 16 if candidate.sparse else 1)
+    a_bytes = candidate.rows * depth * size * (_SPARSE_SHARE if candidate.sparse else 1)
     b_line = (
         max(16, min(n, candidate.columns) * size)
         if problem.layout == "row"
         else size * min(n, candidate.columns)
     )
     traffic = per_sm * (w["a_byte"] * a_bytes + w["b_byte"] * b_line * depth)
-    rate = roofline.mma_rate(problem.dtype, target) * (
-        roofline.SPARSE_SPEEDUP if candidate.sparse else 1
-    )
+    rate = roofline.mma_rate(problem.dtype, target, candidate.sparse)
     arithmetic = w["math"] * per_sm * candidate.rows * candidate.columns * depth / rate
     # Each of B's reads costs instructions, however few bytes it brings.
     reads = shape.b_words * shape.tile.column_tiles * shape.word_size / shape.piece_bytes

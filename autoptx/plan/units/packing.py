@@ -38,7 +38,7 @@ def _is_half_empty(problem: Problem, cell: int) -> bool:
     return 2 * int(a.row_lengths.max()) <= problem.k + cell and conforms(a.dense() != 0, cell)
 
 
-class Packed(NamedTuple):
+class Stored(NamedTuple):
     """A's stored elements by row and column, and the metadata of a sparse A by row and cell."""
 
     values: Bits
@@ -51,7 +51,7 @@ def pack(
     shape: tuple[int, int],
     row_order: tuple[int, ...] = (0,),
     b_run: int = 1,
-) -> Packed:
+) -> Stored:
     """A, padded with zeros to `shape`, as the instruction stores it.
 
     Stored row i is row `row_order[i]`, in a pattern that repeats. If each lane reads `b_run`
@@ -63,7 +63,7 @@ def pack(
     )
     bits = bits.reshape(-1, len(row_order), shape[1]).take(row_order, axis=1)
     bits = bits.reshape(-1, 4, b_run, instruction.per_register).swapaxes(1, 2).reshape(shape)
-    return Packed(*compress(bits, instruction.cell)) if instruction.sparse else Packed(bits, None)
+    return Stored(*compress(bits, instruction.cell)) if instruction.sparse else Stored(bits, None)
 
 
 @lru_cache(1)
