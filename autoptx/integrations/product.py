@@ -92,7 +92,8 @@ class Product:
     def for_library(self) -> Any:
         """A as a numpy array or a SciPy CSR array."""
         if not self.is_sparse_in_library:
-            return self.a.dense()
+            entries = self.a.entries  # CSR if a side is over 4096, however few entries there are
+            return entries.toarray() if hasattr(entries, "toarray") else entries
         from scipy.sparse import csr_array
 
         starts, indices, values = self.a.csr()

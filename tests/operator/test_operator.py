@@ -195,6 +195,11 @@ def test_the_library_multiplies_where_it_is_faster(op, b, machine, speedup, laun
 
 
 @on_interpreter
+def test_the_library_multiplies_by_a_long_thin_a(b):
+    a = whole_numbers(5000, 3)
+    same(Operator(a, on_miss="library") @ b, a @ b.get())
+
+
 def test_the_result_and_the_launch_are_on_the_device_of_b(op, b, cp, machine):
     with cp.cuda.Device(1):
         far = cp.asarray(b.get())
