@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from autoptx.cache.catalog import Entry
-    from autoptx.gpu.launcher import Launcher
+    from autoptx.gpu.launcher import ArrayLauncher
 
 
 class Kernel(reader.TunedKernel):
@@ -45,10 +45,10 @@ class Kernel(reader.TunedKernel):
         return self.generator < GENERATOR
 
     @cached_property
-    def _launcher(self) -> Launcher:
-        from autoptx.gpu.launcher import Launcher
+    def _launcher(self) -> ArrayLauncher:
+        from autoptx.gpu.launcher import ArrayLauncher
 
-        return Launcher(self)
+        return ArrayLauncher(self)
 
 
 class Cache(reader.Cache):

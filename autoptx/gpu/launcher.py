@@ -118,7 +118,7 @@ class PreparedCall:
         return launch
 
 
-class Launcher:
+class ArrayLauncher:
     """Calls one kernel. What it works out for PyTorch's and CuPy's arrays serves later calls."""
 
     def __init__(self, kernel: TunedKernel) -> None:

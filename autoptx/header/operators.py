@@ -67,7 +67,7 @@ class Parameter(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Operator:
+class EmittedOperator:
     """One product. Of two `choices` that suit a launch equally, the earlier is taken."""
 
     name: str

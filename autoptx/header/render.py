@@ -12,7 +12,7 @@ from autoptx.cache.reader import MAX_BATCH, TunedKernel, checksum
 from autoptx.errors import UsageError
 from autoptx.header import literals
 from autoptx.header.names import check_library_names, check_prefix
-from autoptx.header.operators import LARGEST_N, Operator, tuned_choice, untuned_choice
+from autoptx.header.operators import LARGEST_N, EmittedOperator, tuned_choice, untuned_choice
 from autoptx.kernel import PtxKernel
 from autoptx.problem import Problem
 from autoptx.version import __version__
@@ -29,17 +29,19 @@ def render_header(
     With `similar`, a card may take the kernels of another with its architecture.
     """
     choices = list(map(tuned_choice, kernels))
-    operator = Operator(name, label or name, kernels[0].shape, kernels[0].options, choices)
+    operator = EmittedOperator(name, label or name, kernels[0].shape, kernels[0].options, choices)
     return _header(operator, similar)
 
 
 def render_untuned_header(problem: Problem, kernel: PtxKernel, name: str, label: str = "") -> str:
     """The header for one kernel, which serves every n on every GPU that can load it."""
     choice = untuned_choice(kernel, (1, min(kernel.launch.max_n, LARGEST_N)), oldest_sm=0)
-    return _header(Operator(name, label or name, problem.a.shape, problem.options, [choice]), False)
+    return _header(
+        EmittedOperator(name, label or name, problem.a.shape, problem.options, [choice]), False
+    )
 
 
-def render_library(operators: Sequence[Operator], name: str) -> dict[str, str]:
+def render_library(operators: Sequence[EmittedOperator], name: str) -> dict[str, str]:
     """The text of each file of the library `name`, by the file's name."""
     check_library_names(name, [(operator.name, operator.label) for operator in operators])
     contents = _contents(operators) | {
@@ -57,20 +59,20 @@ def library_files(name: str) -> dict[str, str]:
     return sources | {"CMakeLists.txt": "CMakeLists.txt"}
 
 
-def library_of(start: bytes) -> str | None:
+def library_in_banner(start: bytes) -> str | None:
     """The name of the library that a file with this start is part of."""
     banner = re.match(rb"(?:/\*|!|#) The library (\w+), written by autoptx ", start)
     return banner[1].decode() if banner else None
 
 
-def _header(operator: Operator, similar: bool) -> str:
+def _header(operator: EmittedOperator, similar: bool) -> str:
     check_prefix(name := operator.name)
     contents = _contents([operator])
     guard = checksum(*(code.ptx for code in contents["codes"]))[:12]
     return _render("header.h", name=name, own=name, similar=similar, guard=guard, **contents)
 
 
-def _contents(operators: Sequence[Operator]) -> dict[str, Any]:
+def _contents(operators: Sequence[EmittedOperator]) -> dict[str, Any]:
     """The operators, and a number for each distinct kernel, and for each distinct PTX or cubin."""
     codes = dict.fromkeys(choice.code for operator in operators for choice in operator.choices)
     images = dict.fromkeys(image for code in codes for image in (code.ptx, code.cubin) if image)

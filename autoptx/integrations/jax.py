@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir
 from autoptx.errors import UsageError
 from autoptx.gpu.arrays import View
 from autoptx.gpu.arrays.library import contiguous_strides, not_on_gpu
-from autoptx.gpu.launcher import Launcher
+from autoptx.gpu.launcher import ArrayLauncher
 from autoptx.integrations import columns
 from autoptx.integrations.product import PLAIN, Product, kernel_options
 
@@ -56,7 +56,7 @@ def _on_gpu(b: jax.Array, *, product: Product) -> jax.Array:
     kernel = product.source.kernel(_first_gpu(), real_b.shape[1], options)
     if not kernel or product.library_is_faster(kernel, real_b.shape[1], view.type_name):
         return _by_jax(b, product)
-    launcher, calls = Launcher(kernel), {}
+    launcher, calls = ArrayLauncher(kernel), {}
 
     def launch(context: Any, c: Any, b: Any) -> None:
         if (device := b.__dlpack_device__()[1]) not in calls:

@@ -9,7 +9,7 @@ from autoptx.api import Kernel
 from autoptx.cache.reader import RUNTIME
 from autoptx.gpu.arrays import ArrayLibrary, View, library_of
 from autoptx.gpu.contexts import context_on, device_of
-from autoptx.gpu.launcher import Launcher
+from autoptx.gpu.launcher import ArrayLauncher
 from autoptx.gpu.streams import is_capturing
 from autoptx.integrations.columns import Matrices
 
@@ -31,7 +31,7 @@ class KernelPlan(CallPlan):
     """Launches a kernel on the current stream of PyTorch or CuPy."""
 
     def __init__(self, library: ArrayLibrary, kernel: Kernel, b: View, c: View) -> None:
-        self._call = Launcher(kernel).prepare(b, c)
+        self._call = ArrayLauncher(kernel).prepare(b, c)
         self._stream = library.stream_getter(self._call.device)
         self._address = library.address
         self._runtime = sum(kernel.options[name] == RUNTIME for name in ("alpha", "beta"))

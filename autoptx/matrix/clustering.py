@@ -19,6 +19,8 @@ _MOST_WORK = 3e8
 # Ties are common on tensor-product operators, and how they fall decides a third of the tiles.
 _ATTEMPTS = 4
 _COST_OF_A_GROUP = 1.5  # in tiles
+# Consecutive rows have cheaper addresses, so another order must cut the cost to this share.
+_WORTH_REORDERING = 0.97
 
 
 def column_mask(pattern: Pattern, rows: Group) -> int:
@@ -46,8 +48,7 @@ def cluster_rows(pattern: Pattern, size: int, depth: int) -> list[Group]:
         return sum(ceil_div(width, depth) + _COST_OF_A_GROUP for width in widths)
 
     grown = min(_ways_to_group(np.packbits(pattern).tobytes(), pattern.shape, size), key=cost)
-    # Consecutive rows have cheaper addresses, so a small gain is not worth having.
-    return _chain(pattern, grown if cost(grown) < 0.97 * cost(natural) else natural)
+    return _chain(pattern, grown if cost(grown) < _WORTH_REORDERING * cost(natural) else natural)
 
 
 @lru_cache(8)

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.dtypes import F32, Element, Matrix
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.matrix.kronecker_shapes import (
@@ -23,7 +24,6 @@ from autoptx.matrix.kronecker_shapes import (
     split_blocks,
 )
 
-_LONGEST_SIDE = 4096
 _ARRANGEMENTS_TRIED = 48  # only a matrix that is nearly an identity or constant has more
 _ROWS_AT_ONCE = 32  # so that a comparison stays in the CPU's cache, and can stop early
 # Factors this many roundoffs from a simpler form are tried in that form. The rule still decides.
@@ -133,8 +133,8 @@ class _Miss(NamedTuple):
 
 
 def _search(a: ConstantMatrix, sums: Element) -> Factoring | NotFactored:
-    if max(a.shape) > _LONGEST_SIDE:
-        return NotFactored(f"factors are sought only in a matrix with sides up to {_LONGEST_SIDE}")
+    if max(a.shape) > MAX_DENSE_SIDE:
+        return NotFactored(f"factors are sought only in a matrix with sides up to {MAX_DENSE_SIDE}")
     entries, near_miss, worth_telling = a.dense(), None, NEAR
     rule = _Rule(entries, sums)
     tolerance = _TIDYING_ROUNDOFFS * rule.roundoff

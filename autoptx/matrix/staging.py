@@ -9,6 +9,9 @@ import numpy as np
 from autoptx.integers import ceil_div
 from autoptx.matrix.clustering import Pattern
 
+_FULL_ENOUGH = 0.7  # of a step: a shorter run of columns is joined by the next
+_WORTH_REORDERING = 0.97  # a new order costs a lookup for each row, so it must cut the cost so far
+
 
 def order_for_chunks(
     columns: list[int], uses: Pattern, owners: Sequence[int], chunk_size: int, depth: int
@@ -24,7 +27,7 @@ def order_for_chunks(
     runs: list[list[int]] = [[]]
     for _, alike in groupby(sorted(columns, key=users.__getitem__), key=users.__getitem__):
         for index, column in enumerate(alike):
-            if index % depth == 0 and len(runs[-1]) > 0.7 * depth:
+            if index % depth == 0 and len(runs[-1]) > _FULL_ENOUGH * depth:
                 runs.append([])
             runs[-1].append(column)
     dealt = [column for chunk in range(chunks) for run in runs[chunk::chunks] for column in run]
@@ -38,7 +41,7 @@ def order_for_chunks(
         # The ring lets a warp run ahead, which hides about half of an imbalance.
         return float(tiles.max(axis=0).sum() + tiles.mean(axis=0).sum())
 
-    return dealt if cost(dealt) < 0.97 * cost(columns) else columns
+    return dealt if cost(dealt) < _WORTH_REORDERING * cost(columns) else columns
 
 
 def bank_passes(loads: Iterable[Sequence[int]], bank: Mapping[int, int]) -> int:

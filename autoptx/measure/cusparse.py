@@ -59,10 +59,9 @@ class Cusparse:
             workspace = Allocation(max(size.value, 1))
             self._prepared[routine, n] = a, workspace
             # Preparing is optional, and SpMV has it only from CUDA 12.4 on.
-            if algorithm in (_DEFAULT_SPMV, _THIRD) and hasattr(
-                _library(), f"{routine}_preprocess"
-            ):
-                _call(f"{routine}_preprocess", *args, ctypes.c_void_p(workspace.address))
+            prepare = f"{routine}_preprocess"
+            if algorithm in (_DEFAULT_SPMV, _THIRD) and hasattr(_library(), prepare):
+                _call(prepare, *args, ctypes.c_void_p(workspace.address))
         _call(routine, *args, ctypes.c_void_p(workspace.address))
         for descriptor in (b, c):
             _call(destroy, descriptor)

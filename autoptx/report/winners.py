@@ -19,9 +19,8 @@ from autoptx.report.limits import MEMORY, flops_per_second, limit_of
 from autoptx.search import Comparison, Outcome
 from autoptx.text import format_seconds, format_span
 
-HeadedRows = tuple[
-    Sequence[str], list[Sequence[object]]
-]  # headings, as `print_table` takes them; rows
+# Headings, as `print_table` takes them, and rows.
+HeadedRows = tuple[Sequence[str], list[Sequence[object]]]
 
 
 def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:

@@ -206,7 +206,7 @@ def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocke
 def launch_again(path):
     """Runs in a process whose driver is the mock."""
     from autoptx.gpu.driver import check, cuda
-    from autoptx.gpu.launcher import Launcher
+    from autoptx.gpu.launcher import ArrayLauncher
 
     sys.modules |= fake_torch()
     kernel = kernel_for(path, dtype="bf16", **RUNTIME)
@@ -214,8 +214,8 @@ def launch_again(path):
     b, c = Tensor(address=B, shape=(4, 8)), Tensor(address=C, shape=(6, 8))
     kernel(b, c, alpha=1)
     views = [library_of(Tensor).view("", each) for each in (b, c)]
-    bound = Launcher(kernel).prepare(*views).bind(B, C + 2, lambda: 9, (0.5,))
-    Launcher._describe = None  # from here on, nothing is worked out again
+    bound = ArrayLauncher(kernel).prepare(*views).bind(B, C + 2, lambda: 9, (0.5,))
+    ArrayLauncher._describe = None  # from here on, nothing is worked out again
     for context in (0, 0x100, 0x200, 0x101):
         check(cuda.cuCtxSetCurrent(context))
         c.address += 64

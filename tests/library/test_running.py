@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from autoptx.cache.reader import Gpu
-from autoptx.header.operators import Operator, untuned_choice
+from autoptx.header.operators import EmittedOperator, untuned_choice
 from autoptx.header.render import render_library
 from tests.cache.samples import (
     A100,
@@ -118,7 +118,7 @@ def test_a_fallback_is_the_newest_whose_code_and_shared_memory_suit_the_card(exe
 
     choices = choice("big", "sm_80", 100), choice("fits", "sm_80", 99), choice("only", "sm_90a", 9)
     Path("ops").mkdir()
-    first = Operator("first", "", A.shape, make_tuning().problem.options, choices)
+    first = EmittedOperator("first", "", A.shape, make_tuning().problem.options, choices)
     for name, text in render_library([first], "ops").items():
         Path("ops", name).write_text(text)
     cards = "A100", "A40", "H100", "B200"

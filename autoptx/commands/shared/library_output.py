@@ -22,8 +22,8 @@ from autoptx.commands.shared.output import say, write_output
 from autoptx.commands.shared.problems import Settings, load_problem, report_rounding
 from autoptx.errors import MatrixError, UsageError
 from autoptx.header.names import check_library_names, operator_name
-from autoptx.header.operators import Choice, Operator, tuned_choice
-from autoptx.header.render import library_files, library_of, render_library
+from autoptx.header.operators import Choice, EmittedOperator, tuned_choice
+from autoptx.header.render import library_files, library_in_banner, render_library
 from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
@@ -91,7 +91,7 @@ def _describe(source: JobSource) -> str:
 
 def _gather(
     source: JobSource, name: str, cache: Cache, targets: Sequence[Target], settings: Settings
-) -> Operator:
+) -> EmittedOperator:
     """An operator with every cached winner, and the untuned kernels for `targets`."""
     options, lead = {**settings, **source.settings}, f"{printable(source.label)}: "
     ranges = parse_sizes(_DEFAULT_SIZES if options["n"] is None else options["n"])
@@ -121,7 +121,7 @@ def _gather(
                 choices += fallback_choices(problem, target, ranges, families, aligned)
         except UsageError as error:
             raise UsageError(f"{lead}{error}") from None
-    return Operator(name, source.label, problem.a.shape, problem.options, choices)
+    return EmittedOperator(name, source.label, problem.a.shape, problem.options, choices)
 
 
 def _tune_command(paths: Sequence[str], settings: Settings) -> str:
@@ -136,7 +136,7 @@ def _tune_command(paths: Sequence[str], settings: Settings) -> str:
     return shlex.join(words)
 
 
-def _report_gaps(operators: Sequence[Operator]) -> None:
+def _report_gaps(operators: Sequence[EmittedOperator]) -> None:
     """Name the operators that would fail on a GPU for which others were tuned."""
     choices = [choice for operator in operators for choice in operator.choices]
     for sm in sorted({choice.sm_range[0] for choice in choices if choice.gpu}):
@@ -157,7 +157,7 @@ def _check_folder(folder: Path, name: str) -> None:
     if os.path.lexists(folder) and not folder.is_dir():
         raise UsageError(f"{folder} is not a directory")
     for path in (folder / file for file in library_files(name)):
-        owner = library_of(first_bytes(path, _BANNER_BYTES))
+        owner = library_in_banner(first_bytes(path, _BANNER_BYTES))
         if path.exists() and owner != name:
             whose = f"belongs to the library {owner}" if owner else "is not part of a library"
             raise UsageError(

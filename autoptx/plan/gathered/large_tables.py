@@ -47,10 +47,8 @@ class _Fragments:
         unit = TransposedUnit(
             problem.dtype, self.instruction, problem.a_element, splits_a=True, shuffles_b=False
         )
-        passes, height = (
-            _Passes(problem, self.held, self.unroll * unit.depth),
-            self.held * GROUP_ROWS,
-        )
+        passes = _Passes(problem, self.held, self.unroll * unit.depth)
+        height = self.held * GROUP_ROWS
         starts, columns, values = problem.rounded.csr()
         owner, row = (
             np.repeat(x, np.diff(starts)) for x in np.divmod(passes.rows.argsort(), height)

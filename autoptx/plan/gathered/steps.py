@@ -141,9 +141,8 @@ def _steps(geometry: Geometry, groups: Pass, allowed: int, position: dict[int, i
             users[column] |= 1 << index
     by_chunk = defaultdict(list)
     for column in sorted(users):
-        by_chunk[position[column] // geometry.chunk_slots if geometry.chunks > 1 else 0].append(
-            column
-        )
+        chunk = position[column] // geometry.chunk_slots if geometry.chunks > 1 else 0
+        by_chunk[chunk].append(column)
 
     steps = []
     for chunk, columns in by_chunk.items():
