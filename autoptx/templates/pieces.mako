@@ -19,11 +19,11 @@
 % endfor
 </%def>\
 \
-## Sets %left to the columns that exist, of a tile of `columns` that starts at %column.
-<%def name="count_columns(columns)">\
-    sub.s64 %d0, %n, %column;
+## Sets `left` to the columns that exist, of a tile of `columns` that starts at `first`.
+<%def name="count_columns(columns, first='%column', left='%left')">\
+    sub.s64 %d0, %n, ${first};
     min.s64 %d0, %d0, ${columns};
-    cvt.u32.u64 %left, %d0;
+    cvt.u32.u64 ${left}, %d0;
 </%def>\
 \
 ## Runs the caller's body in the mode that suits `rows` rows of the tile from row `first_row` on.

@@ -1,6 +1,7 @@
 ## Work for the copy engine. `load` and `store` move a whole column-major tile. If the base or the
 ## pitch does not allow that, they go on to the code after them.
 <%! from autoptx.templates.syntax import divide %>\
+<%namespace name="barriers" file="/barriers.mako"/>\
 \
 <%def name="unless_possible(copy, otherwise)">\
 % if copy.packed_pitch:
@@ -30,11 +31,7 @@
 </%def>\
 \
 <%def name="load(copy, loaded)">\
-<%
-    barrier = f"[%arena+{plan.mbarrier}]"
-    # The later spelling is faster on sm_120, and needs a PTX that drivers for sm_90 may not have.
-    space = "shared::cta" if plan.target.sm > 90 else "shared::cluster"
-%>\
+<% barrier = f"[%arena+{plan.mbarrier}]" %>\
 ${unless_possible(copy, "NO_BULK_LOAD")}\
     setp.eq.u32 %p, %thread, 0;
     @%p mbarrier.init.shared::cta.b64 ${barrier}, 1;
@@ -42,7 +39,7 @@ ${unless_possible(copy, "NO_BULK_LOAD")}\
     @%p mbarrier.arrive.expect_tx.shared::cta.b64 _, ${barrier}, ${copy.runs * copy.size};
     bar.sync 0;
 ${aim(copy, "AWAIT_BULK_LOAD")}\
-    cp.async.bulk.${space}.global.mbarrier::complete_tx::bytes [%shared+${copy.start}], [%at], ${copy.size}, ${barrier};
+    ${barriers.bulk_copy()} [%shared+${copy.start}], [%at], ${copy.size}, ${barrier};
 AWAIT_BULK_LOAD:
 ## Otherwise the idle lanes of the first warp could start to wait before it has begun its copies.
     bar.warp.sync 0xffffffff;

@@ -1,6 +1,7 @@
 ## The body of a factored kernel. A block takes one tile of columns.
 <%inherit file="/module.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
+<%namespace name="pieces" file="/pieces.mako"/>\
 <%namespace name="bulk" file="bulk.mako"/>\
 <%namespace name="sweep" file="sweep.mako"/>\
 ${entry.declare()}\
@@ -17,9 +18,7 @@ ${entry.arguments()}\
 % if plan.grid.shared_bytes:
     mov.u32 %arena, arena;
 % endif
-    sub.s64 %d0, %n, %first;
-    min.s64 %d0, %d0, ${candidate.columns};
-    cvt.u32.u64 %left, %d0;
+${pieces.count_columns(candidate.columns, "%first")}\
 ${entry.await_earlier_kernel()}\
     setp.lt.or.s32 %p, %left, ${candidate.columns}, %misaligned;
     @%p bra.uni RAGGED;

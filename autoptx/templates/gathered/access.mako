@@ -3,11 +3,10 @@
 ## A whole, aligned tile is accessed in "vector" mode: vector x is adjacent columns. In "element"
 ## mode its elements are columns x, x + vectors, x + 2*vectors..., so that lanes still coalesce.
 <%! from autoptx.templates.syntax import guard, insert_selector, words %>\
+<%namespace name="pieces" file="/pieces.mako"/>\
 \
 <%def name="measure_tile(column)">\
-    sub.s64 %d0, %n, ${column};
-    min.s64 %d0, %d0, ${geometry.tile_columns};
-    cvt.u32.u64 %left, %d0;
+${pieces.count_columns(geometry.tile_columns, column)}\
     setp.lt.or.s32 %ragged, %left, ${geometry.tile_columns}, %misaligned;
 </%def>\
 \

@@ -7,6 +7,7 @@
     from autoptx.templates.syntax import divide, numbered, words
 %>\
 <%namespace name="barriers" file="/barriers.mako"/>\
+<%namespace name="pieces" file="/pieces.mako"/>\
 \
 <%def name="set_up()">\
 % if geometry.stores_in_bulk:
@@ -161,9 +162,7 @@ ${idle}:
 ## Runs the caller's body for each of the thread's pieces, which lies `start` past %at and %shared.
 <%def name="for_each_piece(operand, stages, column, stage)">\
 <% widths, done = dict.fromkeys((operand.access_bytes, unit.word_size)), label("COPIED") %>\
-    sub.s64 %d0, %n, ${column};
-    min.s64 %d0, %d0, ${geometry.tile_columns};
-    cvt.u32.u64 %left, %d0;
+${pieces.count_columns(geometry.tile_columns, column)}\
 % for width in widths:
 <% narrower = label("NARROWER") if width > unit.word_size else "" %>\
 % if narrower:

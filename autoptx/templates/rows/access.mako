@@ -5,6 +5,7 @@ from autoptx.templates.syntax import insert_selector, numbered, words
 %>\
 <%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="numbers" file="/numbers.mako"/>\
+<%namespace name="pieces" file="/pieces.mako"/>\
 \
 ## Moves `size` bytes between memory and `registers`, each of type `kind`.
 <%def name="move(opcode, registers, size, address, kind)">\
@@ -18,9 +19,7 @@ from autoptx.templates.syntax import insert_selector, numbered, words
 ## Points %b and %c at the lane's first column. Their rooms count the columns from there to n.
 <%def name="find_columns()">\
     mul.wide.u32 %tile_column, %tile, ${candidate.tile_columns};
-    sub.s64 %d0, %n, %tile_column;
-    min.s64 %d0, %d0, ${candidate.tile_columns};
-    cvt.u32.u64 %columns, %d0;
+${pieces.count_columns(candidate.tile_columns, "%tile_column", "%columns")}\
 % if "vector" in plan.modes:
     and.b32 %r0, %columns, ${candidate.width - 1};
     setp.ne.or.u32 %by_element, %r0, 0, %misaligned;
