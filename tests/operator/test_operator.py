@@ -200,6 +200,7 @@ def test_the_library_multiplies_by_a_long_thin_a(b):
     same(Operator(a, on_miss="library") @ b, a @ b.get())
 
 
+@on_interpreter
 def test_the_result_and_the_launch_are_on_the_device_of_b(op, b, cp, machine):
     with cp.cuda.Device(1):
         far = cp.asarray(b.get())
