@@ -16,7 +16,6 @@ from autoptx.commands.shared.flags import (
     warn_of_thousands,
 )
 from autoptx.errors import UsageError
-from autoptx.search.workers.spawn import workers_started_early
 
 _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 
@@ -83,6 +82,8 @@ def tune(
             if context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
                 flag = "--" + name.replace("_", "-")
                 raise UsageError(f"{flag} cannot go with --pending: each miss names its problem")
+
+    from autoptx.search.workers.spawn import workers_started_early
 
     with workers_started_early() if paths and scheduler is None else nullcontext():
         with _collector_paused():

@@ -36,7 +36,11 @@ def test_a_search_takes_an_early_worker_and_the_others_are_ended():
 
 
 def test_workers_can_be_started_before_anything_heavy_is_imported():
-    code = "import sys, autoptx.commands.tune; print(*sys.modules)"
+    code = (
+        "import os, sys, autoptx.commands.tune as command, autoptx.search.workers.spawn as spawn\n"
+        "spawn.workers_started_early = lambda: (print(*sys.modules, flush=True), os._exit(0))\n"
+        "command.tune(['m0.mtx'])"
+    )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "autoptx.search.workers.spawn" in modules
     assert not {"numpy", "sqlalchemy", "mako", "rich", "cuda"} & set(modules)
