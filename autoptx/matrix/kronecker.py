@@ -15,6 +15,7 @@ import numpy as np
 
 from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.dtypes import F32, Element, Matrix
+from autoptx.matrix.checks import is_small
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.matrix.kronecker_shapes import (
     MOST_TERMS,
@@ -133,7 +134,7 @@ class _Miss(NamedTuple):
 
 
 def _search(a: ConstantMatrix, sums: Element) -> Factoring | NotFactored:
-    if max(a.shape) > MAX_DENSE_SIDE:
+    if not is_small(a.shape):
         return NotFactored(f"factors are sought only in a matrix with sides up to {MAX_DENSE_SIDE}")
     entries, near_miss, worth_telling = a.dense(), None, NEAR
     rule = _Rule(entries, sums)

@@ -31,9 +31,8 @@ def mma_rate(dtype: DType, target: Target, sparse: bool = False) -> float:
     if dtype.name == "f64":
         return target.fp64_mma
     products = 3 if dtype.name == "f32" else 1
-    return (
-        target.tf32_mma * instruction.per_register / products * (_SPARSE_SPEEDUP if sparse else 1)
-    )
+    dense = target.tf32_mma * instruction.per_register / products
+    return dense * _SPARSE_SPEEDUP if sparse else dense
 
 
 def math_ns(target: Target, multiply_adds: float, rate: float) -> float:

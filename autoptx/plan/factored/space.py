@@ -83,10 +83,9 @@ class Resources:
         if self._registers > _MOST_REGISTERS:
             return 0
         fitting = partial(resident_blocks, self._target, threads, self._registers)
+        padded = fitting(self._shared_bytes * _ROOM_FOR_PADDING)
         # A lone block may go without padding.
-        return fitting(self._shared_bytes * _ROOM_FOR_PADDING) or min(
-            1, fitting(self._shared_bytes)
-        )
+        return padded or min(1, fitting(self._shared_bytes))
 
     def best_threads(self) -> int:
         """The block size with the fewest rounds at which enough blocks fit an SM, or else 0."""
