@@ -4,7 +4,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 HAS_PTXAS := from autoptx.ptxas import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
 DEMO := build/demo.mtx --cache build/demo.sqlite
-PYTEST_ON_ALL_CORES := $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+# The test processes fill the cores, so BLAS threads would only compete with them.
+PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 \
+    $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 BINDINGS := 12.9 13.0
 # CPU builds will do. PyPI's PyTorch for Linux is a CUDA build of several GB; for a small one, set
 # PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu.
