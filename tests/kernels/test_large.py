@@ -86,23 +86,6 @@ def test_results_wait_in_registers_while_the_next_tile_begins(dtype, layout, sta
     assert interpret(problem, generate(problem, HOPPER, SMALL_TILE), 128) <= 1
 
 
-@pytest.mark.parametrize(
-    ("target", "dtype", "layout", "sparse"),
-    [
-        ("sm_90a", "tf32", "row", True),
-        ("sm_90a", "f32", "row", False),
-        ("sm_90a", "f32", "col", True),
-        ("sm_86", "tf32", "row", False),
-    ],
-)
-def test_b_is_converted_in_place_while_the_ring_wraps(target, dtype, layout, sparse):
-    a = any_matrix(40, 499, dtype, 1.0)
-    problem = make_problem(half_empty(a, dtype) if sparse else a, dtype=dtype, layout=layout)
-    wgmma = target == "sm_90a"
-    candidate = BlockedCandidate(wgmma, sparse, 64, 64, 4, loaders=8, in_place=True)
-    check(problem, candidate, small_card(target))
-
-
 def test_a_stage_may_not_be_released_while_wgmma_reads_it():
     problem = make_problem(integer_matrix(64, 896), dtype="f16")
     kernel = generate(problem, HOPPER, SMALL_TILE)

@@ -10,7 +10,6 @@ class BlockedCandidate(Candidate):
     """`warps` warps multiply a tile of `rows` x `columns`, and `loaders` warps feed them.
 
     `per_sm` blocks share an SM. With a `cluster` of several blocks, each takes a part of k.
-    With `in_place`, four of the loaders copy B as it is, and four convert it where it lies.
     """
 
     algorithm = "blocked"
@@ -23,7 +22,6 @@ class BlockedCandidate(Candidate):
     per_sm: int = 1
     loaders: int = 4
     cluster: int = 1
-    in_place: bool = False
 
     @property
     def name(self) -> str:
@@ -36,7 +34,6 @@ class BlockedCandidate(Candidate):
             f"b{self.cluster}" * (self.cluster > 1),
             f"p{self.loaders}",
             f"x{self.per_sm}" * (self.per_sm > 1),
-            "inplace" * self.in_place,
         ]
         return "-".join(filter(None, parts))
 

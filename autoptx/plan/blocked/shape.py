@@ -13,6 +13,7 @@ from autoptx.problem import Problem
 from autoptx.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
+BARRIER_BYTES = 2 * MBARRIER_BYTES  # for each stage: one that says full, and one that says empty
 _MOST_STAGES, _PREFETCHED_STAGES = 12, 3
 _MMA_WARP_COLUMNS = 32
 # Registers for addresses and counters, from what ptxas reports.
@@ -27,8 +28,6 @@ class Shape:
         instruction = step_instruction(problem, target, candidate.sparse)
         self.stage = stage = Stage(problem, instruction, candidate.rows, candidate.columns)
         self._check_width()
-        if candidate.in_place and (stage.is_copied or problem.dtype.b.size != 4):
-            raise Unfit("only 32-bit elements that need converting can be converted in place")
         self.tile = self._warp_tile()
         self.multipliers = 32 * candidate.warps
         self.threads = self.multipliers + 32 * candidate.loaders
@@ -39,27 +38,20 @@ class Shape:
         if self.k_stages < candidate.cluster:
             raise Unfit("k is too small to split")
         room = shared_limit(target, candidate.per_sm)
-        # Each stage has an mbarrier for full, one for empty, and maybe one for copied.
-        self.barrier_bytes = (2 + candidate.in_place) * MBARRIER_BYTES
-        self.stages = min(_MOST_STAGES, room // (stage.size + self.barrier_bytes))
+        self.stages = min(_MOST_STAGES, room // (stage.size + BARRIER_BYTES))
         self.partials = None
         if candidate.cluster > 1:
             tile = candidate.rows, candidate.columns
             self.partials = PartialSums(problem, *tile, 1, self.multipliers, candidate.cluster)
         # The partial sums take the place of the stages once those are done with.
         self.barriers_at = max(self.stages * stage.size, self.partials.size if self.partials else 0)
-        self.shared_bytes = self.barriers_at + self.stages * self.barrier_bytes
+        self.shared_bytes = self.barriers_at + self.stages * BARRIER_BYTES
         if self.stages < 2 or self.shared_bytes > room:
             raise Unfit(f"two stages do not fit the shared memory of {target.name}")
 
     @property
     def skips(self) -> bool:
         return not self.needed.all()
-
-    @property
-    def copies_b(self) -> bool:
-        """Whether `cp.async` brings B. Otherwise it passes through the loaders' registers."""
-        return self.stage.is_copied or self.candidate.in_place
 
     @property
     def uses_bulk_copies(self) -> bool:
@@ -131,7 +123,7 @@ class Shape:
         """The registers of a multiplier and of a loader, if they are to differ."""
         candidate, stage, tile = self.candidate, self.stage, self.tile
         multiplier, even = self._multiplier_registers, self._even_registers
-        in_flight = 16 if self.copies_b else stage.plane_bytes // (4 * GROUP_THREADS)
+        in_flight = 16 if stage.is_copied else stage.plane_bytes // (4 * GROUP_THREADS)
         loader = round_up(_LOADER_REGISTERS + in_flight, 8)
         # ptxas wants one wgmma's sums to fit the registers that the kernel starts with.
         if candidate.wgmma and 4 * tile.column_tiles + _MULTIPLIER_REGISTERS > even:

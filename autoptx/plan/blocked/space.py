@@ -10,7 +10,7 @@ from autoptx.integers import ceil_div
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
-from autoptx.plan.blocked.shape import GROUP_THREADS, Shape
+from autoptx.plan.blocked.shape import Shape
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -21,14 +21,13 @@ def list_shapes(problem: Problem, target: Target) -> dict[BlockedCandidate, Shap
     wgmma = target.specific and problem.dtype.name != "f64"
     clusters = space["cluster"] if target.sm >= 90 else [1]
     tiles = space["wgmma" if wgmma else "mma"]
-    lists = (False, True), tiles, space["loaders"], clusters
-    for sparse, tile, (loaders, in_place), cluster in product(*lists):
-        choices = wgmma, sparse, *tile, loaders, cluster, in_place
-        candidate = BlockedCandidate(*choices, design=f"blocked-b{cluster}" + "-inplace" * in_place)
+    for sparse, tile, loaders, cluster in product((False, True), tiles, space["loaders"], clusters):
+        choices = wgmma, sparse, *tile, loaders, cluster
+        candidate = BlockedCandidate(*choices, design=f"blocked-b{cluster}")
         with suppress(Unfit):
             shape = Shape(problem, target, candidate)
             # One warpgroup can have any number of asynchronous copies in flight.
-            if 32 * loaders == GROUP_THREADS or not shape.stage.is_copied:
+            if loaders == min(space["loaders"]) or not shape.stage.is_copied:
                 shapes[candidate] = shape
     if not shapes:
         raise Unfit(f"no tile fits an SM of {target.name}")
@@ -54,7 +53,7 @@ def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
         stage.size + (stage.a_at * readers + stage.a_bytes * a_readers) * (1 + stage.planes) / 2
     )
     in_flight = (
-        shape.stages - 1 if shape.copies_b else min(candidate.loaders // 4, shape.stages - 1)
+        shape.stages - 1 if stage.is_copied else min(candidate.loaders // 4, shape.stages - 1)
     )
     latency = w["latency"] / in_flight + w["stage"]
     per_tile = roofline.smooth_max(

@@ -42,7 +42,7 @@ class Stage:
 
     @property
     def is_copied(self) -> bool:
-        """Whether the tensor cores take B as it is, with no turning and no splitting."""
+        """Whether B arrives as it is, so that `cp.async` can bring it."""
         return not self.transposes and self.planes == 1
 
     @property
@@ -60,7 +60,7 @@ class Stage:
 
     @property
     def plane_bytes(self) -> int:
-        """The bytes of B in one plane."""
+        """The bytes of B in a stage. 3xTF32 has two such planes: high parts and low parts."""
         return self.depth * self.columns * self.problem.dtype.b.size
 
     @property

@@ -38,14 +38,6 @@ LOADER:
     setmaxnreg.dec.sync.aligned.u32 ${shape.register_split[1]};
 % endif
 ${load.set_up()}${entry.await_earlier_kernel()}\
-% if candidate.in_place:
-    setp.eq.u32 %p, %turn, 0;
-    @%p bra.uni COPIER;
-    mov.u32 %phase, 0;
-<%self:each_tile>${load.convert_stages()}</%self:each_tile>\
-    ret;
-COPIER:
-% endif
 <%self:each_tile>${load.run_stages()}</%self:each_tile>\
     cp.async.wait_all;
     ret;

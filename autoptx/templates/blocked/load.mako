@@ -1,9 +1,8 @@
 ## The loaders. A warpgroup fills a whole stage; if there are two, they take turns.
-## Or else the first copies every stage, and the second converts its B in place.
 <%!
     from autoptx.plan.blocked.shape import GROUP_THREADS
     from autoptx.plan.blocked.stage import LINE_BYTES
-    from autoptx.templates.syntax import braces, numbered, words
+    from autoptx.templates.syntax import numbered, words
 %>\
 <%namespace name="barriers" file="/barriers.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
@@ -33,7 +32,7 @@ ${ring.locate("%r1", "%r2")}\
 \
 <%def name="run_stages()">\
 <%ring:each_stage>\
-% if candidate.loaders > 4 and not candidate.in_place:
+% if candidate.loaders > 4:
     xor.b32 %turn, %turn, 1;
     setp.eq.u32 %p, %turn, 0;
     @%p bra.uni LOADED;
@@ -48,15 +47,15 @@ ${ring.locate("%r1", "%r2")}\
 % if shape.prefetch_depth:
 ${prefetch_b()}\
 % endif
-${ring.wait(until="empty")}${copy_a()}\
+${ring.wait(until_full=False)}${copy_a()}\
     mul.lo.u32 %k, %k, ${stage.depth};
     add.u32 %line, %k, %lane_row;
 ${pieces.aim(plan.b, "%line", "%lane_column")}\
-<%pieces:by_mode operand="${plan.b}" first_row="%k" rows="${stage.depth}" allows_part_pieces="${shape.copies_b}" args="mode">\
-% if not shape.copies_b:
+<%pieces:by_mode operand="${plan.b}" first_row="%k" rows="${stage.depth}" allows_part_pieces="${stage.is_copied}" args="mode">\
+% if not stage.is_copied:
 ${convert_b(plan.loading.pieces, plan.loading.chunks, mode)}${announce()}\
-% elif mode == "vector" or candidate.in_place:
-${copy_b(16 if mode == "vector" else 4)}\
+% elif mode == "vector":
+${copy_b()}\
 % else:
 ${gather_b()}${announce()}\
 % endif
@@ -116,43 +115,18 @@ LOADED:
 ${pieces.seek(plan.b, piece.line, surely_exists=problem.layout == "row" and problem.k % stage.depth == 0)}\
 </%def>\
 \
-## Copies `width` bytes at a time. What lies outside B is filled with zeros.
-<%def name="copy_b(width)">\
+## What lies outside B is filled with zeros.
+<%def name="copy_b()">\
 <% size = plan.b.element.size %>\
+    add.u32 %shared, %b_shared, %staged;
 % for piece, chunk in zip(plan.loading.pieces, plan.loading.chunks):
-${ring.address(chunk)}${seek(piece)}\
-% for start in range(0, 16, width):
-    mad.lo.s32 %r0, %here, ${size}, ${-piece.place * size - start};
+${seek(piece)}\
+    mad.lo.s32 %r0, %here, ${size}, ${-piece.place * size};
     max.s32 %r0, %r0, 0;
-    min.s32 %r0, %r0, ${width};
-    cp.async.${"cg" if width == 16 else "ca"}.shared.global [%shared+${chunk.offset + start}], [%at+${piece.place * size + start}], ${width}, %r0;
+    min.s32 %r0, %r0, 16;
+    cp.async.cg.shared.global [%shared+${chunk.offset}], [%at+${piece.place * size}], 16, %r0;
 % endfor
-% endfor
-% if candidate.in_place:
-## Only an ordinary arrival passes on that the multipliers have left the stage.
-    cp.async.mbarrier.arrive.shared.b64 ${ring.copied()};
-    mbarrier.arrive.shared.b64 _, ${ring.copied()};
-% else:
     cp.async.mbarrier.arrive.noinc.shared.b64 ${ring.full()};
-% endif
-</%def>\
-\
-## Each piece was copied to the place of its chunk, and four pieces make four chunks. So a thread
-## overwrites only what it has read itself.
-<%def name="convert_stages()">\
-<% loading, batch = plan.loading, 8 %>\
-<%ring:each_stage>\
-${ring.wait(until="copied")}\
-% for first in range(0, len(loading.chunks), batch):
-<% chunks = loading.chunks[first : first + batch] %>\
-% for piece, chunk in zip(loading.pieces[first:], chunks):
-${ring.address(chunk)}\
-    ld.shared.v4.b32 ${braces(piece.registers)}, [%shared+${chunk.offset}];
-% endfor
-${store_chunks(chunks)}\
-% endfor
-${announce()}\
-</%ring:each_stage>\
 </%def>\
 \
 ## A loader that is meant for cp.async has few registers, so this takes a few pieces at a time.
@@ -181,10 +155,6 @@ ${seek(piece)}${pieces.load(plan.b, piece.place, piece.registers, mode)}\
 % for op in plan.loading.permutes:
 ${lanes.permute(op)}\
 % endfor
-${store_chunks(chunks)}\
-</%def>\
-\
-<%def name="store_chunks(chunks)">\
 % for chunk in chunks:
 <% planes = [chunk.registers] %>\
 % if stage.planes > 1:

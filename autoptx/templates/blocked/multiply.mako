@@ -57,7 +57,7 @@ ${ring.locate("%r1", "%r2")}\
 ${warp_tile.clear(tile)}\
 % endif
 <%ring:each_stage>\
-${ring.wait(until="full")}${read_metadata()}\
+${ring.wait(until_full=True)}${read_metadata()}\
 % if not candidate.wgmma:
 ${by_mma()}\
 ${release("%barrier")}\

@@ -1,6 +1,5 @@
 ## The ring of stages. Each has an mbarrier that says it is full, then one that says it is empty.
-## Where B is converted in place, a third says that it has been copied.
-<%! from autoptx.plan.blocked.shape import GROUP_THREADS %>\
+<%! from autoptx.plan.blocked.shape import BARRIER_BYTES, GROUP_THREADS %>\
 <%namespace name="barriers" file="/barriers.mako"/>\
 \
 <%def name="declare()">\
@@ -13,12 +12,9 @@
     mov.u32 %stage, 0;
     mov.u32 %phase, 0;
     setp.lt.u32 %p, %thread, ${shape.stages};
-    mad.lo.u32 %barrier, %thread, ${shape.barrier_bytes}, %arena;
+    mad.lo.u32 %barrier, %thread, ${BARRIER_BYTES}, %arena;
     @%p mbarrier.init.shared.b64 ${full()}, ${GROUP_THREADS + shape.uses_bulk_copies};
     @%p mbarrier.init.shared.b64 ${empty()}, ${candidate.warps * shape.releasing_lanes};
-% if candidate.in_place:
-    @%p mbarrier.init.shared.b64 ${copied()}, ${GROUP_THREADS};
-% endif
 % if shape.uses_bulk_copies:
     @%p fence.proxy.async.shared::cta;
 % endif
@@ -27,13 +23,12 @@
 \
 <%def name="full()">[%barrier+${shape.barriers_at}]</%def>\
 <%def name="empty(barrier='%barrier')">[${barrier}+${shape.barriers_at + 8}]</%def>\
-<%def name="copied()">[%barrier+${shape.barriers_at + 16}]</%def>\
 \
-## Waits until the current stage, at %staged, is "full", "empty" or "copied".
-<%def name="wait(until)">\
-    mad.lo.u32 %barrier, %stage, ${shape.barrier_bytes}, %arena;
+## Waits until the current stage, at %staged, is full or else empty.
+<%def name="wait(until_full)">\
+    mad.lo.u32 %barrier, %stage, ${BARRIER_BYTES}, %arena;
     mad.lo.u32 %staged, %stage, ${stage.size}, %arena;
-${barriers.wait(capture(getattr(local, until)))}\
+${barriers.wait(capture(full if until_full else empty))}\
 </%def>\
 \
 ## Runs the body for each stage of a tile.
