@@ -5,7 +5,7 @@ from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.schedule import needed_stages
-from autoptx.plan.blocked.stage import LINE_BYTES, Stage
+from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_ROWS, Stage
 from autoptx.plan.occupancy import MBARRIER_BYTES, register_limit, shared_limit
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
@@ -14,10 +14,10 @@ from autoptx.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
 BARRIER_BYTES = 2 * MBARRIER_BYTES  # for each stage: one that says full, and one that says empty
-_MOST_STAGES, _PREFETCHED_STAGES = 12, 3
+_MOST_STAGES = 12
 _MMA_WARP_COLUMNS = 32
 # Registers for addresses and counters, from what ptxas reports.
-_MULTIPLIER_REGISTERS, _LOADER_REGISTERS, _DEFERRING_REGISTERS = 24, 40, 8
+_MULTIPLIER_REGISTERS, _LOADER_REGISTERS, _DEFERRING_REGISTERS = 24, 32, 8
 _ROOMY_REGISTERS = 48  # so many spare ones are worth taking from the loaders
 _MOST_SET_REGISTERS = 240
 
@@ -63,16 +63,6 @@ class Shape:
         return 1 if self.candidate.wgmma and not self.candidate.sparse else 32
 
     @property
-    def prefetch_depth(self) -> int:
-        """How many rows ahead a loader fetches B into L2, or 0.
-
-        Rows that pass through registers are in flight for only one stage of each warpgroup.
-        """
-        if not self.stage.transposes or not self.uses_bulk_copies or self.skips:
-            return 0
-        return min(_PREFETCHED_STAGES, self.k_stages) * self.stage.depth
-
-    @property
     def deferred_words(self) -> int:
         """The registers in which a tile's results wait until the next tile has begun."""
         problem, candidate = self.problem, self.candidate
@@ -112,6 +102,8 @@ class Shape:
         problem, candidate = self.problem, self.candidate
         columns = candidate.columns if candidate.wgmma else _MMA_WARP_COLUMNS
         row_tiles = candidate.rows * candidate.columns // (candidate.warps * columns * TILE_ROWS)
+        if row_tiles * TILE_ROWS > SLAB_ROWS and not candidate.wgmma:
+            raise Unfit("a warp's rows do not lie in one slab")
         if problem.layout == "col":
             row_run = min(2 * row_tiles, VECTOR_BYTES // problem.dtype.c.size)
             return WarpTile(problem, row_tiles, columns // TILE_COLUMNS, row_run=row_run)
@@ -123,7 +115,7 @@ class Shape:
         """The registers of a multiplier and of a loader, if they are to differ."""
         candidate, stage, tile = self.candidate, self.stage, self.tile
         multiplier, even = self._multiplier_registers, self._even_registers
-        in_flight = 16 if stage.is_copied else stage.plane_bytes // (4 * GROUP_THREADS)
+        in_flight = 24 if stage.is_copied else stage.plane_bytes // (4 * GROUP_THREADS)
         loader = round_up(_LOADER_REGISTERS + in_flight, 8)
         # ptxas wants one wgmma's sums to fit the registers that the kernel starts with.
         if candidate.wgmma and 4 * tile.column_tiles + _MULTIPLIER_REGISTERS > even:

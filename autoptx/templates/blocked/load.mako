@@ -44,9 +44,6 @@ ${ring.locate("%r1", "%r2")}\
 % else:
     mov.u32 %k, %next;
 % endif
-% if shape.prefetch_depth:
-${prefetch_b()}\
-% endif
 ${ring.wait(until_full=False)}${copy_a()}\
     mul.lo.u32 %k, %k, ${stage.depth};
     add.u32 %line, %k, %lane_row;
@@ -62,34 +59,6 @@ ${gather_b()}${announce()}\
 </%pieces:by_mode>\
 LOADED:
 </%ring:each_stage>\
-</%def>\
-\
-## Each thread fetches one row of a later stage, which may be of the block's next tile.
-<%def name="prefetch_b()">\
-<% size, padded_k = plan.b.element.size, shape.k_stages * stage.depth %>\
-    mad.lo.u32 %line, %k, ${stage.depth}, %thread;
-    add.u32 %line, %line, ${shape.prefetch_depth};
-    mov.u64 %d1, %column;
-% if candidate.cluster == 1:
-    setp.ge.u32 %p, %line, ${padded_k};
-    @%p sub.u32 %line, %line, ${padded_k};
-    @%p add.s64 %d1, %d1, %column_hop;
-    add.u32 %r0, %row_block, %row_hop;
-    setp.ge.and.u32 %p, %r0, ${shape.row_blocks}, %p;
-    @%p add.s64 %d1, %d1, ${candidate.columns};
-% endif
-    sub.s64 %d0, %n, %d1;
-    setp.ge.and.s64 %p, %d0, ${candidate.columns}, !%b_misaligned;
-    setp.lt.and.u32 %p, %line, ${problem.k}, %p;
-    setp.lt.and.u32 %p, %thread, ${min(stage.depth, GROUP_THREADS)}, %p;
-    cvt.u64.u32 %d0, %line;
-    mad.lo.u64 %at, %d0, %ldb, %b;
-    mad.lo.u64 %at, %d1, ${size}, %at;
-% if plan.b.alignment < 16:
-    and.b64 %d0, %at, 15;
-    setp.eq.and.u64 %p, %d0, 0, %p;
-% endif
-    @%p cp.async.bulk.prefetch.L2.global [%at], ${candidate.columns * size};
 </%def>\
 \
 <%def name="copy_a()">\
