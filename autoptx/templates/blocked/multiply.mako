@@ -62,13 +62,13 @@ ${ring.wait(until_full=True)}${read_metadata()}\
 ${by_mma()}\
 ${release("%barrier")}\
 % elif overlaps:
-## One stage's products run while the next are issued.
-${by_wgmma()}\
+## One stage's products run while the next are issued. The next stage's fence waits for the stores,
+## so they go first.
+${by_wgmma()}${store.write_part()}\
     wgmma.wait_group.sync.aligned 1;
     and.pred %p, %elected, %begun;
 ${release("%last_barrier", "%p")}\
     mov.u32 %last_barrier, %barrier;
-${store.write_part()}\
 % else:
 ## The metadata, or the window, is needed again for the next stage.
 ${by_wgmma()}${store.write_part()}\
