@@ -106,6 +106,10 @@ class Algorithm(ABC, Generic[C]):
     def plan(self, problem: Problem, target: Target, candidate: C) -> "Plan":
         """All that its templates print."""
 
+    def searched(self, candidates: Sequence[C]) -> Sequence[C]:
+        """Those that the default search may try, which are at least one."""
+        return candidates
+
     def build_bytes(self, problem: Problem, candidate: C) -> int:
         """The memory that planning and assembling a candidate takes, beyond that of any kernel."""
         return 0
