@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.config import read_config
@@ -10,8 +10,6 @@ from autoptx.plan.algorithm import Algorithm, C, Menu, Unfit
 from autoptx.plan.units.select import require_instruction
 from autoptx.problem import Problem
 from autoptx.target import Target
-
-_LEAST_ENTRIES = 1 << 15  # a smaller A stays on an SM in a gathered kernel
 
 
 class LargeDense(Algorithm[C]):
@@ -23,6 +21,7 @@ class LargeDense(Algorithm[C]):
     # of the first six candidates is within 6% of the winner.
     hopeless_ratio = 1.3
     most_tried = 8
+    least_entries: ClassVar[int]  # for a smaller A, a gathered kernel does as well
 
     @abstractmethod
     def require_enough_nonzeros(self, problem: Problem) -> None:
@@ -36,7 +35,7 @@ class LargeDense(Algorithm[C]):
     def predict_ns(self, shape: Any, n: int, weights: Mapping[str, float]) -> float: ...
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        _require_large_dense(problem, target)
+        _require_large_dense(problem, target, self.least_entries)
         self.require_enough_nonzeros(problem)
         return min(self.estimate(problem, target, list(self.shapes(problem, target)), n, True))
 
@@ -50,14 +49,14 @@ class LargeDense(Algorithm[C]):
         return [self.predict_ns(shapes[candidate], n, weights) for candidate in candidates]
 
 
-def _require_large_dense(problem: Problem, target: Target) -> None:
+def _require_large_dense(problem: Problem, target: Target, least_entries: int) -> None:
     """Raise `Unfit` unless A is worth packing whole, and the target can multiply it."""
     if problem.b_rows or problem.c_rows:
         raise Unfit("it does not fuse")
     if target.sm < 80:
         raise Unfit("it needs sm_80 or later")
-    if problem.m * problem.k < _LEAST_ENTRIES:
-        raise Unfit(f"A has fewer than {_LEAST_ENTRIES:,} entries")
+    if problem.m * problem.k < least_entries:
+        raise Unfit(f"A has fewer than {least_entries:,} entries")
     if max(problem.m, problem.k) > MAX_DENSE_SIDE:
         raise Unfit(f"A has a side over {MAX_DENSE_SIDE}")
     require_instruction(problem, target, "mma")

@@ -12,7 +12,7 @@ from scipy import sparse
 from autoptx.dtypes import DTYPES
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
-from autoptx.plan import ALGORITHMS, Planner
+from autoptx.plan import Planner
 from autoptx.plan.gathered import Gathered, GatheredCandidate
 from autoptx.plan.packed import Packed
 from autoptx.plan.units.instructions import INSTRUCTIONS
@@ -94,10 +94,10 @@ def small_shapes(family, dtype, shapes):
         yield make_problem(integer_matrix(m, k), dtype=dtype), MEMBERS[family]
 
 
-def one_of_each_kind(problem, target, seed=0, algorithms=ALGORITHMS):
+def one_of_each_kind(problem, target, seed=0, algorithm=Gathered):
     """A random candidate of each design, unit and feed. Rings are made to take several chunks."""
     kinds = {}
-    for candidate in Planner(problem, target, algorithms=algorithms).menu().candidates:
+    for candidate in Planner(problem, target, algorithms=[algorithm()]).menu().candidates:
         kind = candidate.design, candidate.unit, candidate.feed, candidate.atomic
         kinds.setdefault(kind, []).append(candidate)
     rng = random.Random(seed)
@@ -141,7 +141,7 @@ def packed_cases(target, dtypes, every=1):
         m, k, density = shape
         a = any_matrix(m, k, dtype, density, seed=index)
         problem = column_major(a if index % 2 else with_unused_columns(a), dtype=dtype, **options)
-        picks = list(one_of_each_kind(problem, target, index, [Packed()]))
+        picks = list(one_of_each_kind(problem, target, index, Packed))
         for candidate in picks[index % every :: every]:
             # Matrices this small have no need of a single stage of C.
             yield problem, replace(candidate, one_c=candidate.unit == "wgmma" and problem.beta == 0)
@@ -151,7 +151,7 @@ def fused_column_major_cases(target, dtypes, every=1):
     """Each kind of gathered candidate, on buffers whose pitches differ."""
     for index, dtype in enumerate(dtypes):
         problem = column_major(any_matrix(37, 69, dtype, 0.3), dtype=dtype, **OPTIONS[-1])
-        picks = list(one_of_each_kind(problem, target, index, [Gathered()]))
+        picks = list(one_of_each_kind(problem, target, index))
         for candidate in picks[index % every :: every]:
             yield problem, candidate
 

@@ -26,6 +26,10 @@ HOPPER = find_target("sm_90")
 ASSEMBLED = [name for name in target_names() if name != "sm_70"]
 
 
+def gathered_planner(problem, target=HOPPER):
+    return Planner(problem, target, algorithms=[Gathered()])
+
+
 def with_gaps():
     a = integer_matrix(12, 9)
     a[[0, 5, 11]] = a[:, [0, 8]] = 0
@@ -74,9 +78,7 @@ def test_candidates_fit_small_shared_memory(target):
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])
 def test_the_largest_matrix_has_a_few_candidates(target):
-    menu = Planner(
-        make_problem(np.ones((4096, 4096))), find_target(target), algorithms=[Gathered()]
-    ).menu()
+    menu = gathered_planner(make_problem(np.ones((4096, 4096))), find_target(target)).menu()
     assert 1 <= len(menu.candidates) <= 3
     assert "too large" in dict(menu.skipped)["split-k"]
 
@@ -115,7 +117,7 @@ def test_entries_that_would_overflow_tf32_keep_to_fma():
 
 def test_atomics_need_permission():
     def atomic(**options):
-        menu = Planner(make_problem(integer_matrix(32, 64), **options), HOPPER).menu()
+        menu = gathered_planner(make_problem(integer_matrix(32, 64), **options)).menu()
         return any(candidate.atomic for candidate in menu.candidates)
 
     assert atomic(beta=1, atomics=True)
@@ -125,7 +127,7 @@ def test_atomics_need_permission():
 def test_only_sm_90a_gets_wgmma():
     problem = make_problem(integer_matrix(64, 64), dtype="f32")
     units = [
-        {c.unit for c in Planner(problem, find_target(name)).menu().candidates}
+        {c.unit for c in gathered_planner(problem, find_target(name)).menu().candidates}
         for name in ("sm_90", "sm_90a", "sm_100")
     ]
     assert ["wgmma" in each for each in units] == [False, True, False]
@@ -155,7 +157,7 @@ def test_a_problem_sent_to_another_process_gives_the_same_kernel():
 
 def test_the_ranking_follows_the_problem():
     dense = make_problem(any_matrix(112, 84, "f64", 1.0))
-    planner = Planner(dense, HOPPER)
+    planner = gathered_planner(dense)
     streaming, tiny = (planner.first_choice(n) for n in (10**6, 64))
     assert "mma" in streaming.families and tiny.row_blocks > 1
     near = planner.neighbours(streaming, 10**6)[:5]

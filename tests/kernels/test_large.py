@@ -60,6 +60,12 @@ def test_they_assemble_for_every_target(name, target):
         assert assemble_with_any(kernel.ptx, kernel.launch.target).startswith(b"\x7fELF")
 
 
+def test_a_short_k_leaves_f64_the_registers_that_its_instruction_needs():
+    problem, target = make_problem(integer_matrix(20, 60)), find_target("sm_90a")
+    kernel = generate(problem, target, SkinnyCandidate(False, 16, 8, 4, cluster=2))
+    assert assemble_with_any(kernel.ptx, kernel.launch.target).startswith(b"\x7fELF")
+
+
 @pytest.mark.parametrize("cluster", [1, 2])
 def test_tiles_of_zeros_are_skipped(cluster):
     problem = make_problem(with_empty_tiles(integer_matrix(520, 256)), dtype="f16", beta=1)
@@ -114,10 +120,18 @@ def test_the_size_decides_the_algorithm_and_the_pattern_the_instruction():
         assert all(each.algorithm != "gathered" for each in planner.shortlist(10**6))
 
 
+@pytest.mark.parametrize("shape", [(16, 1500), (128, 128), (32, 32)])
+def test_skinny_is_tried_on_a_small_matrix_too_but_only_for_few_columns(shape):
+    problem = make_problem(any_matrix(*shape, "f16", 1.0), dtype="f16")
+    planner = Planner(problem, find_target("sm_90a"))
+    assert "skinny" in {each.algorithm for each in planner.shortlist(16)[:4]}
+    assert {each.algorithm for each in planner.shortlist(10**6)} == {"gathered"}
+
+
 @pytest.mark.parametrize(
     ("a", "options", "target", "reason"),
     [
-        (np.ones((100, 100)), {}, "sm_90", "fewer than 32,768 entries"),
+        (np.ones((30, 30)), {}, "sm_90", "A has fewer than"),
         (np.eye(300), {}, "sm_90", "nonzero"),
         (np.ones((200, 200)), {"b_rows": (100, 100)}, "sm_90", "does not fuse"),
         (np.ones((200, 200)), {}, "sm_75", "sm_80 or later"),

@@ -10,7 +10,7 @@ from tests.kernels.test_on_gpu import built, pool  # noqa: F401
 
 pytestmark = pytest.mark.gpu
 
-SHAPES = [(131, 1001), (777, 530), (256, 1024)]
+SHAPES = [(131, 1001), (777, 530), (256, 1024), (3, 700), (410, 5)]
 
 
 def faults(device, problem, kernel, cubin=None):

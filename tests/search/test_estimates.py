@@ -100,10 +100,20 @@ def test_no_weight_is_far_from_its_best_fit(name):
 @pytest.mark.parametrize("recording", EXHAUSTIVE, ids=str)
 def test_the_recordings_are_of_the_candidates_that_there_are(recording):
     """If this fails, run `python -m benchmarks record` on a GPU, and fit the weights again."""
-    offered = {each.name for each in Planner(recording.problem, recording.target).menu().candidates}
+    menu = Planner(recording.problem, recording.target).menu()
+    algorithms = {each.name: each.algorithm for each in menu.candidates}
     recorded = set(recording.microseconds)
-    assert recorded <= offered
+    assert recorded <= algorithms.keys()
+    covered = {algorithms[name] for name in recorded}
+    offered = [name for name, algorithm in algorithms.items() if algorithm in covered]
     assert len(recorded) >= 0.9 * len(offered)  # duplicates have no time
+
+
+def test_a_design_that_never_wins_keeps_its_names_but_is_not_searched():
+    planner = Planner(EXHAUSTIVE[0].problem, EXHAUSTIVE[0].target)
+    kept = [each for each in planner.menu().candidates if each.design == "scalar-cluster"]
+    assert planner.find(kept[0].name) == kept[0]
+    assert set(kept).isdisjoint(planner.shortlist(256))
 
 
 def test_every_design_has_a_factor():

@@ -22,6 +22,7 @@ _LEAST_DENSITY = 0.03  # below this, even wgmma's rate does not make up for the 
 
 class Blocked(LargeDense[BlockedCandidate]):
     name = BlockedCandidate.algorithm
+    least_entries = 1 << 15
 
     def require_enough_nonzeros(self, problem: Problem) -> None:
         if problem.a.nnz <= _LEAST_DENSITY * filled_entries(problem):

@@ -1,4 +1,4 @@
-"""The algorithm for a large dense or 2:4 A and few columns.
+"""The algorithm for a dense or 2:4 A and few columns.
 
 A lies in the order of the tensor cores' operands, and is read once, straight into registers. So is
 B. k is split over a block's warps and a cluster's blocks, which add up through shared memory.
@@ -19,6 +19,7 @@ _LEAST_DENSITY = 0.02  # below this, reading the zeros costs more than gathering
 
 class Skinny(LargeDense[SkinnyCandidate]):
     name = SkinnyCandidate.algorithm
+    least_entries = 1 << 10
 
     def require_enough_nonzeros(self, problem: Problem) -> None:
         if problem.a.nnz < _LEAST_DENSITY * problem.m * problem.k:

@@ -14,6 +14,7 @@ from autoptx.target import Target
 MOST_ROWS, MOST_ROUND_STEPS = 64, 8  # A is padded to these, so all candidates share one table
 _OTHER_REGISTERS = 36  # addresses, counters and guards
 _MOST_OPERAND_REGISTERS = 96  # with more in flight, fewer warps fit and nothing is gained
+_LEAST_F64_REGISTERS = 64  # with fewer, ptxas refuses the instruction
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class Shape:
         self.rounds = ceil_div(self.steps, self.round_steps)
         self.row_blocks = ceil_div(problem.m, candidate.rows)
         registers = sum(self._registers(self.round_steps))
+        if problem.dtype.name == "f64":
+            registers = max(registers, _LEAST_F64_REGISTERS)
         self.resident_blocks = resident_blocks(target, self.threads, registers, self.partials.size)
 
     def _registers(self, steps: int) -> tuple[int, int]:
