@@ -1103,8 +1103,8 @@ class TunedKernel:
     ) -> None:
         row = db.execute(
             "SELECT kernel, checksum, generator, p.digest, p.size, p.data, c.digest, c.size, "
-            "c.data, uid, timed_n FROM entries JOIN tunings ON tunings.id = tuning JOIN blobs p "
-            "ON p.digest = ptx JOIN blobs c ON c.digest = cubin WHERE entries.id = ?",
+            "c.data, uid, timed_n, seconds FROM entries JOIN tunings ON tunings.id = tuning JOIN "
+            "blobs p ON p.digest = ptx JOIN blobs c ON c.digest = cubin WHERE entries.id = ?",
             (found.id,),
         ).fetchone()
         if not row or row[1] != checksum(found.matrix, found.key, row[0], row[3], row[6]):
@@ -1126,7 +1126,9 @@ class TunedKernel:
         self.similar = request.gpu not in (found.gpu, None)
         self.in_range = found.low <= request.n <= found.high
         self.near_match, self.difference = found.matrix != request.a.hash, difference
-        self.baselines = read_baselines(db, *row[9:])
+        self.timed_n: int = row[10]
+        self.seconds: float = row[11]
+        self.baselines = read_baselines(db, row[9], self.timed_n)
         self.baseline = self.baseline_at(request.n or found.high)
         self._ptx, self._cubin, self._source = row[3:6], row[6:9], source
 

@@ -15,6 +15,7 @@ import pytest
 from autoptx.cache.catalog import Catalog
 from autoptx.errors import UsageError
 from autoptx.integrations.pyfr import import_pyfr
+from tests.cache.samples import execute
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "pyfr"
@@ -84,6 +85,13 @@ def test_run_gives_what_stock_pyfr_does(tmp_path):
         ours, expected = (np.load(tmp_path / f"{name}.npy") for name in ("ours", "stock"))
         np.testing.assert_allclose(ours, expected, rtol=0, atol=1e-12)
     assert len(list((tmp_path / "misses").glob("*"))) >= 7
+
+    slow_sums = "SELECT id FROM tunings WHERE options LIKE '%b_rows\":[%'"
+    execute(
+        tmp_path / "cache.sqlite", f"UPDATE entries SET seconds = 1 WHERE tuning IN ({slow_sums})"
+    )
+    assert "hits: 7, misses: 0" in autoptx_pyfr(tmp_path, "run", SNAPSHOT="apart")
+    np.testing.assert_array_equal(np.load(tmp_path / "apart.npy"), ours)
 
 
 @needs_pyfr

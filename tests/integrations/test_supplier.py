@@ -34,6 +34,29 @@ def tune_on(gpu, cubin=None):
     return tune_jobs
 
 
+@pytest.mark.parametrize(
+    ("second", "apart"),
+    [((64, 0.9e-6), True), ((64, 1.1e-6), False), ((80, 0.9e-6), False), (None, False)],
+    ids=["faster", "slower", "timed at another n", "not tuned"],
+)
+def test_a_sum_stays_apart_if_its_terms_were_timed_faster(tmp_path, monkeypatch, second, apart):
+    path, spool = tmp_path / "cache.sqlite", tmp_path / "misses"
+    monkeypatch.setattr(supplier, "list_gpus", lambda: [H100])
+    whole = Need("sum", A, 64, {"b_rows": (2, 2)})
+    terms = Need("first", A[:, :2], 64, {}), Need("second", A[:, 2:], 64, {"beta": 1})
+    for need, timing in zip((whole, *terms), [(64, 2e-6), (64, 1e-6), second], strict=True):
+        if timing:
+            tuning = make_tuning(need.a, {"only": (1, timing[0])}, **need.options)
+            Store(path).save(
+                replace(tuning, winners=(replace(*tuning.winners, seconds=timing[1]),))
+            )
+
+    source = Supplier(path, print, spool=spool)
+    source.settle([whole], 0)
+    assert source.is_faster_apart(whole, terms) == apart
+    assert source.tally == Tally(hits=1) and not spool.exists()
+
+
 @pytest.fixture
 def inaccurate_cache(tmp_path, monkeypatch):
     path = tmp_path / "cache.sqlite"

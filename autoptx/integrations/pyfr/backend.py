@@ -198,6 +198,9 @@ class Backend(CUDABackend):  # type: ignore[misc]
         ]
         self.settle(sums + singles)
         for (first, second), terms in zip(pairs, sums, strict=True):
+            apart = [self._need([term]) for term in terms]
+            if self.supplier.is_faster_apart(self._need(terms), apart):
+                continue
             if launch := self.launch(terms):
                 earlier, later = graphs[first.graph], graphs[second.graph]
                 earlier.stand_ins[terms[0]], later.stand_ins[terms[1]] = None, launch

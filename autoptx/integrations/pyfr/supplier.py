@@ -1,7 +1,6 @@
 """Finds kernels for a solver's products, tunes those that miss, and keeps count."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -108,15 +107,33 @@ class Supplier:
         counts = len(needs) - misses, misses, tuned, fallbacks
         self.tally = Tally(*map(sum, zip(self.tally, counts, strict=True)))
 
+    def is_faster_apart(self, whole: Need, terms: Sequence[Need]) -> bool:
+        """Whether the cache has kernels for a sum's terms that together beat the sum's own.
+
+        A term may be a tensor product, which the sum is not. Nothing is tuned or recorded.
+        """
+        if not whole.kernel:
+            return False
+        seconds = 0.0
+        for term in terms:
+            kernel = self._find(Cache(self._cache.path), term, whole.kernel.gpu)
+            if not kernel or kernel.timed_n != whole.kernel.timed_n:
+                return False
+            seconds += kernel.seconds
+        return seconds < whole.kernel.seconds
+
     def _look_up(self, needs: Sequence[Need], gpu: Gpu) -> None:
         for need in needs:
-            with suppress(Miss):
-                kernel = self._cache.find(
-                    need.a, need.n, gpu=gpu, similar=self._similar, **need.options
-                )
-                need.kernel = None if kernel.inaccurate else kernel
-                if need.kernel and kernel.similar:
-                    self._say(f"{need.label} takes the kernel tuned on {kernel.gpu}")
+            need.kernel = self._find(self._cache, need, gpu)
+            if need.kernel and need.kernel.similar:
+                self._say(f"{need.label} takes the kernel tuned on {need.kernel.gpu}")
+
+    def _find(self, cache: Cache, need: Need, gpu: Gpu) -> TunedKernel | None:
+        try:
+            kernel = cache.find(need.a, need.n, gpu=gpu, similar=self._similar, **need.options)
+        except Miss:
+            return None
+        return None if kernel.inaccurate else kernel
 
     def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
         jobs = []
