@@ -94,6 +94,10 @@ def small_shapes(family, dtype, shapes):
         yield make_problem(integer_matrix(m, k), dtype=dtype), MEMBERS[family]
 
 
+def gathered_planner(problem, target):
+    return Planner(problem, target, algorithms=[Gathered()])
+
+
 def one_of_each_kind(problem, target, seed=0, algorithm=Gathered):
     """A random candidate of each design, unit and feed. Rings are made to take several chunks."""
     kinds = {}
@@ -185,7 +189,7 @@ def large_sparse_cases(target):
         )
     ):
         problem = make_problem(a, **options)
-        candidates = Planner(problem, target, algorithms=[Gathered()]).menu().candidates
+        candidates = gathered_planner(problem, target).menu().candidates
         narrow = [each for each in candidates if each.strips == 1 + (index == 2)]
         yield problem, narrow[index % 2 - 1]
 

@@ -13,21 +13,16 @@ from autoptx.errors import UsageError
 from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
 from autoptx.plan import Planner, Unfit
-from autoptx.plan.gathered import Gathered
 from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target, target_names
 from autoptx.templates import generate
 from autoptx.templates.syntax import divide
 from tests.kernels import samples
-from tests.kernels.samples import any_matrix, integer_matrix
+from tests.kernels.samples import any_matrix, gathered_planner, integer_matrix
 
 HOPPER = find_target("sm_90")
 # CUDA 13's ptxas no longer knows sm_70.
 ASSEMBLED = [name for name in target_names() if name != "sm_70"]
-
-
-def gathered_planner(problem, target=HOPPER):
-    return Planner(problem, target, algorithms=[Gathered()])
 
 
 def with_gaps():
@@ -117,7 +112,7 @@ def test_entries_that_would_overflow_tf32_keep_to_fma():
 
 def test_atomics_need_permission():
     def atomic(**options):
-        menu = gathered_planner(make_problem(integer_matrix(32, 64), **options)).menu()
+        menu = gathered_planner(make_problem(integer_matrix(32, 64), **options), HOPPER).menu()
         return any(candidate.atomic for candidate in menu.candidates)
 
     assert atomic(beta=1, atomics=True)
@@ -157,7 +152,7 @@ def test_a_problem_sent_to_another_process_gives_the_same_kernel():
 
 def test_the_ranking_follows_the_problem():
     dense = make_problem(any_matrix(112, 84, "f64", 1.0))
-    planner = gathered_planner(dense)
+    planner = gathered_planner(dense, HOPPER)
     streaming, tiny = (planner.first_choice(n) for n in (10**6, 64))
     assert "mma" in streaming.families and tiny.row_blocks > 1
     near = planner.neighbours(streaming, 10**6)[:5]

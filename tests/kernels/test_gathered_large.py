@@ -14,7 +14,7 @@ from autoptx.target import find_target
 from autoptx.templates import generate, render
 from benchmarks.matrices.sparse import elasticity, power_law
 from tests.kernels.interpret import interpret
-from tests.kernels.samples import any_matrix, large_sparse_cases, node_blocks
+from tests.kernels.samples import any_matrix, gathered_planner, large_sparse_cases, node_blocks
 
 HOPPER = find_target("sm_90")
 
@@ -67,7 +67,7 @@ def test_a_mesh_with_its_nodes_in_any_order_fills_its_tiles():
 
 def test_a_mesh_gets_a_few_kernels_of_which_one_fills_the_card():
     problem = make_problem(elasticity(12))
-    planner = Planner(problem, HOPPER, algorithms=[Gathered()])
+    planner = gathered_planner(problem, HOPPER)
     assert len(planner.menu().candidates) == 6
     blocks = [planner.plan(each).launch.grid(16)[0] for each in planner.shortlist(16)]
     assert max(blocks) >= HOPPER.sm_count

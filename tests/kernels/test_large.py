@@ -131,7 +131,6 @@ def test_skinny_is_tried_on_a_small_matrix_too_but_only_for_few_columns(shape):
 @pytest.mark.parametrize(
     ("a", "options", "target", "reason"),
     [
-        (np.ones((30, 30)), {}, "sm_90", "A has fewer than"),
         (np.eye(300), {}, "sm_90", "nonzero"),
         (np.ones((200, 200)), {"b_rows": (100, 100)}, "sm_90", "does not fuse"),
         (np.ones((200, 200)), {}, "sm_75", "sm_80 or later"),
@@ -142,3 +141,13 @@ def test_they_decline_what_is_not_their_kind(a, options, target, reason):
     menu = Planner(problem, find_target(target), algorithms=algorithms).menu()
     assert not menu.candidates
     assert [reason in one.reason for one in menu.declined] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "least"), [("skinny", 30, "1,024"), ("blocked", 100, "32,768")]
+)
+def test_each_declines_a_matrix_below_its_own_size(name, side, least):
+    problem = make_problem(np.ones((side, side)))
+    menu = Planner(problem, find_target("sm_90"), algorithms=[ALGORITHMS[name]]).menu()
+    assert not menu.candidates
+    assert menu.declined == ((name, f"A has fewer than {least} entries"),)

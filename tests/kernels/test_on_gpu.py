@@ -16,7 +16,7 @@ from autoptx.dtypes import DTYPES
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import Planner
-from autoptx.plan.gathered import Gathered, GatheredCandidate
+from autoptx.plan.gathered import GatheredCandidate
 from autoptx.ptxas import assemble, find_ptxas
 from autoptx.target import find_target
 from autoptx.templates import generate, render
@@ -72,7 +72,7 @@ def test_large_sparse_matrices(device, pool):
     if target.fp64_mma < target.fp64_fma:
         pytest.skip("this GPU has no fast f64 tensor cores")
     problem = make_problem(elasticity(28))  # its rows need more than 16 bits
-    menu = Planner(problem, target, algorithms=[Gathered()]).menu()
+    menu = samples.gathered_planner(problem, target).menu()
     for candidate in menu.candidates[::2]:
         bare = render(Planner(problem, target).plan(candidate))
         cubin = bare.with_cubin(assemble(bare.kernel.ptx, device.card.arch, find_ptxas()))

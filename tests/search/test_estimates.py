@@ -12,6 +12,7 @@ from autoptx.results import Status, Trial
 from autoptx.search.strategy import Strategy, search
 from benchmarks.estimates.fit import CONFIGS, current_tables, timings_of
 from benchmarks.estimates.recordings import read_recordings
+from tests.kernels.samples import gathered_planner
 
 pytest.importorskip("pyfr")
 
@@ -100,12 +101,9 @@ def test_no_weight_is_far_from_its_best_fit(name):
 @pytest.mark.parametrize("recording", EXHAUSTIVE, ids=str)
 def test_the_recordings_are_of_the_candidates_that_there_are(recording):
     """If this fails, run `python -m benchmarks record` on a GPU, and fit the weights again."""
-    menu = Planner(recording.problem, recording.target).menu()
-    algorithms = {each.name: each.algorithm for each in menu.candidates}
-    recorded = set(recording.microseconds)
-    assert recorded <= algorithms.keys()
-    covered = {algorithms[name] for name in recorded}
-    offered = [name for name, algorithm in algorithms.items() if algorithm in covered]
+    menu = gathered_planner(recording.problem, recording.target).menu()
+    offered, recorded = {each.name for each in menu.candidates}, set(recording.microseconds)
+    assert recorded <= offered
     assert len(recorded) >= 0.9 * len(offered)  # duplicates have no time
 
 
