@@ -1,10 +1,13 @@
+import re
+from statistics import geometric_mean
 from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.records import append_record, read_records
+from benchmarks.records import append_record, read_records, speed_up
 from benchmarks.summary import summary
+from tests.cache.samples import ROOT
 
 
 def record(matrix, ours, peer, group="f64", **fields):
@@ -47,3 +50,16 @@ def test_a_line_cut_short_loses_no_other(results):
     results.write_text(results.read_text()[:-30])
     append_record(results, record("later", 1, 1))
     assert [case.split()[0] for _, case in read_records([results])] == ["hard", "lost|$x$", "later"]
+
+
+def test_the_readmes_table_sums_up_all_the_kept_records():
+    kinds = {}
+    for one in read_records((ROOT / "benchmarks/results").glob("*.jsonl")).values():
+        has_own_row = one["set"] == "pyfr" and one["group"] in ("f64", "f32")
+        kinds.setdefault(one["group" if has_own_row else "set"], []).append(speed_up(one))
+    expected = [
+        (str(len(values)), f"{geometric_mean(values):.2f}", f"{min(values):.2f}")
+        for values in kinds.values()
+    ]
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"\| (\d+) \| ([\d.]+)x \| ([\d.]+)x \|", readme)) == sorted(expected)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from autoptx.cache.reader import Gpu
+from autoptx.results import Baseline
 from tests.cli.conftest import ROOT, all_commands, examples, run, spawn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,6 +37,7 @@ def test_the_readme_shows_the_table_that_tune_prints(search):
     command, title, headings, *rows = blocks("README.md", "console")[0].splitlines()
     shutil.copy("m0.mtx", title.split()[0])
     search.gpu = Gpu("NVIDIA H200", (9, 0), 132)
+    search.baselines = (Baseline(10**6, "cuBLAS", 8e-5, 4e-5),)
     printed = run(command.removeprefix("$ autoptx ")).stdout.splitlines()
 
     def without_numbers(line):
