@@ -22,7 +22,7 @@ from autoptx.header import render_header
 from autoptx.plan import ALGORITHMS, Planner
 from autoptx.results import Status
 from autoptx.target import find_target
-from autoptx.templates import render
+from autoptx.templates import generate
 from benchmarks.matrices.tensor import tensor_operator
 from tests.cache.samples import ROOT, execute, layout, make_tuning, save
 
@@ -112,8 +112,8 @@ def test_0_1_0_reads_large_code_and_passes_over_large_matrices(path, run_0_1_0):
     run_0_1_0(script, path)
 
 
-def test_0_1_0_launches_the_kernels_of_every_algorithm(path, run_0_1_0):
-    random, expected = np.random.default_rng(0), []
+def test_0_1_0_finds_the_kernels_of_every_algorithm(path, run_0_1_0):
+    random, target, expected = np.random.default_rng(0), find_target("sm_90"), []
     for algorithm in ALGORITHMS:
         a = random.integers(1, 9, (256, 256) if algorithm.name == "blocked" else (40, 40))
         if algorithm.name == "factored":
@@ -122,8 +122,8 @@ def test_0_1_0_launches_the_kernels_of_every_algorithm(path, run_0_1_0):
             a = np.diag(random.integers(1, 9, 500))
         options = {"layout": "col" if algorithm.name == "packed" else "row"}
         tuning = make_tuning(a, **options)
-        planner = Planner(tuning.problem, find_target("sm_90"), algorithms=[algorithm])
-        kernel = render(planner.plan(planner.first_choice(1000))).complete(tuning.problem)
+        candidate = Planner(tuning.problem, target, algorithms=[algorithm]).first_choice(1000)
+        kernel = generate(tuning.problem, target, candidate)
         winner = replace(tuning.winners[0], kernel=kernel)
         Store(path).save(replace(tuning, winners=(winner,)), algorithm.name)
         launch = tuple(kernel.launch), kernel.launch.grid(1000), kernel.ptx
