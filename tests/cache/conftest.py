@@ -1,11 +1,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from autoptx.cache import reader
+from tests.cache.samples import ROOT
 
 HERE = Path(__file__).parent
 
@@ -48,3 +50,16 @@ def mock_driver(gcc, tmp_path_factory):
 def mocked_environment(mock_driver):
     """For a process whose driver is the mock."""
     return os.environ | {"LD_LIBRARY_PATH": str(mock_driver)}
+
+
+@pytest.fixture
+def run_0_1_0(tmp_path):
+    """Runs a script with release 0.1.0 of the package, taken from the repository's history."""
+    command = ["git", "archive", "8a60c13", "autoptx", "configs", "tests/cache"]
+    archive = shutil.which("git") and subprocess.run(command, cwd=ROOT, capture_output=True).stdout
+    if not archive:
+        pytest.skip("needs the repository's history")
+    (folder := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    (folder / "tests/__init__.py").touch()
+    return lambda *words: subprocess.run([sys.executable, "-c", *words], cwd=folder, check=True)

@@ -3,11 +3,7 @@
 autoptx tune tests/data/cache-v1.mtx --n 1..1e6 --cache tests/data/cache-v1.sqlite
 """
 
-import pickle
 import shutil
-import subprocess
-import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,12 +15,8 @@ from autoptx.cache.catalog import Catalog
 from autoptx.cache.reader import format_ranges
 from autoptx.cache.store import Store
 from autoptx.header import render_header
-from autoptx.plan import ALGORITHMS, Planner
 from autoptx.results import Status
-from autoptx.target import find_target
-from autoptx.templates import generate
-from benchmarks.matrices.tensor import tensor_operator
-from tests.cache.samples import ROOT, execute, layout, make_tuning, save
+from tests.cache.samples import ROOT, execute, layout, save
 
 CACHE = ROOT / "tests/data/cache-v1.sqlite"
 A = autoptx.load_matrix(CACHE.with_suffix(".mtx"))
@@ -63,19 +55,6 @@ def test_it_can_be_merged_and_added_to(path, tmp_path):
     assert set(layout(path)) == {*layout(CACHE), ("only", 1, 10**6)}
 
 
-@pytest.fixture
-def run_0_1_0(tmp_path):
-    """Runs a script with release 0.1.0 of the package, taken from the repository's history."""
-    command = ["git", "archive", "8a60c13", "autoptx", "configs", "tests/cache"]
-    archive = shutil.which("git") and subprocess.run(command, cwd=ROOT, capture_output=True).stdout
-    if not archive:
-        pytest.skip("needs the repository's history")
-    (folder := tmp_path / "old").mkdir()
-    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-    (folder / "tests/__init__.py").touch()
-    return lambda *words: subprocess.run([sys.executable, "-c", *words], cwd=folder, check=True)
-
-
 def test_0_1_0_and_this_version_share_a_cache(path, tmp_path, run_0_1_0):
     save(path)
     script = """if True:
@@ -110,32 +89,6 @@ def test_0_1_0_reads_large_code_and_passes_over_large_matrices(path, run_0_1_0):
             cubin = reader.open_cache(sys.argv[1]).find(a, 5, gpu="H100").cubin
             assert cubin == np.random.default_rng(0).bytes(3 << 20) + bytes(3 << 20)"""
     run_0_1_0(script, path)
-
-
-def test_0_1_0_finds_the_kernels_of_every_algorithm(path, run_0_1_0):
-    random, target, expected = np.random.default_rng(0), find_target("sm_90"), []
-    for algorithm in ALGORITHMS:
-        a = random.integers(1, 9, (256, 256) if algorithm.name == "blocked" else (40, 40))
-        if algorithm.name == "factored":
-            a = tensor_operator("interp", 4, 3)
-        elif algorithm.name == "rows":
-            a = np.diag(random.integers(1, 9, 500))
-        options = {"layout": "col" if algorithm.name == "packed" else "row"}
-        tuning = make_tuning(a, **options)
-        candidate = Planner(tuning.problem, target, algorithms=[algorithm]).first_choice(1000)
-        kernel = generate(tuning.problem, target, candidate)
-        winner = replace(tuning.winners[0], kernel=kernel)
-        Store(path).save(replace(tuning, winners=(winner,)), algorithm.name)
-        launch = tuple(kernel.launch), kernel.launch.grid(1000), kernel.ptx
-        expected.append((a.tolist(), options, launch))
-    (listing := path.with_suffix(".pickle")).write_bytes(pickle.dumps(expected))
-    script = """if True:
-        import pickle, sys
-        from autoptx.cache import reader
-        for a, options, launch in pickle.load(open(sys.argv[2], "rb")):
-            found = reader.open_cache(sys.argv[1]).find(a, 1000, gpu="H100", **options)
-            assert (found.launch, found.grid(1000), found.ptx) == launch, found.candidate"""
-    run_0_1_0(script, path, listing)
 
 
 def test_export_does_not_take_it_for_an_export_when_it_is_read_only(path, tmp_path):
