@@ -65,7 +65,9 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
 
     def remind() -> None:
         running = [_describe(task) for task in display.tasks if task.id != overall]
-        tell(f"after {time.monotonic() - start:.0f} s: {'; '.join(running) or 'starting'}")
+        ended = int(display.tasks[0].completed)
+        idle = f"{ended} of {job_count} searches ended" if ended else "starting"
+        tell(f"after {time.monotonic() - start:.0f} s: {'; '.join(running) or idle}")
 
     start = time.monotonic()
     with on_screen, nullcontext() if console.is_interactive else _repeating(remind):

@@ -9,8 +9,9 @@ import pytest
 
 import autoptx
 from autoptx.cache.store import Store
+from autoptx.report.progress import show_progress
 from autoptx.results import Baseline
-from autoptx.search import Progress, Started
+from autoptx.search import Finished, Progress, Started
 from tests.cache.samples import make_tuning
 from tests.cli.conftest import GPU, MATRICES, run
 from tests.cli.test_reports import Page
@@ -79,3 +80,12 @@ def test_piped_output_shows_that_a_long_search_goes_on(search, monkeypatch):
     result = run("tune m0.mtx")
     assert "m0.mtx is being planned" in result.stderr
     assert "m0.mtx is at 25%, n = 4,096" in result.stderr and "after" not in result.stdout
+
+
+def test_piped_output_does_not_say_starting_while_a_result_is_stored(capsys, monkeypatch):
+    monkeypatch.setattr("autoptx.report.progress.REMINDER_SECONDS", 0.01)
+    with show_progress(1, lambda outcome: time.sleep(0.3)) as on_event:
+        time.sleep(0.3)
+        on_event(Finished(0, None))
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[0].endswith("starting") and lines[-1].endswith("1 of 1 searches ended")
