@@ -64,8 +64,8 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
             show_bars()
 
     def remind() -> None:
-        running = [_describe(task) for task in display.tasks if task.id != overall]
-        ended = int(display.tasks[0].completed)
+        all_jobs, *searches = display.tasks
+        running, ended = map(_describe, searches), int(all_jobs.completed)
         idle = f"{ended} of {job_count} searches ended" if ended else "starting"
         tell(f"after {time.monotonic() - start:.0f} s: {'; '.join(running) or idle}")
 

@@ -5,8 +5,6 @@ Each of `PRODUCTS` was stored by `autoptx.tune(a, n, cache=CACHE, **options)` on
 
 import pickle
 import shutil
-import subprocess
-import sys
 from functools import reduce
 from typing import NamedTuple
 
@@ -19,6 +17,7 @@ from autoptx.cache import reader, upkeep
 from autoptx.cache.catalog import Catalog
 from autoptx.cache.store import Store
 from tests.cache.samples import ROOT, layout
+from tests.cli.conftest import run
 
 CACHE = ROOT / "tests/data/cache-algorithms.sqlite"
 
@@ -112,6 +111,5 @@ def test_its_kernels_match_numpy(path):
     if reader.attached_gpu() != Catalog(CACHE).entries()[0].gpu:
         pytest.skip("needs an H200")
     shutil.copyfile(CACHE, path)
-    command = [sys.executable, "-m", "autoptx", "cache", "verify", "--run", "--cache", path]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    report = run("cache verify --run --cache", str(path)).stdout
     assert f"the {len(PRODUCTS)} for this GPU match numpy" in " ".join(report.split())
