@@ -22,7 +22,7 @@ from array import array
 from collections import namedtuple
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import accumulate, compress, cycle, pairwise, product
 
 TYPE_CHECKING = False
@@ -52,6 +52,7 @@ MAX_ARGS = 32_764 // 8  # from PTX 8.1, arguments may take 32,764 bytes, and eac
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 TIE = 0.03  # two timings closer than this share are not told apart
 WAIT_SECONDS = 120  # for another process's lock
+NO_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK")  # as on Lustre mounted without flock
 UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
 
 # A field at its default is left out of the key, so adding a field keeps the old keys valid.
@@ -873,7 +874,7 @@ _devices_with_locks: set[int] = set()
 def lacks_locks(error: BaseException, path: str) -> bool:
     """Whether SQLite raised `error` because the file system of `path` has no locks at all."""
     code = getattr(error, "sqlite_errorname", "")
-    if code in ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK"):  # Lustre mounted without flock
+    if code in NO_LOCKS:
         return True
     if code != "SQLITE_BUSY" or os.name != "posix":
         return False
@@ -1555,3 +1556,8 @@ def _ensure_file(path: str, content: bytes) -> None:
     finally:
         with suppress(OSError):
             os.remove(partial)
+
+
+# Released names, which programs written for 0.1.0 may call.
+Operator = hash_matrix
+Request = partial(Lookup, chop=0.0, similar=False)
