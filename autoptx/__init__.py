@@ -8,8 +8,9 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` for this would slow every start of the command line
 if TYPE_CHECKING:
     from autoptx.api import Kernel, open_cache, tune
-    from autoptx.cache.reader import CacheError, Gpu, Miss, RequestError
     from autoptx.errors import AutoptxError, MatrixError, NoGpuError, UsageError
+    from autoptx.lookup.errors import CacheError, Miss, RequestError
+    from autoptx.lookup.gpu import Gpu
     from autoptx.matrix import load_matrix
     from autoptx.operator import Operator
     from autoptx.version import __version__
@@ -33,8 +34,9 @@ __all__ = [
 
 _HOMES = {
     "api": ("Kernel", "open_cache", "tune"),
-    "cache.reader": ("CacheError", "Gpu", "Miss", "RequestError"),
     "errors": ("AutoptxError", "MatrixError", "NoGpuError", "UsageError"),
+    "lookup.errors": ("CacheError", "Miss", "RequestError"),
+    "lookup.gpu": ("Gpu",),
     "matrix": ("load_matrix",),
     "operator": ("Operator",),
     "version": ("__version__",),

@@ -1,4 +1,4 @@
-"""What `import autoptx` offers. A lookup needs only the reader, so the rest is imported late."""
+"""What `import autoptx` offers. A lookup needs only `lookup`, so the rest is imported late."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from autoptx.cache import reader
-from autoptx.cache.reader import FilePath
+from autoptx.lookup import find
+from autoptx.lookup.kernel import TunedKernel
+from autoptx.lookup.paths import FilePath
+from autoptx.lookup.words import describe_round_off
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from autoptx.gpu.launcher import ArrayLauncher
 
 
-class Kernel(reader.TunedKernel):
+class Kernel(TunedKernel):
     """A cached winner that can be called on CuPy, PyTorch and Numba arrays."""
 
     def __call__(
@@ -51,7 +53,7 @@ class Kernel(reader.TunedKernel):
         return ArrayLauncher(self)
 
 
-class Cache(reader.Cache):
+class Cache(find.Cache):
     """A cache whose kernels can be called."""
 
     kernel_type = Kernel
@@ -119,7 +121,7 @@ def tune(
     if isinstance(n, str) and (comma := thousands_warning(n)):
         warnings.warn(comma.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
     if count := count_round_off(job.problem.a):
-        advice = reader.describe_round_off(count, job.problem.a.nnz, "chop={}")
+        advice = describe_round_off(count, job.problem.a.nnz, "chop={}")
         warnings.warn(f"{label or 'A'}: {advice}", RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
         if warning := lock_warning(store.path):

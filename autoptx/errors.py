@@ -1,7 +1,7 @@
 """The failures a user can meet, each with the exit status of the command line."""
 
-# The reader must work alone, so the base class that its errors share with these is there.
-from autoptx.cache.reader import AutoptxError as AutoptxError
+# The lookup must work alone, so the base class that its errors share with these is there.
+from autoptx.lookup.errors import AutoptxError as AutoptxError
 
 
 class UsageError(AutoptxError, ValueError):

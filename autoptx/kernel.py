@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from autoptx.cache.reader import Launch
+from autoptx.lookup.launch import Launch
 
 # Raised whenever the generator can make better kernels, so that older entries can be marked.
 GENERATOR = 2

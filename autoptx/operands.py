@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Literal
 
-from autoptx.cache.reader import RUNTIME
 from autoptx.dtypes import DTYPES, Element
+from autoptx.lookup.key import RUNTIME
 
 Side = Literal["b", "c"]
 

@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autoptx.cache.reader import FilePath, absolute_path, default_cache_path
 from autoptx.errors import UsageError
 from autoptx.integrations import product as any_library
 from autoptx.integrations.kernel_source import OperatorSettings
 from autoptx.integrations.product import Product
+from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_budget
 

@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoptx.cache.reader import (
-    KEY_DEFAULTS,
-    MAX_ALIGN,
-    MAX_N,
-    FilePath,
-    RequestError,
-    canonical_options,
-    chop_tolerance,
-)
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.kernel import FAMILIES
+from autoptx.lookup.errors import RequestError
+from autoptx.lookup.key import KEY_DEFAULTS, MAX_ALIGN, MAX_N, canonical_options, chop_tolerance
+from autoptx.lookup.paths import FilePath
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from autoptx.cache.reader import KEY_DEFAULTS, options_key
 from autoptx.dtypes import DTYPES, S8, U8, DType, Element, Matrix, round_to_tf32
+from autoptx.lookup.key import KEY_DEFAULTS, options_key
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.operands import Signature, signature_of
 

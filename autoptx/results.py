@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from autoptx.cache.reader import Gpu
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.gpu import Gpu
 from autoptx.problem import Problem
 
 Ranges = tuple[tuple[int, int], ...]  # of n: sorted, disjoint and inclusive

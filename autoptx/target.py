@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from autoptx.cache.reader import Gpu
 from autoptx.config import read_config
 from autoptx.errors import NoGpuError, UsageError
+from autoptx.lookup.gpu import Gpu
 
 _SPECIFIC = ("sm_90",)  # those whose own instructions autoptx uses
 

@@ -18,9 +18,11 @@ import click
 import numpy as np
 import scipy.sparse
 
-from autoptx.cache import reader
+from autoptx.cache.lone_reader import reader_source
 from autoptx.cache.store import Store
 from autoptx.dtypes import Matrix
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.gpu import Gpu
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.problem import Problem
@@ -30,7 +32,7 @@ from autoptx.target import find_target
 from autoptx.templates import render
 from examples.demo_operator import face_interpolation
 
-GPU = reader.Gpu("NVIDIA H200", (9, 0), 132)
+GPU = Gpu("NVIDIA H200", (9, 0), 132)
 RANGES = (1, 99), (100, 9_999), (10_000, 99_999), (100_000, 499_999), (500_000, 10**6)
 N = 50_000
 REPEATS = 101
@@ -77,7 +79,7 @@ def time_start(name: str, folder: Path) -> None:
 
 
 def time_lookup(name: str, path: str, a: object, near: bool = False, code: bool = True) -> None:
-    cache = reader.open_cache(path)
+    cache = open_cache(path)
 
     def look_up() -> None:
         kernel = cache.find(a, n=N, gpu="H200")
@@ -88,7 +90,8 @@ def time_lookup(name: str, path: str, a: object, near: bool = False, code: bool 
 
 def time_lookups(folder: Path) -> None:
     store, a = Store(folder / "cache.sqlite"), face_interpolation(3)
-    source = shutil.copy(reader.__file__, folder / "lone_reader.py")
+    source = folder / "lone_reader.py"
+    source.write_text(reader_source())
     (folder / "a.bin").write_bytes(a.tobytes())
     winners, saved = real_winners(make_problem(a)), 0
     for entries in (100, 10_000):

@@ -14,7 +14,7 @@ from typing import Any
 import click
 import numpy as np
 
-from autoptx.cache.reader import default_cache_path
+from autoptx.lookup.paths import default_cache_path
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "pyfr"
 # Each box's shape and order, and the cubes along an edge: enough that a right-hand side far

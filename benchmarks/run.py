@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 import click
 
 from autoptx import search
-from autoptx.cache.reader import default_cache_path
 from autoptx.errors import UsageError
 from autoptx.gpu import describe_gpu
+from autoptx.lookup.paths import default_cache_path
 from autoptx.options import parse_sizes
 from benchmarks.cases import Product, SuiteCase
 from benchmarks.measure import Task

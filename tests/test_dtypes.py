@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from autoptx.cache import reader
 from autoptx.dtypes import BF16, DTYPES, ELEMENTS, round_to_tf32
+from autoptx.lookup import key
 
 FLOATS = [element for element in ELEMENTS.values() if not element.is_integer]
 
@@ -33,11 +33,11 @@ def test_the_facts_of_a_float_agree_with_its_rounding(element):
 
 
 def test_the_lone_reader_knows_the_same_types():
-    assert list(reader._DTYPE_ALIASES) == list(DTYPES)
-    assert reader.dtype_name(ml_dtypes.bfloat16) == "bf16"
+    assert list(key._DTYPE_ALIASES) == list(DTYPES)
+    assert key.dtype_name(ml_dtypes.bfloat16) == "bf16"
     integers = {name for name, dtype in DTYPES.items() if dtype.b.is_integer}
-    assert integers == set(DTYPES) - set(reader._NARROW_FLOATS) - {"f64"}
-    for name, (bits, lowest, highest) in reader._NARROW_FLOATS.items():
+    assert integers == set(DTYPES) - set(key.NARROW_FLOATS) - {"f64"}
+    for name, (bits, lowest, highest) in key.NARROW_FLOATS.items():
         held = round_to_tf32 if name == "tf32" else DTYPES[name].b.round
         assert held(1 + 2.0 ** (1 - bits)) > 1 == held(1 + 0.9 * 2.0**-bits)
         assert held(2.0**lowest) > 0 == held(0.4 * 2.0**lowest)

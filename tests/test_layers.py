@@ -46,7 +46,7 @@ LAYERS = [
     "text",
     "errors",
     "version",
-    "cache.reader",
+    "lookup",
 ]
 
 ONLY_USERS = {
@@ -63,8 +63,7 @@ ONLY_USERS = {
 
 def layer_of(name):
     """The layer of a module, or of anything inside one, from its full dotted name."""
-    parts = name.split(".")[1:]
-    return "cache.reader" if parts[:2] == ["cache", "reader"] else [*parts, "__init__"][0]
+    return [*name.split(".")[1:], "__init__"][0]
 
 
 def imports():
@@ -85,7 +84,7 @@ IMPORTS = [(module, name, name.partition(".")[0]) for module, name in imports()]
 
 def test_every_module_has_a_layer():
     modules = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
-    assert {name.removesuffix(".py") for name in modules} == set(LAYERS) - {"cache.reader"}
+    assert {name.removesuffix(".py") for name in modules} == set(LAYERS)
 
 
 def test_imports_point_down():
@@ -104,9 +103,9 @@ def test_each_library_stays_in_its_layer():
     assert users == ONLY_USERS
 
 
-def test_reader_needs_only_the_standard_library():
-    libraries = {library for module, _, library in IMPORTS if module == "autoptx.cache.reader"}
-    assert "sqlite3" in libraries and libraries <= sys.stdlib_module_names
+def test_the_lookup_needs_only_the_standard_library():
+    libraries = {library for module, _, library in IMPORTS if layer_of(module) == "lookup"}
+    assert libraries - sys.stdlib_module_names == {"autoptx"}
 
 
 def sources_outside(algorithm):

@@ -5,8 +5,9 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoptx.cache.reader import MAX_ARGS, hash_matrix
 from autoptx.errors import MatrixError, UsageError
+from autoptx.lookup.inputs import hash_matrix
+from autoptx.lookup.key import MAX_ARGS
 from autoptx.options import (
     MAX_N,
     make_problem,

@@ -25,10 +25,19 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import DBAPIError
 
-from autoptx.cache import reader, schema
-from autoptx.cache.reader import CacheError, Damage, FilePath, Gpu, Launch, StoredBaseline
+from autoptx.cache import schema
 from autoptx.dtypes import Matrix
 from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
+from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
+from autoptx.lookup.choice import subtract_ranges
+from autoptx.lookup.entries import checksum, is_inaccurate, make_seal, read_facts, unpack
+from autoptx.lookup.errors import CacheError, Damage
+from autoptx.lookup.file import explain_failure, snapshot
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.hashing import csr_pattern
+from autoptx.lookup.key import key_options
+from autoptx.lookup.launch import Launch
+from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
 from autoptx.matrix.checks import Sparse, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
@@ -76,11 +85,11 @@ class Entry:
     @property
     def baseline(self) -> StoredBaseline | None:
         """The fastest library at the largest n."""
-        return reader.nearest_baseline(self.baselines, self.n_high)
+        return nearest_baseline(self.baselines, self.n_high)
 
     @property
     def options(self) -> dict[str, Any]:
-        return reader.key_options(self.key)
+        return key_options(self.key)
 
     @property
     def n_range(self) -> tuple[int, int]:
@@ -97,7 +106,7 @@ class Entry:
     @property
     def inaccurate(self) -> bool:
         """Whether this is an old f32 kernel with more error than FP32's, which `tune` replaces."""
-        return reader.is_inaccurate(self.arithmetic, self.generator)
+        return is_inaccurate(self.arithmetic, self.generator)
 
     @property
     def bytes_per_second(self) -> float:
@@ -116,7 +125,7 @@ class Catalog:
     """
 
     def __init__(self, path: FilePath | None = None) -> None:
-        self.path = reader.absolute_path(path or reader.default_cache_path())
+        self.path = absolute_path(path or default_cache_path())
 
     def __enter__(self) -> Self:
         with self.reading():  # refuses a foreign or newer file before any work is done
@@ -150,7 +159,7 @@ class Catalog:
         """The parts of `ranges` for which no accurate winner of so wide a search is stored."""
         found = self.winners(problem, gpu, align, ranges)
         done = [one.n_range for one in found if one.breadth.covers(breadth) and not one.inaccurate]
-        left = reader.subtract_ranges(ranges, done)
+        left = subtract_ranges(ranges, done)
         # Filling the gaps apart would put several kernels where one was promised.
         if problem.single_kernel and (left or len({entry.candidate for entry in found}) > 1):
             return tuple(ranges)
@@ -181,8 +190,7 @@ class Catalog:
     def _read_engine(self) -> Engine:
         return make_engine(
             lambda: (
-                reader.snapshot(self.path, self.path)
-                or sqlite3.connect(":memory:", isolation_level=None)
+                snapshot(self.path, self.path) or sqlite3.connect(":memory:", isolation_level=None)
             )
         )
 
@@ -204,9 +212,9 @@ def explained(path: str) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise reader.explain_failure(error.orig or error, path) from error
+        raise explain_failure(error.orig or error, path) from error
     except (sqlite3.Error, OSError, UnicodeDecodeError, Damage) as error:
-        raise reader.explain_failure(error, path) from error
+        raise explain_failure(error, path) from error
 
 
 def gpu_fields(gpu: Gpu) -> dict[str, Any]:
@@ -248,15 +256,13 @@ def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Ent
     types = {column.name: column.type.python_type for column in columns}
     rows: Iterable[Any] = db.execute(query)
     raw = driver_connection(db)
-    return [
-        _make_entry(row, types, reader.read_baselines(raw, row.uid, row.timed_n)) for row in rows
-    ]
+    return [_make_entry(row, types, read_baselines(raw, row.uid, row.timed_n)) for row in rows]
 
 
 def seal_of(row: Row[Any]) -> str:
     """The seal for a row that joins an entry to its tuning and its GPU."""
     gpu = Gpu(row.name, (row.major, row.minor), row.sm_count)
-    return reader.make_seal(row.checksum, row.n_low, row.n_high, row.align, row.generator, gpu)
+    return make_seal(row.checksum, row.n_low, row.n_high, row.align, row.generator, gpu)
 
 
 def _make_entry(
@@ -264,7 +270,7 @@ def _make_entry(
 ) -> Entry:
     try:
         _check_entry(row, types)
-        facts = row._asdict() | reader.read_facts(row.kernel)
+        facts = row._asdict() | read_facts(row.kernel)
         breadth = json.loads(row.breadth)
         facts |= {
             "shape": (row.m, row.k),
@@ -284,7 +290,7 @@ def _check_entry(row: Row[Any], types: dict[str, type]) -> None:
     """Checksums cover what a lookup uses. The other values must at least be possible."""
     positive = "n_low", "timed_n", "seconds", "copy_bytes_per_second", "sm_count", "major", "m", "k"
     _check_values(row, types, positive)
-    if row.checksum != reader.checksum(row.matrix, row.options, row.kernel, row.ptx, row.cubin):
+    if row.checksum != checksum(row.matrix, row.options, row.kernel, row.ptx, row.cubin):
         raise ValueError("it fails its checksum")
     if row.seal not in (seal_of(row), None):
         raise ValueError("it fails the checksum of its range and GPU")
@@ -329,7 +335,7 @@ def read_blob(db: Connection, digest: str) -> bytes:
     row = db.execute(select(schema.blobs).where(schema.blobs.c.digest == digest)).first()
     if row is None:
         raise Damage(f"stored data {digest!s:.12} is missing")
-    return reader.unpack(row.digest, row.size, row.data)
+    return unpack(row.digest, row.size, row.data)
 
 
 def frobenius_norm(nonzeros: Matrix) -> float:
@@ -365,7 +371,7 @@ def _join_matrix(shape: tuple[int, int], pattern: bytes, nonzeros: Matrix) -> Ma
         return a.reshape(shape)
     from scipy.sparse import csr_array
 
-    if not pattern.startswith(header := reader.csr_pattern(shape, b"", b"")):
+    if not pattern.startswith(header := csr_pattern(shape, b"", b"")):
         raise ValueError("the pattern is that of another shape")
     starts, columns = np.split(np.frombuffer(pattern, "<i4", offset=len(header)), [shape[0] + 1])
     return csr_array((nonzeros, columns, starts), shape, copy=True)

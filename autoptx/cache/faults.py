@@ -16,7 +16,8 @@ from autoptx.cache.catalog import (
     read_trials,
     select_entries,
 )
-from autoptx.cache.reader import Damage, StoredBaseline, is_possible
+from autoptx.lookup.baselines import StoredBaseline, is_possible
+from autoptx.lookup.errors import Damage
 
 
 class Fault(NamedTuple):

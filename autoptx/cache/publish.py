@@ -15,8 +15,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from platform import node
 
-from autoptx.cache import reader
-from autoptx.cache.reader import CacheError
+from autoptx.lookup.entries import checksum
+from autoptx.lookup.errors import CacheError
+from autoptx.lookup.file import WAIT_SECONDS
+from autoptx.lookup.paths import make_folder
 
 IDLE_SECONDS = 60  # a waiter breaks a lock whose draft it has seen unchanged for this long
 _ABANDONED_SECONDS = 3600  # by a file's date, so with room for machines whose clocks differ
@@ -31,7 +33,7 @@ def replacing(path: str, mode: int | None = None) -> Iterator[str]:
     target = Path(os.path.realpath(path))  # a symbolic link must go on leading to the cache
     if target.exists() and not target.is_file():
         raise CacheError(f"{path} is {'a directory' if target.is_dir() else 'not a regular file'}")
-    reader.make_folder(str(target.parent))
+    make_folder(str(target.parent))
     clear_leftovers(path)
     draft = _take_lock(target)
     try:
@@ -102,7 +104,7 @@ def _take_lock(target: Path) -> Path:
     """Wait until the lock is ours, and return our draft in it."""
     lock = _lock_of(target)
     draft = lock / f"{_host()}.{os.getpid()}.{os.urandom(8).hex()}.partial"
-    deadline = time.monotonic() + reader.WAIT_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     first_seen: dict[tuple[Path, int], float] = {}
     while not _try_lock(draft):
         now = time.monotonic()
@@ -115,7 +117,7 @@ def _take_lock(target: Path) -> Path:
             lock.rmdir()  # works only if it holds no draft
         if now > deadline:
             raise CacheError(
-                f"{target} stayed locked by another process for {reader.WAIT_SECONDS} s; if "
+                f"{target} stayed locked by another process for {WAIT_SECONDS} s; if "
                 f"nothing is writing to it, remove {lock}"
             )
         time.sleep(random.uniform(0.005, 0.1))
@@ -157,7 +159,7 @@ def _drafts(lock: Path) -> list[Path]:
 
 
 def _host() -> str:
-    return reader.checksum(os.fsencode(node()))[:12]
+    return checksum(os.fsencode(node()))[:12]
 
 
 def _writer_is_dead(draft: Path) -> bool:

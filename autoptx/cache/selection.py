@@ -6,7 +6,9 @@ import time
 from collections.abc import Sequence
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import RequestError, dtype_name, match_gpus
+from autoptx.lookup.errors import RequestError
+from autoptx.lookup.gpu import match_gpus
+from autoptx.lookup.key import dtype_name
 from autoptx.options import parse_sizes, read_constant
 
 _SECONDS_PER_DAY = 86_400

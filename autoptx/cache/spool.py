@@ -14,19 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from autoptx.cache.publish import first_bytes, remove_abandoned
-from autoptx.cache.reader import (
-    REACH,
-    Damage,
-    FilePath,
-    Gpu,
-    Miss,
-    RequestError,
-    absolute_path,
-    make_folder,
-    match_gpus,
-    open_cache,
-)
 from autoptx.errors import UsageError
+from autoptx.lookup.choice import REACH
+from autoptx.lookup.errors import Damage, Miss, RequestError
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.gpu import Gpu, match_gpus
+from autoptx.lookup.paths import FilePath, absolute_path, make_folder
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_align, parse_sizes
 from autoptx.problem import Problem

@@ -14,7 +14,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, delete, insert, select, union
 
-from autoptx.cache import reader, schema
+from autoptx.cache import schema
 from autoptx.cache.blobs import Content, add_blob, make_blob
 from autoptx.cache.catalog import (
     Catalog,
@@ -29,8 +29,22 @@ from autoptx.cache.catalog import (
     select_entries,
 )
 from autoptx.cache.publish import clear_leftovers, replacing
-from autoptx.cache.reader import CacheError, Gpu
 from autoptx.kernel import GENERATOR
+from autoptx.lookup.choice import subtract_ranges
+from autoptx.lookup.entries import checksum
+from autoptx.lookup.errors import CacheError
+from autoptx.lookup.file import (
+    APPLICATION_ID,
+    FORMAT_VERSION,
+    UNLOCKED,
+    WAIT_SECONDS,
+    connect,
+    has_format,
+    lacks_locks,
+    snapshot,
+)
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.paths import make_folder
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
 from autoptx.results import Baseline, Tuning, Winner
@@ -78,7 +92,7 @@ class Store(Catalog):
             if (fault := db.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
                 raise sqlite3.DatabaseError(fault)
             # Only a real write tries to make the journal.
-            db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
+            db.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
             db.rollback()
 
     @contextmanager
@@ -101,7 +115,7 @@ class Store(Catalog):
     @contextmanager
     def _locked(self) -> Iterator[Connection | None]:
         """A transaction with SQLite's write lock, or None if the file system has no locks."""
-        reader.make_folder(os.path.dirname(self.path))
+        make_folder(os.path.dirname(self.path))
         while True:
             try:
                 db = self._write_engine.connect()
@@ -121,9 +135,9 @@ class Store(Catalog):
             raise CacheError(f"{self.path} is read-only; tune into another cache")
         with replacing(self.path) as draft:
             if not locked:
-                with closing(reader.connect(self.path, f"mode=rw&{reader.UNLOCKED}")) as file:
+                with closing(connect(self.path, f"mode=rw&{UNLOCKED}")) as file:
                     file.execute("PRAGMA schema_version")  # rolls back a killed writer's journal
-            if old := reader.snapshot(self.path, self.path):
+            if old := snapshot(self.path, self.path):
                 with closing(old), closing(_connect_to_draft(draft)) as copy:
                     old.backup(copy)
             with writing_draft(draft) as db:
@@ -139,23 +153,23 @@ class Store(Catalog):
         `merge` may rename a new file into place meanwhile. SQLite would go on waiting
         for the old one, so we do the waiting, and open the path afresh each time.
         """
-        deadline = time.monotonic() + reader.WAIT_SECONDS
+        deadline = time.monotonic() + WAIT_SECONDS
         while True:
             before = os.stat(self.path) if os.path.exists(self.path) else None
             if before and not before.st_mode & 0o222:
                 raise CacheError(f"{self.path} is read-only; tune into another cache")
-            db = reader.connect(self.path, "mode=rwc", timeout=0)
+            db = connect(self.path, "mode=rwc", timeout=0)
             try:
                 db.execute("BEGIN IMMEDIATE")
                 now = os.stat(self.path)
                 if before and os.path.samestat(before, now):
-                    reader.has_format(db, self.path, now.st_size)
+                    has_format(db, self.path, now.st_size)
                     # The commit must still wait for readers to finish.
-                    db.execute(f"PRAGMA busy_timeout = {1000 * reader.WAIT_SECONDS}")
+                    db.execute(f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}")
                     return db
             except BaseException as error:
                 db.close()
-                if reader.lacks_locks(error, self.path):
+                if lacks_locks(error, self.path):
                     raise _NoLocksError from error
                 code = getattr(error, "sqlite_errorname", "")
                 if code != "SQLITE_BUSY" or time.monotonic() > deadline:
@@ -183,7 +197,7 @@ def writing_draft(draft: str) -> Iterator[Connection]:
 
 
 def _connect_to_draft(draft: str) -> sqlite3.Connection:
-    db = reader.connect(draft, f"mode=rw&{reader.UNLOCKED}")
+    db = connect(draft, f"mode=rw&{UNLOCKED}")
     db.execute("PRAGMA journal_mode = MEMORY")  # a killed writer's draft is thrown away
     return db
 
@@ -213,15 +227,15 @@ def add_missing_tables(db: Connection) -> None:
 
 def _create_tables(db: Connection) -> None:
     schema.metadata.create_all(db)
-    db.exec_driver_sql(f"PRAGMA application_id = {reader.APPLICATION_ID}")
-    db.exec_driver_sql(f"PRAGMA user_version = {reader.FORMAT_VERSION}")
+    db.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def vacate(db: Connection, rivals: Iterable[Entry], ranges: list[tuple[int, int]]) -> bool:
     """Cut `ranges` out of the entries `rivals`. Returns whether any of them lost an n."""
     table, changed = schema.entries, False
     for rival in rivals:
-        kept = reader.subtract_ranges([rival.n_range], ranges)
+        kept = subtract_ranges([rival.n_range], ranges)
         if kept != (rival.n_range,):
             row = db.execute(select(table).where(table.c.id == rival.id)).one()._asdict()
             db.execute(delete(table).where(table.c.id == rival.id))
@@ -329,7 +343,7 @@ def _entry_row(problem: Problem, winner: Winner, keep: Callable[[Content], str])
         "kernel": facts,
         "ptx": ptx,
         "cubin": cubin,
-        "checksum": reader.checksum(problem.hash, problem.key, facts, ptx, cubin),
+        "checksum": checksum(problem.hash, problem.key, facts, ptx, cubin),
     }
 
 

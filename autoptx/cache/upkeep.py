@@ -9,11 +9,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, delete, insert, or_, select
 
-from autoptx.cache import reader, schema
+from autoptx.cache import schema
 from autoptx.cache.catalog import Catalog, Entry, explained, group_rivals, has_table, select_entries
 from autoptx.cache.faults import Fault, row_faults, structure_faults
 from autoptx.cache.publish import replacing
-from autoptx.cache.reader import CacheError, Damage, FilePath, RequestError
 from autoptx.cache.store import (
     Store,
     add_baselines,
@@ -24,6 +23,9 @@ from autoptx.cache.store import (
     vacate,
     writing_draft,
 )
+from autoptx.lookup.choice import subtract_ranges
+from autoptx.lookup.errors import CacheError, Damage, Miss, RequestError
+from autoptx.lookup.paths import FilePath
 
 _READ_ONLY = 0o444
 
@@ -68,7 +70,7 @@ def export(
     with catalog.reading() as origin:
         entries = pick(select_entries(origin))
         if not entries:
-            raise reader.Miss(f"{catalog.path} has no such entry to export")
+            raise Miss(f"{catalog.path} has no such entry to export")
         with explained(path), replacing(path, _READ_ONLY) as draft, writing_draft(draft) as db:
             count = _copy_entries(origin, db, entries)
             _copy_baselines(origin, db)
@@ -209,7 +211,7 @@ def _copy_entries(source: Connection, db: Connection, offers: Sequence[Entry]) -
     held, taken = group_rivals(select_entries(db)), 0
     for key, group in group_rivals(offers).items():
         won = {
-            offer: reader.subtract_ranges(
+            offer: subtract_ranges(
                 [offer.n_range], [one.n_range for one in held[key] if rank(one) >= rank(offer)]
             )
             for offer in group

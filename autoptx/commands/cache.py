@@ -14,7 +14,7 @@ from autoptx.commands.shared.flags import (
     reading_options,
     warn_of_thousands,
 )
-from autoptx.commands.shared.output import print_json, say
+from autoptx.commands.shared.output import print_json, say, write_output
 from autoptx.errors import AutoptxError, UsageError
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def show(cache: str | None, as_json: bool, **selection: Any) -> None:
       autoptx cache show 3
       autoptx cache show m0.mtx --n 50000
     """
-    from autoptx.cache.reader import Miss
+    from autoptx.lookup.errors import Miss
     from autoptx.report.cache_tables import entry_json, print_tuning, trial_json
 
     catalog, entries = _pick(cache, selection)
@@ -173,6 +173,20 @@ def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> N
         print_json({"cache": Catalog(output).path, "exported": count})
     else:
         say(f"Exported {_entries(count)} to {output}.")
+
+
+@cache.command()
+@click.option("-o", "--output", default="-", type=_PATH, help="The file to write. Default: stdout.")
+def reader(output: str) -> None:
+    """Write the reader: one Python file with which a solver finds kernels without autoptx.
+
+    \b
+    Example:
+      autoptx cache reader -o reader.py
+    """
+    from autoptx.cache.lone_reader import reader_source
+
+    write_output(output, reader_source().encode(), inputs=())
 
 
 @cache.command()

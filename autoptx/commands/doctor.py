@@ -117,7 +117,7 @@ def _check_assembler(cards: "list[Card]") -> _Check:
 def _check_cache(path: str | None) -> _Check:
     from autoptx.cache.catalog import Catalog
     from autoptx.cache.locks import lock_warning
-    from autoptx.cache.reader import CacheError
+    from autoptx.lookup.errors import CacheError
 
     catalog = Catalog(path)
     try:

@@ -64,7 +64,7 @@ def emit(paths: tuple[str, ...], output: str, form: str | None, **settings: Any)
       autoptx emit m0.mtx --n 1e6 --target sm_90 --format json
       autoptx emit operators/ --format library --name ops -o ops --fallback sm_80
     """
-    from autoptx.cache.reader import default_cache_path
+    from autoptx.lookup.paths import default_cache_path
 
     form = form or _format_for(output)
     if form == "library":

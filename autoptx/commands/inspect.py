@@ -22,7 +22,7 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
     """
     import numpy as np
 
-    from autoptx.cache.reader import describe_round_off
+    from autoptx.lookup.words import describe_round_off
     from autoptx.matrix.round_off import count_round_off
     from autoptx.options import read_constant
     from autoptx.report.factors import report_factors

@@ -54,9 +54,9 @@ def run(
     Example:
       autoptx pyfr run box.pyfrm vortex.ini
     """
-    from autoptx.cache.reader import absolute_path
     from autoptx.integrations import pyfr as solver
     from autoptx.integrations.pyfr.supplier import Supplier
+    from autoptx.lookup.paths import absolute_path
     from autoptx.options import parse_budget
 
     supplier = Supplier(

@@ -37,7 +37,7 @@ def report(
       autoptx report -o report.html
     """
     from autoptx.cache.catalog import Catalog
-    from autoptx.cache.reader import Miss
+    from autoptx.lookup.errors import Miss
     from autoptx.options import read_constant
     from autoptx.report.page import render_page
     from autoptx.report.sections import gather_sections, sections_json

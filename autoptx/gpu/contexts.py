@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from autoptx.cache.reader import TunedKernel
 from autoptx.gpu.code import LoadedCode
 from autoptx.gpu.driver import CudaError, check, cuda, driver_version
+from autoptx.lookup.kernel import TunedKernel
 
 # By context and code. A module is never unloaded, since a CUDA graph may still launch it.
 _loaded: dict[tuple[int, bytes | str], LoadedCode] = {}

@@ -4,9 +4,9 @@ import ctypes
 from dataclasses import dataclass
 from typing import Any
 
-from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.gpu.bindings import cuda, driver_library
+from autoptx.lookup.gpu import Gpu
 from autoptx.target import Target, target_for_gpu
 from autoptx.text import format_cuda_version
 

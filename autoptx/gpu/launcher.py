@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from autoptx.cache.reader import RUNTIME, TunedKernel
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.gpu.arrays import View, library_of
@@ -15,6 +14,8 @@ from autoptx.gpu.code import LoadedCode, PackedArguments
 from autoptx.gpu.contexts import code_of, context_on, device_of
 from autoptx.gpu.driver import check, cuda
 from autoptx.gpu.streams import ordered_stream, stream_handle
+from autoptx.lookup.kernel import TunedKernel
+from autoptx.lookup.key import RUNTIME
 from autoptx.operands import Operand, signature_of
 
 # How many combinations of shape, strides and type are remembered, by a kernel or an operator.

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from autoptx.cache.reader import Gpu, Launch, StoredBaseline, TunedKernel, describe_option
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.baselines import StoredBaseline
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.kernel import TunedKernel
+from autoptx.lookup.launch import Launch
+from autoptx.lookup.words import describe_option
 from autoptx.operands import Signature, signature_of
 
 LARGEST_N = 2**63 - 1

@@ -8,12 +8,14 @@ from typing import Any
 
 from mako.lookup import TemplateLookup
 
-from autoptx.cache.reader import MAX_BATCH, TunedKernel, checksum
 from autoptx.errors import UsageError
 from autoptx.header import literals
 from autoptx.header.names import check_library_names, check_prefix
 from autoptx.header.operators import LARGEST_N, EmittedOperator, tuned_choice, untuned_choice
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.entries import checksum
+from autoptx.lookup.kernel import TunedKernel
+from autoptx.lookup.launch import MAX_BATCH
 from autoptx.problem import Problem
 from autoptx.version import __version__
 

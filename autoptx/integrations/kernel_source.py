@@ -13,7 +13,11 @@ from typing import Any
 
 from autoptx import gpu, search
 from autoptx.api import Cache, Kernel
-from autoptx.cache.reader import CacheError, FilePath, Gpu, Miss, nearest_baseline, options_key
+from autoptx.lookup.baselines import nearest_baseline
+from autoptx.lookup.errors import CacheError, Miss
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.key import options_key
+from autoptx.lookup.paths import FilePath
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.options import make_problem
 

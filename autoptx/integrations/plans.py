@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from autoptx.api import Kernel
-from autoptx.cache.reader import RUNTIME
 from autoptx.gpu.arrays import ArrayLibrary, View, library_of
 from autoptx.gpu.contexts import context_on, device_of
 from autoptx.gpu.launcher import ArrayLauncher
 from autoptx.gpu.streams import is_capturing
 from autoptx.integrations.columns import Matrices
+from autoptx.lookup.key import RUNTIME
 
 
 class CallPlan:

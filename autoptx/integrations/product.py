@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from autoptx.api import Kernel
-from autoptx.cache.reader import RUNTIME
 from autoptx.errors import UsageError
 from autoptx.gpu.arrays import ArrayLibrary, View, library_of
 from autoptx.gpu.arrays.library import not_on_gpu
@@ -17,6 +16,7 @@ from autoptx.integrations import columns, plans
 from autoptx.integrations.columns import Matrices
 from autoptx.integrations.kernel_source import KernelSource, OperatorSettings, cublas_is_faster
 from autoptx.integrations.plans import CallPlan
+from autoptx.lookup.key import RUNTIME
 from autoptx.matrix.constant import ConstantMatrix
 
 _LARGEST_DENSE = 4096 * 4096  # entries; an array library gets a larger A in CSR if it is sparse

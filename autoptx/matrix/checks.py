@@ -1,5 +1,6 @@
 """What every A must be, wherever it comes from."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.cache.reader import MAX_DENSE_SIDE, MAX_NONZEROS, MAX_SPARSE_SIDE
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
+from autoptx.lookup.hashing import MAX_DENSE_SIDE, MAX_NONZEROS, MAX_SPARSE_SIDE
 
 Sparse = Any  # a `scipy.sparse.csr_array`. SciPy is slow to import, and has no annotations.
 
-MAX_SIDE = MAX_DENSE_SIDE
 MAX_DENSE_ENTRIES = 2**28  # of an array or a file that spells out its zeros: 2 GiB of doubles
 REAL_FORM = (
     "it has an imaginary part, and A must be real; for a complex A = X + iY, use the real "
@@ -76,39 +76,57 @@ def as_matrix(values: Any) -> Matrix | Sparse:
     """A checked copy, in doubles, of an array, nested lists or a SciPy sparse matrix.
 
     It is a row-major array, unless a sparse matrix has a side over 4096: that stays sparse.
+    Masked entries count as zero, and repeated ones add up as doubles.
     """
     if hasattr(values, "toarray"):
-        if not is_small(check_shape(values.shape)):
+        from scipy.sparse import issparse
+
+        small = is_small(check_shape(values.shape))
+        if issparse(values):
+            values = _as_wide_coo(values)
+        elif not small:
+            raise MatrixError(f"A must be in host memory, not a {type(values).__module__} matrix")
+        if not small:
             return _as_csr(values)
-        _check_indices(values)
         values = values.toarray()
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise MatrixError(f"A must be a rectangular array in host memory: {error}") from None
-    check_element_type(array.dtype)
+    array = _as_numbers(values)
     if math.prod(check_shape(array.shape, dense=True)) > MAX_NONZEROS:
         check_nonzeros(int(np.count_nonzero(array)))
     return _real_doubles(array, array)
 
 
-def _check_indices(a: Any) -> None:
-    """SciPy converts a matrix without checking them, and would write outside its arrays."""
+def _as_numbers(values: Any) -> NDArray[Any]:
     try:
-        if getattr(a, "format", "") in ("csr", "csc", "bsr") and hasattr(a, "check_format"):
-            a.copy().check_format()  # which may change the matrix
+        array = np.ma.array(values)
+    except (TypeError, ValueError) as error:
+        raise MatrixError(f"A must be a rectangular array in host memory: {error}") from None
+    check_element_type(array.dtype)
+    return np.asarray(array.filled(0))
+
+
+def _as_wide_coo(given: Any) -> Any:
+    """The entries in doubles, in a new object that believes nothing about their order."""
+    from scipy.sparse import coo_array
+
+    a = given.tocoo() if given.format in ("lil", "dok") else copy.copy(given)
+    # SciPy's conversions, `astype` among them, may add repeated entries in their narrow type.
+    data = _as_numbers(a.data)
+    with np.errstate(over="ignore"):
+        a.data = data.astype(complex if data.dtype.kind == "c" else float, copy=False)
+    try:
+        # SciPy converts without checking the indices, and would write outside its arrays.
+        if hasattr(a, "check_format"):
+            a.check_format()
+            if (a.indptr[1:] < a.indptr[:-1]).any():  # which it skips if the last is zero
+                raise ValueError("indptr must be a non-decreasing sequence")
+        a = a.tocoo()
+        return coo_array((a.data, (a.row, a.col)), a.shape)
     except ValueError as error:
         raise MatrixError(f"the sparse matrix is damaged: {error}") from None
 
 
-def _as_csr(values: Any) -> Sparse:
-    from scipy.sparse import csr_array, issparse
-
-    if not issparse(values):
-        raise MatrixError(f"A must be in host memory, not a {type(values).__module__} matrix")
-    _check_indices(values)
-    a = csr_array(values.tocsr(copy=True))
-    a.sum_duplicates()
+def _as_csr(entries: Any) -> Sparse:
+    a = entries.tocsr()
     a.data = _real_doubles(a, a.data)
     a.eliminate_zeros()
     check_nonzeros(a.nnz)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoptx.cache.reader import MAX_DENSE_SIDE, csr_hash, csr_pattern, matrix_hash
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
+from autoptx.lookup.hashing import MAX_DENSE_SIDE, csr_hash, csr_pattern, matrix_hash
 from autoptx.matrix.checks import Sparse, describe_first, is_small
 
 Indices = NDArray[np.int64]

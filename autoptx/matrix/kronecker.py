@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.dtypes import F32, Element, Matrix
+from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.matrix.checks import is_small
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.matrix.kronecker_shapes import (

@@ -7,9 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from autoptx.cache.reader import MAX_NONZEROS
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
+from autoptx.lookup.hashing import MAX_NONZEROS
 from autoptx.matrix.checks import REAL_FORM, Sparse, check_shape, describe_entry, describe_first
 from autoptx.matrix.entries import Entries
 from autoptx.matrix.number_lines import (
@@ -35,6 +35,7 @@ _VALUE_FIELDS = {
 }
 # What an entry is multiplied by when it is mirrored. A real Hermitian matrix is symmetric.
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "skew-symmetric": -1, "hermitian": 1}
+_SKEW_DIAGONAL = "a skew-symmetric matrix has only zeros on its diagonal"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ def _banner_words(line: str) -> list[str]:
 
 def _parse_banner(lines: NumberLines, banner: str) -> tuple[bool, str, str]:
     words = _banner_words(banner)
-    if len(words) == 3:  # some programs leave out the symmetry
+    # Some programs leave out the field or the symmetry.
+    if len(words) == 2 or (len(words) == 3 and words[2] in _MIRROR_SIGNS):
+        words.insert(2, "real")
+    if len(words) == 3:
         words.append("general")
     choices = [["matrix"], ["coordinate", "array"], list(_VALUE_FIELDS), list(_MIRROR_SIGNS)]
     if len(words) > len(choices):
@@ -140,7 +144,7 @@ def _read_coordinates(lines: NumberLines, header: _Header) -> Entries:
             block.refuse(outside, f"the index is outside the {m} x {k} matrix")
         if header.sign < 0:
             on_diagonal = (indices[:, 0] == indices[:, 1]) & (block_values != 0)
-            block.refuse(on_diagonal, "a skew-symmetric matrix has only zeros on its diagonal")
+            block.refuse(on_diagonal, _SKEW_DIAGONAL)
         places.append((indices[:, 0] * k + indices[:, 1] - (k + 1)).astype(np.int64))
         values.append(block_values.copy())  # a view would keep the indices too
     entries = Entries.summed(header.shape, np.concatenate(places), np.concatenate(values))
@@ -159,6 +163,9 @@ def _read_array(lines: NumberLines, header: _Header) -> Matrix:
     by_column = np.concatenate([np.empty(0), *blocks])
     if len(by_column) == m * k:
         a = by_column.reshape(k, m).T
+        if header.sign < 0 and a.diagonal().any():
+            row = int(np.flatnonzero(a.diagonal())[0])
+            raise MatrixError(f"{describe_entry(row, row, a[row, row])}, but {_SKEW_DIAGONAL}")
         if header.sign and (clashes := a != header.sign * a.T).any():
             _refuse_clash(header, describe_first(a, clashes), a.T.flat[int(clashes.argmax())])
         return a

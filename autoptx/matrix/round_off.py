@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autoptx.cache.reader import CLEAR_OF_ROUND_OFF, ROUND_OFF
+from autoptx.lookup.hashing import CLEAR_OF_ROUND_OFF, ROUND_OFF
 from autoptx.matrix.constant import ConstantMatrix
 
 

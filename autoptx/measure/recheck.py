@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from autoptx.cache.catalog import Catalog, Entry
-from autoptx.cache.reader import Miss
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import CudaError
+from autoptx.lookup.errors import Miss
 from autoptx.measure.timing import largest_n
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem

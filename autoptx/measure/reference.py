@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from autoptx.cache.reader import RUNTIME
 from autoptx.dtypes import DType, Element, Matrix
 from autoptx.kernel import Arithmetic
+from autoptx.lookup.key import RUNTIME
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.measure.factored_error import factored_error
 from autoptx.problem import Problem

@@ -7,12 +7,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from autoptx.cache.reader import RUNTIME, Launch
 from autoptx.dtypes import F64, Matrix
 from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.timing import time_each
 from autoptx.kernel import Arithmetic
+from autoptx.lookup.key import RUNTIME
+from autoptx.lookup.launch import Launch
 from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
 from autoptx.measure.inputs import DeviceReference, Inputs
 from autoptx.measure.late_copy import copy_late

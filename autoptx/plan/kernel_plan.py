@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from autoptx.cache.reader import RUNTIME, Launch
 from autoptx.dtypes import Element
 from autoptx.kernel import Arithmetic
+from autoptx.lookup.key import RUNTIME
+from autoptx.lookup.launch import Launch
 from autoptx.operands import Operand
 from autoptx.plan.algorithm import Candidate
 from autoptx.problem import Factor, Problem

@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.config import read_config
+from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.plan.algorithm import Algorithm, C, Menu, Unfit
 from autoptx.plan.units.select import require_instruction
 from autoptx.problem import Problem

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import Gpu
 from autoptx.dtypes import DTYPES
+from autoptx.lookup.gpu import Gpu
 from autoptx.plan import roofline
 from autoptx.target import target_for_gpu
 

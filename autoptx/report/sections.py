@@ -8,14 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from autoptx.cache.catalog import Catalog, Entry, group_rivals
-from autoptx.cache.reader import (
-    absolute_path,
-    changed_options,
-    default_cache_path,
-    option_flags,
-    path_argument,
-)
 from autoptx.kernel import FAMILIES
+from autoptx.lookup.paths import absolute_path, default_cache_path
+from autoptx.lookup.words import changed_options, option_flags, path_argument
 from autoptx.report.limits import Limit, limit_of
 from autoptx.report.winners import fastest_libraries, winner_json
 from autoptx.results import Status

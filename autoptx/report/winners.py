@@ -5,15 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from autoptx.cache.catalog import Entry
-from autoptx.cache.reader import (
-    KEY_DEFAULTS,
-    TIE,
-    StoredBaseline,
-    describe_option,
-    format_ranges,
-    key_options,
-    nearest_baseline,
-)
+from autoptx.lookup.baselines import TIE, StoredBaseline, nearest_baseline
+from autoptx.lookup.key import KEY_DEFAULTS, key_options
+from autoptx.lookup.words import describe_option, format_ranges
 from autoptx.report.console import print_line, print_table
 from autoptx.report.limits import MEMORY, flops_per_second, limit_of
 from autoptx.search import Comparison, Outcome

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
+from autoptx.lookup.gpu import Gpu
 from autoptx.search.job import Event, Finished, Notice, OnEvent, Outcome
 from autoptx.search.run_job import Assignment, run_job
 from autoptx.search.workers.machine import Machine, Parts

@@ -8,10 +8,11 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import Literal, Protocol
 
-from autoptx.cache.reader import MAX_N, Gpu
 from autoptx.cache.store import Store
 from autoptx.errors import UsageError
 from autoptx.gpu import list_gpus
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.key import MAX_N
 from autoptx.options import parse_sizes
 from autoptx.results import Breadth, Tuning, Winner
 from autoptx.search.job import Event, Finished, Job, Notice, OnEvent, Outcome, Progress

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
+from autoptx.lookup.gpu import Gpu
 from autoptx.plan import Algorithm
 from autoptx.problem import Problem
 from autoptx.results import Ranges, Status, Trial, Tuning

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from autoptx.cache.reader import Gpu
 from autoptx.errors import AutoptxError
 from autoptx.gpu.libraries import LibraryError
 from autoptx.kernel import VECTOR_BYTES
+from autoptx.lookup.gpu import Gpu
 from autoptx.plan import ALGORITHMS
 from autoptx.ptxas import lost_families, ptxas_advice
 from autoptx.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner

@@ -7,10 +7,10 @@ from unittest.mock import Mock
 import numpy as np
 
 from autoptx import search
-from autoptx.cache.reader import Gpu
 from autoptx.cache.store import Store
 from autoptx.gpu import Card, device, timing
 from autoptx.gpu.driver import cuda
+from autoptx.lookup.gpu import Gpu
 from autoptx.plan import Planner
 from autoptx.results import Breadth, Tuning, Winner
 from autoptx.target import find_target

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from autoptx.cache import reader
 from tests.cache.samples import ROOT
 
 HERE = Path(__file__).parent
@@ -21,7 +20,7 @@ def path(tmp_path):
 def no_attached_gpu(request, monkeypatch):
     """The made-up entries are for no real card, so a real one must not be taken as meant."""
     if not request.node.get_closest_marker("gpu"):
-        monkeypatch.setattr(reader, "attached_gpu", lambda: None)
+        monkeypatch.setattr("autoptx.lookup.gpu.attached_gpu", lambda: None)
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from autoptx.cache.reader import Gpu, Launch
 from autoptx.cache.store import Store
 from autoptx.kernel import GENERATOR, PtxKernel
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.launch import Launch
 from autoptx.options import make_problem
 from autoptx.results import Breadth, Status, Trial, Tuning, Winner
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from autoptx.cache import upkeep
-from autoptx.cache.reader import open_cache
 from autoptx.cache.store import Store
+from autoptx.lookup.find import open_cache
 from autoptx.results import Baseline, Status, Trial
 from tests.cache.samples import A, execute, make_tuning, save
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from autoptx.cache import reader, upkeep
+from autoptx.cache import upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
+from autoptx.lookup.find import open_cache
 from autoptx.results import Breadth
 from tests.cache.samples import H100, A, layout, save
 from tests.cache.test_spool import Site
@@ -22,7 +23,7 @@ OLD = {"dtype": "f32", "arithmetic": "3xtf32", "generator": 1}
 )
 def test_they_are_marked_everywhere_and_cover_nothing(path, tmp_path, change, marked):
     problem = save(path, A, {"one": (1, 9)}, **OLD | change).problem
-    assert reader.open_cache(path).find(A, 5, dtype="f32").inaccurate is marked
+    assert open_cache(path).find(A, 5, dtype="f32").inaccurate is marked
     assert Store(path).uncovered(problem, H100, 16, ((1, 9),), Breadth()) == ((1, 9),) * marked
     for command in ("list", "show"):
         assert ("Inaccurate for n = 1..9" in run(path, command).stdout) is marked

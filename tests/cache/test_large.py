@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from autoptx import CacheError, Miss, RequestError, open_cache
 from autoptx.cache import upkeep
 from autoptx.cache.blobs import make_blob
-from autoptx.cache.reader import hash_matrix
 from autoptx.cache.spool import serve_pending
 from autoptx.cache.store import Store
+from autoptx.lookup.inputs import hash_matrix
 from autoptx.options import make_matrix
 from tests.cache.samples import H100, A, execute, save
 

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from autoptx.cache import reader, upkeep
-from autoptx.cache.reader import CacheError, Miss, open_cache
+from autoptx.cache import upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
+from autoptx.lookup.errors import CacheError, Miss
+from autoptx.lookup.file import file_uri
+from autoptx.lookup.find import open_cache
 from tests.cache.samples import A, save
 
 
@@ -45,9 +47,9 @@ def test_with_no_home_no_folder_is_made_in_its_place(path, tmp_path, monkeypatch
 
 
 def test_windows_paths_become_the_uris_that_sqlite_documents():
-    assert reader.file_uri(r"C:\my dir\a#.sqlite", "\\") == "file:///C:/my dir/a%23.sqlite"
-    assert reader.file_uri(r"\\server\share\a", "\\") == "file:////server/share/a"
-    assert reader.file_uri(r"/tmp/a\b", "/") == r"file:///tmp/a\b"
+    assert file_uri(r"C:\my dir\a#.sqlite", "\\") == "file:///C:/my dir/a%23.sqlite"
+    assert file_uri(r"\\server\share\a", "\\") == "file:////server/share/a"
+    assert file_uri(r"/tmp/a\b", "/") == r"file:///tmp/a\b"
 
 
 def test_bytes_open_where_sqlite_cannot_deserialize(path, monkeypatch):

@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from autoptx.cache import upkeep
-from autoptx.cache.reader import CacheError, Miss, open_cache
 from autoptx.cache.store import Store
+from autoptx.lookup.errors import CacheError, Miss
+from autoptx.lookup.find import open_cache
 from tests.cache.samples import H100, A, layout, make_tuning, operator, save
 
 processes = multiprocessing.get_context("forkserver")

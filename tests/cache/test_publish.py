@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from autoptx.cache import publish, reader, upkeep
-from autoptx.cache.reader import CacheError
+from autoptx.cache import publish, upkeep
 from autoptx.cache.store import Store
 from autoptx.commands.shared.output import write_output
 from autoptx.errors import UsageError
+from autoptx.lookup.errors import CacheError
+from autoptx.lookup.find import open_cache
 from tests.cache.samples import A, execute, layout, operator, run_python, save
 from tests.cache.test_processes import NOBODY, die_in_a_transaction, start
 
@@ -27,7 +28,7 @@ def no_locks(request, gcc, tmp_path_factory):
 def write_and_read(path, writer):
     for n in range(5 * writer + 1, 5 * writer + 6):
         save(path, A, {str(n): (n, n)}, cubin=os.urandom(50_000))
-        assert reader.open_cache(path).find(A, n, gpu="H100").ptx == f"ptx {n}"
+        assert open_cache(path).find(A, n, gpu="H100").ptx == f"ptx {n}"
 
 
 def use_without_locks(path, source):
@@ -64,7 +65,7 @@ def test_without_locks_a_new_cache_can_be_made(path, no_locks):
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(path, monkeypatch):
-    monkeypatch.setattr(reader, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(publish, "WAIT_SECONDS", 0)
     with publish.replacing(path) as first:
         Path(first).write_text("first")
         with pytest.raises(CacheError, match=f"remove {path}-lock"), publish.replacing(path):

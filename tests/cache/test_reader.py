@@ -2,10 +2,7 @@ import ctypes
 import hashlib
 import os
 import pickle
-import shutil
 import struct
-import subprocess
-import sys
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autoptx
-from autoptx.cache import reader
-from autoptx.cache.reader import Miss, RequestError, hash_matrix, near_difference, open_cache
 from autoptx.dtypes import BF16, F16, F32
+from autoptx.lookup.errors import Miss, RequestError
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.inputs import hash_matrix
+from autoptx.lookup.near import near_difference
 from autoptx.options import make_problem
 from tests.cache.samples import A100, H100, H100_PCIE, MAX_N, A, operator, run_python, save
 
@@ -157,7 +156,7 @@ def test_the_gpu_is_the_named_one_else_the_attached_one_else_the_only_one(path, 
     for doubtful in ("H100", None):
         with pytest.raises(RequestError, match=r"several GPUs.*HBM3.*PCIe"):
             find(A, 1, gpu=doubtful)
-    monkeypatch.setattr(reader, "attached_gpu", lambda: H100_PCIE)
+    monkeypatch.setattr("autoptx.lookup.gpu.attached_gpu", lambda: H100_PCIE)
     assert find(A, 1).gpu == H100_PCIE
     assert len(open_cache(path).find_all(A)) == 5
 
@@ -165,7 +164,7 @@ def test_the_gpu_is_the_named_one_else_the_attached_one_else_the_only_one(path, 
 def test_the_attached_gpu_is_that_of_the_current_context(mocked_environment):
     script = """if True:
         import ctypes
-        from autoptx.cache.reader import attached_gpu
+        from autoptx.lookup.gpu import attached_gpu
         print(attached_gpu())
         ctypes.CDLL("libcuda.so.1").cuCtxSetCurrent(ctypes.c_void_p(0x101))
         print(attached_gpu())"""
@@ -317,17 +316,6 @@ def test_the_default_path(monkeypatch):
     assert open_cache().path == "/a/b.sqlite"
     monkeypatch.setenv("AUTOPTX_CACHE", "")
     assert open_cache().path == "/x/autoptx/cache.sqlite"
-
-
-def test_the_reader_works_alone_without_site_packages(path, tmp_path):
-    save(path)
-    shutil.copy(reader.__file__, tmp_path / "lone.py")
-    script = (
-        f"import lone; print(lone.open_cache({path.name!r}).find({A.tolist()}, 1, gpu='H100').ptx)"
-    )
-    printed = subprocess.check_output([sys.executable, "-SEB", "-c", script], cwd=tmp_path)
-    assert printed == b"ptx only\n"
-    assert sorted(os.listdir(tmp_path)) == [path.name, "lone.py"]
 
 
 def test_a_lookup_imports_nothing_heavy(path):

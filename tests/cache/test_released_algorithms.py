@@ -13,9 +13,10 @@ import pytest
 import scipy.sparse
 
 import autoptx
-from autoptx.cache import reader, upkeep
+from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
 from autoptx.cache.store import Store
+from autoptx.lookup.gpu import attached_gpu
 from tests.cache.samples import ROOT, layout
 from tests.cli.conftest import run
 
@@ -108,7 +109,7 @@ def test_0_1_0_finds_every_kernel_within_its_limit_of_size(path, run_0_1_0):
 
 @pytest.mark.gpu
 def test_its_kernels_match_numpy(path):
-    if reader.attached_gpu() != Catalog(CACHE).entries()[0].gpu:
+    if attached_gpu() != Catalog(CACHE).entries()[0].gpu:
         pytest.skip("needs an H200")
     shutil.copyfile(CACHE, path)
     report = run("cache verify --run --cache", str(path)).stdout

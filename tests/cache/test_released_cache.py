@@ -10,11 +10,11 @@ import pytest
 import scipy.sparse
 
 import autoptx
-from autoptx.cache import reader, upkeep
+from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
-from autoptx.cache.reader import format_ranges
 from autoptx.cache.store import Store
 from autoptx.header import render_header
+from autoptx.lookup.words import format_ranges
 from autoptx.results import Status
 from tests.cache.samples import ROOT, execute, layout, save
 
@@ -97,26 +97,3 @@ def test_export_does_not_take_it_for_an_export_when_it_is_read_only(path, tmp_pa
     kept.chmod(0o444)
     with pytest.raises(autoptx.RequestError, match="entries of its own"):
         upkeep.export(path, kept, list)
-
-
-def test_the_reader_keeps_every_public_name_of_0_1_0(run_0_1_0):
-    script = """if True:
-        import sys
-        from autoptx.cache import reader
-        public = {
-            name for name, value in vars(reader).items()
-            if name[0] != "_"
-            and (name.isupper() or getattr(value, "__module__", "") == reader.__name__)
-        }
-        missing = public - set(sys.argv[1:])
-        assert "Operator" in public and not missing, missing"""
-    run_0_1_0(script, *vars(reader))
-
-
-def test_operator_and_request_are_called_as_in_0_1_0():
-    a = reader.Operator(A)
-    assert (a.hash, a.shape, a.data) == (HASH, A.shape, (A + 0.0).tobytes())
-    assert (a.pattern, a.nonzeros) == ((A != 0).tobytes(), tuple(A[A != 0]))
-    assert a.norm == pytest.approx(np.linalg.norm(A))
-    request = reader.Request(a, {}, 5, 16, gpu="H100")
-    assert (request.a, request.n, request.align, request.gpu) == (a, 5, 16, "H100")

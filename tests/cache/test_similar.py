@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from autoptx.cache import reader
-from autoptx.cache.reader import Gpu, Miss, open_cache
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.gpu import Gpu
 from tests.cache.samples import A100, H100, H100_PCIE, A, save
 
 MIG_SLICE = Gpu("NVIDIA H100 80GB HBM3 MIG 1g.10gb", (9, 0), 16)
@@ -55,7 +56,7 @@ def test_a_single_kernel_comes_from_one_gpu_at_every_n(path):
 
 def test_a_name_that_only_the_attached_gpu_has_gives_its_architecture(path, monkeypatch):
     save(path, A, gpu=H100)
-    monkeypatch.setattr(reader, "attached_gpu", lambda: MIG_SLICE)
+    monkeypatch.setattr("autoptx.lookup.gpu.attached_gpu", lambda: MIG_SLICE)
     assert open_cache(path).find(A, 100, gpu="MIG", similar=True).similar
     with pytest.raises(Miss):
         open_cache(path).find(A, 100, gpu="A100", similar=True)

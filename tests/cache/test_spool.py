@@ -4,8 +4,9 @@ from contextlib import suppress
 import pytest
 
 from autoptx.cache import spool, upkeep
-from autoptx.cache.reader import Miss, open_cache
 from autoptx.errors import UsageError
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import open_cache
 from tests.cache.samples import A100, H100, A, execute, operator, save
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoptx.cache import reader, upkeep
+from autoptx.cache import upkeep
 from autoptx.cache.locks import lock_warning
-from autoptx.cache.reader import CacheError, Miss, open_cache
 from autoptx.cache.store import Store
+from autoptx.lookup.errors import CacheError, Miss, RequestError
+from autoptx.lookup.find import open_cache
 from autoptx.results import Breadth
 from tests.cache.samples import A100, H100, A, execute, layout, make_tuning, operator, save
 
@@ -166,15 +167,15 @@ def test_a_flipped_byte_never_gives_a_wrong_kernel_or_a_nameless_error(path):
         try:
             kernel = open_cache(damaged).find(A * (1 + 1e-15), 5)
             outcomes.add((kernel.ptx, kernel.cubin, kernel.block, kernel.grid(65)))
-        except (CacheError, Miss, reader.RequestError) as error:
+        except (CacheError, Miss, RequestError) as error:
             outcomes.add(CacheError if isinstance(error, CacheError) else type(error))
     right = "ptx only", b"cubin only\0", (128, 2, 1), (4, 1, 1)
-    assert outcomes - {reader.RequestError} == {right, CacheError, Miss}
+    assert outcomes - {RequestError} == {right, CacheError, Miss}
 
 
 def test_a_lock_that_is_never_released_is_reported(path, monkeypatch):
     save(path)
-    monkeypatch.setattr(reader, "WAIT_SECONDS", 0)
+    monkeypatch.setattr("autoptx.cache.store.WAIT_SECONDS", 0)
     with Store(path).writing(), pytest.raises(CacheError, match="stayed locked"):
         save(path)
 

@@ -8,9 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 from autoptx import CacheError, open_cache
-from autoptx.cache import reader, upkeep
+from autoptx.cache import upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
+from autoptx.lookup.file import connect
 from autoptx.results import Breadth
 from tests.cache.samples import A100, A, execute, layout, operator, save
 
@@ -215,8 +216,6 @@ def test_export_knows_an_export_by_its_mark_not_by_its_permissions(path, tmp_pat
 
 
 def test_prune_succeeds_when_there_is_no_room_to_shrink(mixed, monkeypatch):
-    connect = reader.connect
-
     def with_no_room_for_a_copy(*arguments, **settings):
         db = connect(*arguments, **settings)
         # VACUUM makes its copy in an attached database.
@@ -225,7 +224,7 @@ def test_prune_succeeds_when_there_is_no_room_to_shrink(mixed, monkeypatch):
         )
         return db
 
-    monkeypatch.setattr(reader, "connect", with_no_room_for_a_copy)
+    monkeypatch.setattr("autoptx.cache.store.connect", with_no_room_for_a_copy)
     said = run(mixed, "prune", "--gpu", "A100").stderr
     assert "Removed 1 entry" in said and "keeps its size" in said
     assert len(layout(mixed)) == 2

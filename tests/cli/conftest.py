@@ -14,11 +14,11 @@ import pytest
 import scipy.io
 from click.testing import CliRunner
 
-from autoptx.cache import reader
-from autoptx.cache.reader import Gpu, Launch
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.launch import Launch
 from autoptx.results import Breadth, Status, Trial, Tuning, Winner
 from autoptx.search import Comparison, Finished, Outcome, Progress, Started
 
@@ -77,7 +77,7 @@ class FakeSearch:
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AUTOPTX_CACHE", str(tmp_path / "cache.sqlite"))
-    monkeypatch.setattr(reader, "attached_gpu", lambda: None)
+    monkeypatch.setattr("autoptx.lookup.gpu.attached_gpu", lambda: None)
     Path("operators").mkdir()
     for name, a in MATRICES.items():
         scipy.io.mmwrite(name, a)

@@ -58,7 +58,7 @@ def test_near_match_is_flagged_unless_forbidden(tuned):
 
 
 def test_a_similar_gpu_is_flagged_and_needs_the_flag(tuned, monkeypatch):
-    monkeypatch.setattr("autoptx.cache.reader.attached_gpu", lambda: GPU._replace(sm_count=16))
+    monkeypatch.setattr("autoptx.lookup.gpu.attached_gpu", lambda: GPU._replace(sm_count=16))
     assert "--similar" in run("emit m0.mtx --n 5", status=3).stderr
     result = run("emit m0.mtx --n 5 --similar --format json")
     assert "Similar GPU" in result.stderr and json.loads(result.stdout)["similar"]

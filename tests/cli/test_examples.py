@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from autoptx.cache.reader import Gpu
+from autoptx.lookup.gpu import Gpu
 from autoptx.results import Baseline
 from tests.cli.conftest import ROOT, all_commands, examples, run, spawn
 
@@ -63,7 +63,7 @@ def test_the_solvers_lines_find_a_kernel_and_call_it(search, page):
 def test_one_rank_reads_the_cache_for_all(search):
     run("tune m0.mtx")
     run("cache export -o solver.sqlite")
-    shutil.copy(ROOT / "autoptx/cache/reader.py", ".")
+    run("cache reader -o reader.py")
     setting = (
         "from pathlib import Path\n"
         "from types import SimpleNamespace\n"

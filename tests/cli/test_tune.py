@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.cache.reader import Miss, open_cache
 from autoptx.errors import AutoptxError
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import open_cache
 from autoptx.search import Notice, tune_jobs
 from tests.cli.conftest import GPU, MATRICES, run, spawn
 from tests.search.scripted import MODELS, PARTS

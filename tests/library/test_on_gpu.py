@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.cache.reader import Gpu
 from autoptx.cache.store import Store
+from autoptx.lookup.gpu import Gpu
 from autoptx.options import make_problem
 from autoptx.search import Job, tune_jobs
 from tests.cache.samples import operator

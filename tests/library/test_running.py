@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.cache.reader import Gpu
 from autoptx.header.operators import EmittedOperator, untuned_choice
 from autoptx.header.render import render_library
+from autoptx.lookup.gpu import Gpu
 from tests.cache.samples import (
     A100,
     H100,

@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from autoptx.cache.reader import Miss, hash_matrix, open_cache
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.inputs import hash_matrix
 from autoptx.matrix.round_off import count_round_off
 from autoptx.options import make_matrix
 from tests.cache.samples import save

@@ -11,7 +11,6 @@ import pytest
 import scipy.sparse
 
 from autoptx import MatrixError, Miss, Operator, UsageError, open_cache
-from autoptx.cache import reader
 from autoptx.gpu.arrays import library_of
 from autoptx.results import Baseline
 from tests.cache.samples import run_python
@@ -92,7 +91,7 @@ def test_a_miss_is_tuned_once_and_says_so(op, b, machine, capsys, monkeypatch):
     same(Operator(A, on_miss="raise") @ b, A @ b.get())
     same(op @ b[:, :6], A @ b.get()[:, :6])
     assert len(machine.tuned) == 1
-    monkeypatch.setattr(reader, "snapshot", None)  # the cache is not read for a known n
+    monkeypatch.setattr("autoptx.lookup.find.snapshot", None)  # a known n reads no cache
     op @ b[:, :6]
 
 

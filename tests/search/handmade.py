@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoptx.cache.reader import Launch
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.launch import Launch
 from autoptx.ptxas import assemble
 from autoptx.search.workers.build_tasks import Builder, Pick
 from autoptx.tables import BareKernel

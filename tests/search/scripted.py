@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from autoptx.cache.reader import Gpu, Launch
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError
 from autoptx.kernel import PtxKernel
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.launch import Launch
 from autoptx.options import make_problem, parse_sizes
 from autoptx.ptxas import AssemblerError
 from autoptx.results import Status, Trial

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from autoptx.cache.reader import Miss, TunedKernel, open_cache
 from autoptx.commands.shared.output import json_text, say
 from autoptx.commands.shared.problems import (
     Settings,
@@ -16,6 +15,9 @@ from autoptx.commands.shared.problems import (
 from autoptx.errors import UsageError
 from autoptx.header.operators import describe_baseline
 from autoptx.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import open_cache
+from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.problem import Problem
 from autoptx.tables import BareKernel

@@ -6,16 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autoptx.cache.publish import first_bytes
-from autoptx.cache.reader import (
-    REACH,
-    Cache,
-    Miss,
-    format_ranges,
-    make_folder,
-    open_cache,
-    path_argument,
-    subtract_ranges,
-)
 from autoptx.commands.shared.jobs import JobSource, list_sources
 from autoptx.commands.shared.kernel_output import look_up, report_fit, report_losses
 from autoptx.commands.shared.output import say, write_output
@@ -25,6 +15,11 @@ from autoptx.header.names import check_library_names, operator_name
 from autoptx.header.operators import Choice, EmittedOperator, tuned_choice
 from autoptx.header.render import library_files, library_in_banner, render_library
 from autoptx.kernel import VECTOR_BYTES
+from autoptx.lookup.choice import REACH, subtract_ranges
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import Cache, open_cache
+from autoptx.lookup.paths import make_folder
+from autoptx.lookup.words import format_ranges, path_argument
 from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
 from autoptx.target import Target, find_target

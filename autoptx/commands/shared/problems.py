@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.cache.reader import describe_round_off, path_argument
 from autoptx.commands.shared.output import say
 from autoptx.errors import MatrixError, UsageError
+from autoptx.lookup.words import describe_round_off, path_argument
 from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.round_off import count_round_off

@@ -16,10 +16,10 @@ from pyfr.backends.cuda.provider import CUDAKernel
 from pyfr.backends.cuda.types import CUDAGraph
 from pyfr.mpiutil import mpi
 
-from autoptx.cache.reader import TunedKernel
 from autoptx.errors import AutoptxError
 from autoptx.integrations.pyfr.fusion import GraphTask, Term, find_sums
 from autoptx.integrations.pyfr.supplier import Need, Supplier
+from autoptx.lookup.kernel import TunedKernel
 
 
 class BoundKernel:

@@ -12,8 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from autoptx.cache.catalog import explained
-from autoptx.cache.reader import snapshot
 from autoptx.cache.store import Store
+from autoptx.lookup.file import snapshot
 from autoptx.results import Tuning
 
 _WRITER = 0

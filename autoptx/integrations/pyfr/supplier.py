@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autoptx import search
-from autoptx.cache.reader import Cache, FilePath, Gpu, Miss, TunedKernel
 from autoptx.dtypes import Matrix
 from autoptx.errors import AutoptxError
 from autoptx.gpu import is_exclusive, list_gpus
 from autoptx.integrations.pyfr.ranks import RankCache
+from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import Cache
+from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.kernel import TunedKernel
+from autoptx.lookup.paths import FilePath
 from autoptx.options import make_problem
 
 _EXCLUSIVE_ADVICE = (

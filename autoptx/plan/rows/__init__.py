@@ -6,8 +6,8 @@ name are read straight from global memory. `docs/sparse.md` describes it.
 
 from collections.abc import Collection, Sequence
 
-from autoptx.cache.reader import MAX_DENSE_SIDE
 from autoptx.kernel import FAMILIES
+from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.plan.algorithm import Algorithm, Declined, Menu, Skipped, Unfit
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.cost import Estimate

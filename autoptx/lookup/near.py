@@ -1,0 +1,65 @@
+"""Finds the stored matrices that differ from A only by rounding."""
+
+import math
+import sqlite3
+from array import array
+from collections.abc import Sequence
+
+from autoptx.lookup.entries import checksum, unpack
+from autoptx.lookup.errors import RequestError
+from autoptx.lookup.hashing import HashedMatrix
+from autoptx.lookup.key import NARROW_FLOATS
+
+_NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10
+
+
+def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) -> float | None:
+    """The largest gap over the largest entry, or None if the nonzeros differ beyond rounding."""
+    largest = max(max(ours), -min(ours))
+    widest = 0.0
+    # Most pairs pass the first test of the loop, which is all that a large A has time for.
+    safe = 0.5 ** NARROW_FLOATS[dtype][0] / 2 if dtype in NARROW_FLOATS else _NEAR_OF_ITSELF
+    for x, y in zip(ours, theirs, strict=True):
+        if x != y:
+            gap = abs(x - y)
+            if gap > safe * abs(x) and not _within_one_ulp(x, y, dtype):
+                return None
+            if gap > widest:
+                widest = gap
+    difference = widest / largest
+    if dtype in NARROW_FLOATS:
+        return difference
+    return difference if dtype == "f64" and difference <= _NEAR_OF_LARGEST else None
+
+
+def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
+    if dtype not in NARROW_FLOATS:
+        return False
+    bits, lowest, _ = NARROW_FLOATS[dtype]
+
+    def position(value: float) -> float:
+        """How many numbers of the type lie between zero and `value`, once it is rounded."""
+        exponent = max(math.frexp(value)[1] - bits, lowest)
+        steps = round(math.ldexp(abs(value), -exponent)) + ((exponent - lowest) << (bits - 1))
+        return math.copysign(steps, value)
+
+    return abs(position(x) - position(y)) <= 1
+
+
+def near_matrices(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> dict[str, float]:
+    """The other stored matrices that differ from A only by rounding, each with its difference."""
+    if not math.isfinite(a.norm):
+        if all(map(math.isfinite, a.nonzeros)):
+            return {}  # the norm overflows, so only the hash can find this A
+        raise RequestError("A holds a value that is infinite or not a number")
+    # Near matrices have near norms, so the index spares us reading the others.
+    bits, lowest = NARROW_FLOATS.get(dtype, (34, -1074))[:2]
+    slack = 8 * (a.norm * 0.5**bits + math.sqrt(len(a.nonzeros)) * 2.0**lowest)
+    rows = db.execute(
+        "SELECT hash, digest, size, data FROM matrices JOIN blobs ON digest = nonzeros "
+        "WHERE pattern = ? AND norm BETWEEN ? AND ? AND m = ? AND hash != ?",
+        (checksum(a.pattern), a.norm - slack, a.norm + slack, a.shape[0], a.hash),
+    )
+    found = {name: near_difference(a.nonzeros, array("d", unpack(*blob)), dtype)
+             for name, *blob in rows}  # fmt: skip
+    return {name: difference for name, difference in found.items() if difference is not None}
