@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -51,14 +52,27 @@ def mocked_environment(mock_driver):
     return os.environ | {"LD_LIBRARY_PATH": str(mock_driver)}
 
 
+def from_history(*command):
+    """What a git command prints about the repository."""
+    done = shutil.which("git") and subprocess.run(["git", *command], cwd=ROOT, capture_output=True)
+    if not done or done.returncode:
+        pytest.skip("needs the repository's history")
+    return done.stdout
+
+
 @pytest.fixture
 def run_0_1_0(tmp_path):
-    """Runs a script with release 0.1.0 of the package, taken from the repository's history."""
-    command = ["git", "archive", "8a60c13", "autoptx", "configs", "tests/cache"]
-    archive = shutil.which("git") and subprocess.run(command, cwd=ROOT, capture_output=True).stdout
-    if not archive:
-        pytest.skip("needs the repository's history")
+    """Runs a script with release 0.1.0 of the package."""
+    archive = from_history("archive", "8a60c13", "autoptx", "configs", "tests/cache")
     (folder := tmp_path / "old").mkdir()
     subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
     (folder / "tests/__init__.py").touch()
     return lambda *words: subprocess.run([sys.executable, "-c", *words], cwd=folder, check=True)
+
+
+@pytest.fixture(scope="session")
+def reader_0_2_0():
+    """The lone reader of release 0.2.0, as solvers hold it."""
+    module = ModuleType("reader")
+    exec(from_history("show", "8499d05:autoptx/cache/reader.py"), vars(module))
+    return module
