@@ -24,10 +24,13 @@ def hash_matrix(a: Any, chop: float = 0) -> HashedMatrix:
     """Read a 2-D buffer of any numeric type, nested lists, or a sparse matrix.
 
     That is one of SciPy's, or any object with `shape` and the CSR arrays `indptr`, `indices` and
-    `data`.
+    `data`. Masked entries count as zero, and repeated ones add up as doubles.
     """
     try:
-        matrix = _read_sparse(a) if hasattr(a, "tocsr") or hasattr(a, "indptr") else _read_dense(a)
+        if hasattr(a, "tocsr"):
+            matrix = _read_scipy(a)
+        else:
+            matrix = _read_csr(a) if hasattr(a, "indptr") else _read_dense(_widened(a))
     except (AttributeError, TypeError, ValueError, OverflowError, struct.error) as error:
         kinds = "a 2-D array of real numbers or a sparse matrix, in host memory"
         raise RequestError(f"A must be {kinds}: {error}") from None
@@ -43,7 +46,7 @@ def _read_dense(a: Any) -> HashedMatrix:
         shape = [len(rows), *{len(row) for row in rows}]
         if len(shape) > 2:
             raise ValueError("its rows differ in length") from None
-        data = b"".join(struct.pack(f"{len(row)}d", *row) for row in rows)
+        data = b"".join(struct.pack(f"{len(row)}d", *_widened(row)) for row in rows)
     else:
         data = _doubles(a)
     m, k = _checked_shape(shape)
@@ -56,31 +59,43 @@ def _read_dense(a: Any) -> HashedMatrix:
     return CsrMatrix((m, k), array("i", starts).tobytes(), columns.tobytes(), values.tobytes())
 
 
-def _read_sparse(a: Any) -> HashedMatrix:
-    m, k = shape = _checked_shape(a.shape)
-    is_small, is_scipy = max(shape) <= MAX_DENSE_SIDE, hasattr(a, "tocsr")
-    if is_scipy and is_small:
+def _read_scipy(given: Any) -> HashedMatrix:
+    import copy
+
+    shape = _checked_shape(given.shape)
+    is_small = max(shape) <= MAX_DENSE_SIDE
+    a = given.tocoo() if given.format in ("lil", "dok") else copy.copy(given)
+    a.data = _widened(a.data)  # SciPy's own `astype` may first add repeats in their narrow type
+    if hasattr(a, "check_format"):
+        a.check_format()  # its conversions trust the indices
+    # A new object forgets the flags that say "sorted", which an edit in place leaves stale.
+    if a.format == "csr" and not is_small:
+        a = type(a)((a.data, a.indices, a.indptr), shape)
+    else:
+        a = a.tocoo()
+        a = type(a)((a.data, (a.row, a.col)), shape)
+    if is_small:
         return _read_dense(a.toarray())
-    if is_scipy:
-        a = a.tocsr()
-        if not (a.has_canonical_format and a.data.all()):
-            a = a.copy()
-            a.sum_duplicates()
-            a.eliminate_zeros()
-        values = a.data if a.dtype.kind == "c" else a.data.astype("d", copy=False)
-        starts, columns = (
-            each.astype("i4", copy=False).tobytes() for each in (a.indptr, a.indices)
-        )
-        return CsrMatrix(shape, starts, columns, _doubles(values))
+    a = a.tocsr()
+    if not (a.has_canonical_format and a.data.all()):
+        a = a.copy()
+        a.sum_duplicates()
+        a.eliminate_zeros()
+    starts, columns = (each.astype("i4", copy=False).tobytes() for each in (a.indptr, a.indices))
+    return CsrMatrix(shape, starts, columns, _doubles(a.data))
+
+
+def _read_csr(a: Any) -> HashedMatrix:
+    m, k = shape = _checked_shape(a.shape)
     if getattr(a, "format", "csr") != "csr":
         raise ValueError(f"its format is {a.format}, not csr")
-    starts, columns, data = _indices(a.indptr), _indices(a.indices), _doubles(a.data)
+    starts, columns, data = _indices(a.indptr), _indices(a.indices), _doubles(_widened(a.data))
     bounds, count = memoryview(starts).cast("i").tolist(), len(columns) // 4
     if len(bounds) != m + 1 or bounds[0] or bounds[-1] != count or bounds != sorted(bounds):
         raise ValueError(f"its indptr must be {m + 1} numbers that rise from 0 to {count}")
     if len(data) != 8 * count:
         raise ValueError("its indices and data differ in length")
-    if is_small or not _in_order(bounds, columns, k) or _has_zero(data):
+    if max(shape) <= MAX_DENSE_SIDE or not _in_order(bounds, columns, k) or _has_zero(data):
         return from_rows(shape, csr_rows(starts, columns, data))
     return CsrMatrix(shape, starts, columns, data)
 
@@ -91,6 +106,17 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, int]:
     if max(shape) > MAX_SPARSE_SIDE:
         raise ValueError(f"its shape is {tuple(shape)}, past the limit of {MAX_SPARSE_SIDE:,}")
     return int(shape[0]), int(shape[1])
+
+
+def _widened(values: Any) -> Any:
+    """A NumPy array of real numbers as doubles, with zero where it is masked. Others stay."""
+    if not hasattr(values, "__array_interface__"):
+        return values
+    if hasattr(values, "filled"):
+        values = values.filled(0)
+    if values.dtype.kind == "c" and not values.imag.any():
+        values = values.real
+    return values.astype("d", copy=False) if values.dtype.kind in "biuf" else values
 
 
 def _doubles(values: Any) -> bytes:

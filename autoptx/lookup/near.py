@@ -10,7 +10,8 @@ from autoptx.lookup.errors import RequestError
 from autoptx.lookup.hashing import HashedMatrix
 from autoptx.lookup.key import NARROW_FLOATS
 
-_NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10
+_NEAR_OF_LARGEST, _NEAR_OF_ITSELF = 1e-13, 1e-10  # for f64
+_WITHIN_AN_F32_ULP = 2.0**-25
 
 
 def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) -> float | None:
@@ -18,11 +19,11 @@ def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) 
     largest = max(max(ours), -min(ours))
     widest = 0.0
     # Most pairs pass the first test of the loop, which is all that a large A has time for.
-    safe = 0.5 ** NARROW_FLOATS[dtype][0] / 2 if dtype in NARROW_FLOATS else _NEAR_OF_ITSELF
+    safe = _WITHIN_AN_F32_ULP if dtype in NARROW_FLOATS else _NEAR_OF_ITSELF
     for x, y in zip(ours, theirs, strict=True):
         if x != y:
             gap = abs(x - y)
-            if gap > safe * abs(x) and not _within_one_ulp(x, y, dtype):
+            if gap > safe * abs(x) and not _round_alike(x, y, dtype):
                 return None
             if gap > widest:
                 widest = gap
@@ -32,18 +33,26 @@ def near_difference(ours: Sequence[float], theirs: Sequence[float], dtype: str) 
     return difference if dtype == "f64" and difference <= _NEAR_OF_LARGEST else None
 
 
-def _within_one_ulp(x: float, y: float, dtype: str) -> bool:
+def _round_alike(x: float, y: float, dtype: str) -> bool:
+    """Whether they round to one number of a narrow type, or to neighbours in f32.
+
+    Another CPU may change the last bit of an f32. The last bit of a narrower type is the user's.
+    """
     if dtype not in NARROW_FLOATS:
         return False
+    if _position(x, dtype) == _position(y, dtype):
+        return True
+    return abs(_position(x, "f32") - _position(y, "f32")) <= 1
+
+
+def _position(value: float, dtype: str) -> float:
+    """How many numbers of the type lie between zero and `value`, once it is rounded."""
+    if dtype == "tf32":  # an f32 loses 13 bits, and a tie goes away from zero
+        return int(_position(value, "f32") / 2**13 + math.copysign(0.5, value))
     bits, lowest, _ = NARROW_FLOATS[dtype]
-
-    def position(value: float) -> float:
-        """How many numbers of the type lie between zero and `value`, once it is rounded."""
-        exponent = max(math.frexp(value)[1] - bits, lowest)
-        steps = round(math.ldexp(abs(value), -exponent)) + ((exponent - lowest) << (bits - 1))
-        return math.copysign(steps, value)
-
-    return abs(position(x) - position(y)) <= 1
+    exponent = max(math.frexp(value)[1] - bits, lowest)
+    steps = round(math.ldexp(abs(value), -exponent)) + ((exponent - lowest) << (bits - 1))
+    return math.copysign(steps, value)
 
 
 def near_matrices(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> dict[str, float]:
@@ -60,6 +69,9 @@ def near_matrices(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> dict[s
         "WHERE pattern = ? AND norm BETWEEN ? AND ? AND m = ? AND hash != ?",
         (checksum(a.pattern), a.norm - slack, a.norm + slack, a.shape[0], a.hash),
     )
-    found = {name: near_difference(a.nonzeros, array("d", unpack(*blob)), dtype)
-             for name, *blob in rows}  # fmt: skip
-    return {name: difference for name, difference in found.items() if difference is not None}
+    found = {}
+    for name, *blob in rows:
+        difference = near_difference(a.nonzeros, array("d", unpack(*blob)), dtype)
+        if difference is not None:
+            found[name] = difference
+    return found

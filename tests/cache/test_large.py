@@ -66,6 +66,41 @@ def test_disorder_repeats_and_zeros_do_not_change_the_hash(rows):
     assert np.array_equal(a.indices, columns)  # the caller's arrays stay as they were
 
 
+@pytest.mark.parametrize("k", [5, 5000])
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr", "coo"])
+@pytest.mark.parametrize("values", [np.int8([100]), [True], np.float32([1e8, 1]), [1e16, 1, -1e16]])
+def test_repeats_add_up_as_doubles_as_they_do_for_tune(k, form, values):
+    a = scipy.sparse.csr_array(np.eye(2, k) + np.eye(2, k, 3)).asformat(form)
+    a.sum_duplicates()
+    if form == "coo":
+        a.coords = tuple(np.tile(each, 24) for each in a.coords)
+    else:
+        a.indices, a.indptr = a.indices.repeat(24), 24 * a.indptr
+    a.data = np.resize(values, (24 * len(a.data), *a.data.shape[1:]))
+    before, tuned = a.data.copy(), make_matrix(a)
+    assert hash_matrix(a).hash == tuned.hash
+    assert a.data.dtype == before.dtype and np.array_equal(a.data, before)
+    if len(values) < 3:  # otherwise the order of the sum matters
+        assert tuned.entries.sum() == before.astype(float).sum()
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_a_matrix_that_is_renumbered_in_place_is_found(path, form):
+    a = LARGE.asformat(form, copy=True)
+    a.sum_duplicates()
+    indices = a.col if form == "coo" else a.indices
+    indices[:] = indices.max() - indices
+    assert a.has_canonical_format  # which is stale
+    save(path, a.toarray())
+    assert open_cache(path).find(a, 9, gpu=H100, exact=True).ptx == "ptx only"
+
+
+def test_masked_nonzeros_count_as_zero():
+    a, kept = LARGE.copy(), LARGE.multiply(LARGE > 0.5)
+    a.data = np.ma.masked_less_equal(a.data, 0.5)
+    assert hash_matrix(a).hash == hash_matrix(plain(a)).hash == make_matrix(kept).hash
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -12,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autoptx
-from autoptx.dtypes import BF16, F16, F32
+from autoptx.dtypes import F32
 from autoptx.lookup.errors import Miss, RequestError
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.inputs import hash_matrix
+from autoptx.lookup.key import NARROW_FLOATS
 from autoptx.lookup.near import near_difference
 from autoptx.options import make_problem
 from tests.cache.samples import A100, H100, H100_PCIE, MAX_N, A, operator, run_python, save
@@ -59,6 +60,7 @@ def test_zeros_are_found_and_lose_their_sign_and_nothing_else_changes(row):
 
 
 WHOLE = np.arange(-3.0, 3.0).reshape(2, 3)
+MASKED = np.ma.masked_equal(np.where(WHOLE == 0, 9, WHOLE), 9)
 
 
 @pytest.mark.parametrize(
@@ -70,13 +72,16 @@ WHOLE = np.arange(-3.0, 3.0).reshape(2, 3)
         np.asfortranarray(WHOLE),
         np.repeat(WHOLE, 2, axis=1)[:, ::2],
         np.where(WHOLE == 0, -0.0, WHOLE),
-        *(WHOLE.astype(kind) for kind in (">f8", "f4", "f2", "i1", "i8", ">i4")),
+        *(WHOLE.astype(kind) for kind in (">f8", "f4", "f2", "g", "c8", "i1", "i8", ">i4")),
+        MASKED,
+        MASKED.astype(np.int8),
+        list(MASKED),
         memoryview(array("d", WHOLE.flat)).cast("B").cast("d", (2, 3)),
         (ctypes.c_float * 3 * 2)((-3, -2, -1), (0, 1, 2)),
     ],
 )
 def test_every_form_of_a_has_the_same_hash(a):
-    assert hash_matrix(a).hash == make_problem(WHOLE).hash
+    assert hash_matrix(a).hash == make_problem(a).hash == make_problem(WHOLE).hash
 
 
 @pytest.mark.parametrize(
@@ -254,26 +259,37 @@ def test_a_near_match_needs_the_pattern_and_both_tolerances(path):
     miss(path, a.reshape(4, 6))
 
 
-@pytest.mark.parametrize("element", [F32, F16, BF16], ids=lambda element: element.name)
-def test_a_narrow_type_matches_to_one_ulp(path, element):
-    save(path, dtype=element.name)
-    held = element.encode(A)
-    bits = held.view(f"u{element.size}")
-
-    def moved(ulps):
-        return element.decode(np.where(A != 0, bits + ulps, bits).view(held.dtype))
-
-    for ulps in (0, 1):
-        assert open_cache(path).find(moved(ulps), 1, dtype=element.name).near_match
-    miss(path, moved(2), dtype=element.name)
+@pytest.mark.parametrize("dtype", ["f32", "tf32", "f16", "bf16"])
+def test_a_narrow_type_matches_what_rounds_to_the_same_and_only_f32_its_neighbour(path, dtype):
+    held = save(path, dtype=dtype).problem.round(A)
+    ulp = np.sign(A) * 0.5 ** NARROW_FLOATS[dtype][0]
+    for ulps in (0, 0.4, 1, 2):
+        if ulps < 1 or (ulps, dtype) == (1, "f32"):
+            assert open_cache(path).find(held + ulps * ulp, 1, dtype=dtype).near_match
+        else:
+            assert "beyond rounding" in miss(path, held + ulps * ulp, dtype=dtype).reason
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(st.integers(-26, 14), st.integers(-12, 12), st.integers(-12, 12))
-def test_ulps_are_counted_as_numpy_does_across_powers_of_two(exponent, first, second):
-    x, y = (2.0**exponent * (1 + steps / 4096) for steps in (first, second))
-    apart = abs(int(np.float16(x).view("i2")) - int(np.float16(y).view("i2")))
-    assert (near_difference([x], [y], "f16") is not None) == (apart <= 1)
+def test_a_shifted_or_scaled_stencil_is_another_matrix_in_bf16(path):
+    stencil = 2 * np.eye(6) - np.eye(6, k=1) - np.eye(6, k=-1)
+    save(path, stencil, dtype="bf16")
+    for other in (stencil + 0.016 * np.eye(6), 0.996 * stencil):
+        assert "beyond rounding" in miss(path, other, dtype="bf16").reason
+
+
+@pytest.mark.parametrize("dtype", ["f32", "tf32", "f16", "bf16"])
+def test_near_values_are_rounded_as_kernels_round_them(dtype):
+    """Pairs around ties, powers of two and the smallest numbers, some ulps of either type apart."""
+    rng, (bits, lowest, _) = np.random.default_rng(0), NARROW_FLOATS[dtype]
+    scales = rng.choice([-1, 1], 3000) * 2.0 ** rng.choice([lowest, lowest + bits, -3, 9], 3000)
+    centres = 1 + rng.integers(-4, 5, 3000) * 0.5 ** (bits + 1)
+    steps = rng.choice([0.5**25, 0.5 ** (bits + 1)], 3000)
+    pairs = scales * (centres + rng.integers(-5, 6, (2, 3000)) * steps)
+    same = np.equal(*make_problem(A, dtype=dtype).round(pairs))
+    neighbours = abs(np.subtract(*F32.encode(pairs).view("i4"))) <= 1
+    near = [near_difference([x], [y], dtype) is not None for x, y in pairs.T.tolist()]
+    assert near == list(same | neighbours)
+    assert not all(near) and (neighbours & ~same).any()
 
 
 def test_an_integer_type_has_no_near_match(path):
