@@ -30,7 +30,7 @@ from autoptx.dtypes import Matrix
 from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
 from autoptx.lookup.choice import subtract_ranges
-from autoptx.lookup.entries import checksum, is_inaccurate, make_seal, read_facts, unpack
+from autoptx.lookup.entries import checksum, make_seal, read_facts, unpack
 from autoptx.lookup.errors import CacheError, Damage
 from autoptx.lookup.file import explain_failure, snapshot
 from autoptx.lookup.gpu import Gpu
@@ -38,6 +38,7 @@ from autoptx.lookup.hashing import csr_pattern
 from autoptx.lookup.key import key_options
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
+from autoptx.lookup.withdrawn import INACCURATE, why_withdrawn
 from autoptx.matrix.checks import Sparse, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
@@ -80,6 +81,7 @@ class Entry:
     version: str
     generator: int
     created: float
+    withdrawn: str  # why it no longer serves, or ""
     baselines: tuple[StoredBaseline, ...] = ()  # by n, and the fastest library first
 
     @property
@@ -105,8 +107,8 @@ class Entry:
 
     @property
     def inaccurate(self) -> bool:
-        """Whether this is an old f32 kernel with more error than FP32's, which `tune` replaces."""
-        return is_inaccurate(self.arithmetic, self.generator)
+        """Whether it is withdrawn for having more error than FP32 arithmetic."""
+        return self.withdrawn == INACCURATE
 
     @property
     def bytes_per_second(self) -> float:
@@ -156,9 +158,9 @@ class Catalog:
     def uncovered(
         self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
     ) -> Ranges:
-        """The parts of `ranges` for which no accurate winner of so wide a search is stored."""
+        """The parts of `ranges` that no winner of so wide a search serves."""
         found = self.winners(problem, gpu, align, ranges)
-        done = [one.n_range for one in found if one.breadth.covers(breadth) and not one.inaccurate]
+        done = [one.n_range for one in found if one.breadth.covers(breadth) and not one.withdrawn]
         left = subtract_ranges(ranges, done)
         # Filling the gaps apart would put several kernels where one was promised.
         if problem.single_kernel and (left or len({entry.candidate for entry in found}) > 1):
@@ -270,12 +272,13 @@ def _make_entry(
 ) -> Entry:
     try:
         _check_entry(row, types)
-        facts = row._asdict() | read_facts(row.kernel)
+        facts = row._asdict() | read_facts(row.kernel, row.generator)
         breadth = json.loads(row.breadth)
         facts |= {
             "shape": (row.m, row.k),
             "key": row.options,
             "baselines": baselines,
+            "withdrawn": why_withdrawn(row),
             "gpu": Gpu(row.name, (row.major, row.minor), row.sm_count),
             "breadth": Breadth(
                 tuple(breadth["families"]), breadth["budget_seconds"], breadth["exhaustive"]

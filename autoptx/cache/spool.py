@@ -155,8 +155,7 @@ class _Service:
         how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
         try:
             for gpu in self._gpus_for(request):
-                if self._cache.find(problem.a.entries, request.n, gpu=gpu, **how).inaccurate:
-                    return "its kernel is an old one that is less accurate than FP32"
+                self._cache.find(problem.a.entries, request.n, gpu=gpu, **how)
         except Miss as miss:
             return miss.reason
         except (RequestError, Damage) as error:

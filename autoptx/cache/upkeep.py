@@ -146,7 +146,7 @@ def rank(entry: Entry) -> tuple[Any, ...]:
     """Of two entries for one n, `merge` keeps the one for which this is greater."""
     breadth = entry.breadth
     return (
-        not entry.inaccurate,
+        not entry.withdrawn,
         entry.generator,
         len(breadth.families) or math.inf,
         breadth.budget_seconds or math.inf,

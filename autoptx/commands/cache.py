@@ -133,9 +133,9 @@ def show(cache: str | None, as_json: bool, **selection: Any) -> None:
 def merge(sources: tuple[str, ...], cache: str | None, as_json: bool) -> None:
     """Merge caches into one. The sources stay as they are.
 
-    Where two entries serve the same n, an accurate one is kept, then the newer generator's, then
-    the wider search's, then the later one. Neither the order of the sources nor a repeat changes
-    the result.
+    Where two entries serve the same n, one that is not withdrawn is kept, then the newer
+    generator's, then the wider search's, then the later one. Neither the order of the sources nor
+    a repeat changes the result.
 
     \b
     Example:

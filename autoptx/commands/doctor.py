@@ -136,8 +136,8 @@ def _check_cache(path: str | None) -> _Check:
         return _Check("cache", "warning", found, advice)
     if warning := lock_warning(catalog.path):
         return _Check("cache", "warning", found, warning)
-    if any(entry.inaccurate for entry in entries):
-        advice = "Some f32 kernels are less accurate than FP32; `tune` replaces them."
+    if withdrawn := next((entry for entry in entries if entry.withdrawn), None):
+        advice = f"Entry {withdrawn.id} is withdrawn: {withdrawn.withdrawn}. `tune` replaces it."
         return _Check("cache", "warning", found, advice)
     if any(entry.outdated for entry in entries):
         advice = "Some are from an older generator; `tune --force` may find faster kernels."

@@ -9,6 +9,7 @@ from autoptx.lookup.gpu import Gpu, similar_gpus
 from autoptx.lookup.hashing import HashedMatrix
 from autoptx.lookup.hints import Any, NamedTuple
 from autoptx.lookup.key import options_key
+from autoptx.lookup.withdrawn import why_withdrawn
 
 REACH = 2  # a kernel serves any n within this factor of its tuned range
 
@@ -29,8 +30,8 @@ def choose_entries(
     entries: list[StoredEntry], request: Lookup, differences: dict[str, float], reach: float
 ) -> list[StoredEntry]:
     """The best entry within a factor of `reach` of n; or, for an n of 0, the best for every n."""
-    key, n = options_key(**request.options), request.n
-    usable = [one for one in entries if one.options == key and request.gpu in (one.gpu, None)]
+    n = request.n
+    usable = [one for one in _serving(entries, request) if request.gpu in (one.gpu, None)]
 
     def unfitness(one: StoredEntry) -> tuple[float, ...]:
         distance = one.distance(n) if n else 1
@@ -49,10 +50,14 @@ def choose_entries(
     return kept
 
 
+def _serving(entries: list[StoredEntry], request: Lookup) -> list[StoredEntry]:
+    key = options_key(**request.options)
+    return [one for one in entries if one.options == key and not why_withdrawn(one)]
+
+
 def stand_ins(entries: list[StoredEntry], request: Lookup) -> list[Gpu]:
     """The similar GPUs whose kernels may serve the request, best first."""
-    key = options_key(**request.options)
-    tuned = sorted({one.gpu for one in entries if one.options == key})
+    tuned = sorted({one.gpu for one in _serving(entries, request)})
     others = similar_gpus(request.gpu, tuned)
     if request.options["single_kernel"]:  # which promises the same kernel at every n
         return [] if request.gpu in tuned else others[:1]

@@ -15,7 +15,7 @@ from autoptx.lookup.launch import Launch
 
 
 class StoredEntry(NamedTuple):
-    """A row of `entries`, with what a lookup needs of its tuning. The names are the columns'."""
+    """A row of `entries`, with some columns of its tuning and its matrix."""
 
     id: int
     gpu: Gpu
@@ -32,6 +32,9 @@ class StoredEntry(NamedTuple):
     uid: str
     timed_n: int
     seconds: float
+    m: int
+    k: int
+    nnz: int
 
     @property
     def n_range(self) -> tuple[int, int]:
@@ -52,8 +55,8 @@ def stored_entries(
 ) -> list[StoredEntry]:
     """The entries of the matrices that have these hashes."""
     query = (
-        f"SELECT entries.{', '.join(StoredEntry._fields)} "
-        "FROM tunings JOIN entries ON tuning = tunings.id WHERE matrix = ?"
+        f"SELECT entries.{', '.join(StoredEntry._fields)} FROM tunings "
+        "JOIN entries ON tuning = tunings.id LEFT JOIN matrices ON hash = matrix WHERE matrix = ?"
     )
     entries = []
     for matrix in matrices:
@@ -111,7 +114,7 @@ def unpack(digest: str, size: int, data: bytes) -> bytes:
     raise Damage(f"stored data {digest!s:.12} fails its checksum")
 
 
-def read_facts(text: str) -> dict[str, Any]:
+def read_facts(text: str, generator: int) -> dict[str, Any]:
     """The lines `name=value` of an entry's `kernel`, and the `launch` that they describe."""
     facts: dict[str, Any] = dict(line.split("=", 1) for line in text.split("\n"))
     for name in ("families", "args", "block"):
@@ -126,10 +129,6 @@ def read_facts(text: str) -> dict[str, Any]:
     ):
         facts[name] = int(facts[name])
     facts.setdefault("algorithm", "gathered")  # the only one that 0.1.0 had
-    facts["dependent_launch"] = facts["dependent_launch"] == "1"
+    # Generator 1 claimed it, but ptxas may have moved a read of B above the wait.
+    facts["dependent_launch"] = facts["dependent_launch"] == "1" and generator > 1
     return facts | {"launch": Launch(*(facts[name] for name in Launch._fields))}
-
-
-def is_inaccurate(arithmetic: str, generator: int) -> bool:
-    """Whether a kernel is one of generator 1's 3xTF32 kernels, which fall short of FP32."""
-    return arithmetic == "3xtf32" and generator == 1

@@ -61,7 +61,7 @@ def explain_failure(error: BaseException, name: str) -> CacheError:
 
 @contextmanager
 def explained(name: str) -> Iterator[None]:
-    damaged_values = TypeError, ValueError, AttributeError, ArithmeticError
+    damaged_values = TypeError, ValueError, AttributeError, ArithmeticError, KeyError
     try:
         yield
     except RequestError:

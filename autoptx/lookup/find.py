@@ -97,7 +97,7 @@ class Cache:
             raise Miss(f"{reason}, and it cannot be tuned: {obstacle}")
         # Tuning takes only powers of two, and a pitch is aligned to each one that divides it.
         request = request._replace(align=math.gcd(request.align, MAX_ALIGN))
-        if self.spool and request.n and (reason or kernels[0].inaccurate):
+        if self.spool and request.n and reason:
             reason += record_miss(self.spool, request, exact)
         if not kernels:
             raise Miss(reason, tune_command(request, label, self.path))

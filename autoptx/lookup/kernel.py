@@ -8,7 +8,6 @@ from autoptx.lookup.choice import Lookup
 from autoptx.lookup.entries import (
     StoredEntry,
     check_entry,
-    is_inaccurate,
     read_facts,
     read_packed,
     unpack,
@@ -25,9 +24,10 @@ class TunedKernel:
     `near_match` says that it was made for a matrix that differs by rounding, by `difference` of
     the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
     `similar` says that it was tuned on `gpu`, another of the architecture that was asked for.
-    `inaccurate` marks an old f32 kernel with more error than FP32's, which `tune` replaces.
     `baseline` is `baseline_at(n)`, or None if no library was timed.
     """
+
+    inaccurate = False  # an entry that is inaccurate is withdrawn, so no lookup gives it
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class TunedKernel:
         source: str,
     ) -> None:
         check_entry(db, found)
-        facts = read_facts(found.kernel)
+        facts = read_facts(found.kernel, found.generator)
         launch: Launch = facts["launch"]
         self.launch, self.entry, self.target = launch, launch.entry, launch.target
         self.args, self.block, self.shared_bytes = launch.args, launch.block, launch.shared_bytes
@@ -47,7 +47,6 @@ class TunedKernel:
         self.algorithm: str = facts["algorithm"]
         self.families: tuple[str, ...] = facts["families"]
         self.generator = found.generator
-        self.inaccurate = is_inaccurate(facts["arithmetic"], self.generator)
         self.shape, self.options = request.a.shape, request.options
         self.gpu, self.align, self.n_range = found.gpu, found.align, found.n_range
         self.similar = request.gpu not in (found.gpu, None)

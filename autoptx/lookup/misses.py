@@ -10,6 +10,7 @@ from autoptx.lookup.hints import Any
 from autoptx.lookup.key import MAX_N, NARROW_FLOATS, canonical_options, key_options, overflows
 from autoptx.lookup.near import near_matrices
 from autoptx.lookup.paths import absolute_path, default_cache_path
+from autoptx.lookup.withdrawn import why_withdrawn
 from autoptx.lookup.words import (
     describe_option,
     describe_round_off,
@@ -38,6 +39,9 @@ def explain_miss(
     names = min(map(mismatches, entries), key=lambda names: (len(names), names))
     closest = [one for one in entries if mismatches(one) == names]
     if not names:
+        nearest = min(closest, key=lambda one: one.distance(request.n or one.n_low))
+        if why := why_withdrawn(nearest):
+            return f"the kernel of {subject} is withdrawn: {why}"
         spans = format_ranges(one.n_range for one in closest)
         whole = spans.startswith("1..") and "," not in spans
         covered = f"up to {spans[3:]}" if whole else f"= {spans}"

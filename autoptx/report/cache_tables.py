@@ -80,7 +80,7 @@ def trial_json(trial: Trial) -> dict[str, Any]:
 
 
 def _mark(entry: Entry) -> str:
-    return "inaccurate" if entry.inaccurate else "outdated" * entry.outdated
+    return "withdrawn" if entry.withdrawn else "outdated" * entry.outdated
 
 
 def _trial_row(trial: Trial) -> tuple[str, ...]:

@@ -93,12 +93,10 @@ def winner_notes(entries: Sequence[Entry]) -> list[str]:
         notes.append("* The range does not fit the card: timed at the largest n that does.")
     if any(entry.breadth.budget_seconds for entry in entries):
         notes.append("The budget ended the search early; tuning without one may do better.")
-    if spans := [entry.n_range for entry in entries if entry.inaccurate]:
-        notes.append(
-            f"Inaccurate for n = {format_ranges(spans)}: an old 3xTF32 kernel, with more error "
-            "than FP32 arithmetic has. `autoptx tune` replaces it."
-        )
-    if any(entry.outdated and not entry.inaccurate for entry in entries):
+    for why in dict.fromkeys(entry.withdrawn for entry in entries if entry.withdrawn):
+        spans = format_ranges(entry.n_range for entry in entries if entry.withdrawn == why)
+        notes.append(f"Withdrawn for n = {spans}: {why}. `autoptx tune` replaces it.")
+    if any(entry.outdated and not entry.withdrawn for entry in entries):
         notes.append("Made by an older generator; tuning with --force may do better.")
     return notes
 
@@ -139,6 +137,7 @@ def winner_json(entry: Entry) -> dict[str, Any]:
     limit = limit_of([entry])
     return {name: getattr(entry, name) for name in choice + measured} | {
         "algorithm": entry.algorithm,
+        "withdrawn": entry.withdrawn or None,
         "limit": "memory" if limit is MEMORY else "arithmetic",
         "share_of_limit": limit.share(entry),
         "flops_per_second": flops_per_second(entry),

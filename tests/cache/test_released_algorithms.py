@@ -73,6 +73,7 @@ def test_each_product_is_found_with_its_matrix_and_trials(product):
     assert entry.algorithm == product.algorithm
     assert abs(catalog.matrix(entry.matrix) - product.a).max() == 0
     assert (kernel.candidate, kernel.launch) == (entry.candidate, entry.launch)
+    assert kernel.launch.dependent_launch
     assert entry.candidate in {trial.candidate for trial in catalog.trials([entry])}
     assert f".entry {kernel.entry}" in kernel.ptx
     assert kernel.cubin.startswith(b"\x7fELF")

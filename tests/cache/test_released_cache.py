@@ -36,6 +36,7 @@ def test_all_of_it_can_be_read():
             kernel = autoptx.open_cache(source).find(A, entry.n_high, gpu=entry.gpu, exact=True)
             assert (kernel.candidate, kernel.launch) == (entry.candidate, entry.launch)
             assert kernel.args == ("b", "c", "n", "ldb", "ldc")
+            assert not kernel.launch.dependent_launch  # although the file says that it may be
             assert f".entry {kernel.entry}" in kernel.ptx
             assert kernel.cubin.startswith(b"\x7fELF")
 

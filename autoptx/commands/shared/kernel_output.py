@@ -137,12 +137,7 @@ def _shortfalls(winners: Sequence[TunedKernel], n: int) -> Iterator[str]:
     if n and not winners[0].in_range:
         span = format_span(*winners[0].n_range)
         yield f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}."
-    if any(winner.inaccurate for winner in winners):
-        yield (
-            "Inaccurate: an old 3xTF32 kernel, with more error than FP32 arithmetic has. "
-            "`autoptx tune` replaces it."
-        )
-    elif any(winner.generator < GENERATOR for winner in winners):
+    if any(winner.generator < GENERATOR for winner in winners):
         yield "Made by an older generator; `autoptx tune --force` may find a faster kernel."
 
 

@@ -134,10 +134,9 @@ class Supplier:
 
     def _find(self, cache: Cache, need: Need, gpu: Gpu) -> TunedKernel | None:
         try:
-            kernel = cache.find(need.a, need.n, gpu=gpu, similar=self._similar, **need.options)
+            return cache.find(need.a, need.n, gpu=gpu, similar=self._similar, **need.options)
         except Miss:
             return None
-        return None if kernel.inaccurate else kernel
 
     def _tune(self, needs: Sequence[Need], device: int) -> list[search.Outcome]:
         jobs = []
