@@ -42,7 +42,7 @@ class Trial:
 class Winner:
     """The kernel for n_low <= n <= n_high, which took `seconds` at `timed_n`.
 
-    `shrunk` says that the range did not fit the card, so that `timed_n` lies below it.
+    `shrunk` says that `timed_n` lies below the range, which needs too much memory or time.
     """
 
     n_low: int

@@ -36,7 +36,7 @@ _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 @click.option(
     "--compare/--no-compare",
     default=None,
-    help="Also time cuBLAS in turn with each winner, cached or not; or time no library at all.",
+    help="Time NVIDIA's libraries beside each winner, cached or not; or time none at all.",
 )
 @click.option("--device", metavar="0,1|all", help="The GPUs to tune on (default 0).")
 @click.option("--scheduler", metavar="ADDRESS", help="Tune on the workers of a Dask cluster.")

@@ -12,7 +12,7 @@ from autoptx.measure.cublas import Cublas
 from autoptx.measure.cusparse import Cusparse
 from autoptx.measure.placement import Case
 from autoptx.measure.reference import library_arithmetic
-from autoptx.measure.timing import LIBRARY, time_launchers
+from autoptx.measure.timing import LIBRARY, LONGEST_SECONDS, time_launchers, timely_n
 from autoptx.measure.verify import Verifier
 
 CUBLAS, CUSPARSE = "cuBLAS", "cuSPARSE"
@@ -61,17 +61,6 @@ class Libraries:
                 self._hopeless_from[each.variant.name] = case.n
         return list(fastest.values())
 
-    def fastest_cublas(self, case: Case) -> Launcher:
-        """cuBLAS at its best on these very operands, or a `LibraryError` that says why not."""
-        times = []
-        for variant in self.variants:
-            if variant.library == CUBLAS:
-                with self._noting_failure(variant.name):
-                    times.append(time_variant(self._verifier, variant, case))
-        if not times:
-            raise LibraryError(self.left_out[CUBLAS])
-        return min(times, key=lambda each: each.seconds).variant.launch
-
     @cached_property
     def variants(self) -> list[Variant]:
         """Those that are installed and take this problem. The likely winner comes first."""
@@ -113,8 +102,10 @@ class Libraries:
 def time_variant(
     verifier: Verifier, variant: Variant, case: Case, give_up_seconds: float = math.inf
 ) -> LibraryTime:
-    """Raises `LibraryError` if the library refuses the case, or gets it wrong."""
+    """Raises `LibraryError` if the library refuses the case, gets it wrong, or is far too slow."""
     problem = verifier.problem
+    if timely_n(verifier.inputs, variant.launch, case) < case.n:
+        raise LibraryError(f"a launch of {variant.name} would take over {LONGEST_SECONDS} s")
     # Its order of summation is unknown, so a row may be split to its last product.
     parts = int(problem.a.row_lengths.max())
     arithmetic = library_arithmetic(problem.dtype)

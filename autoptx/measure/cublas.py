@@ -12,7 +12,6 @@ from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
 from autoptx.gpu.libraries import LibraryError, load_library
 from autoptx.kernel import VECTOR_BYTES
-from autoptx.measure.reference import library_arithmetic
 from autoptx.problem import Problem
 
 _FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
@@ -45,7 +44,6 @@ class Cublas:
             raise LibraryError("cuBLAS has no product of unsigned integers")
         if problem.m * problem.k > max(_DENSE_ENTRIES, _ENTRIES_PER_NONZERO * problem.a.nnz):
             raise LibraryError("A is too large to be made dense for cuBLAS")
-        self.arithmetic = library_arithmetic(dtype)
         self._problem, self._by_columns = problem, by_columns
         self._handle, _ = _open(device)
         self.entries = dense_entries(problem) if entries is None else entries

@@ -66,11 +66,6 @@ class Cusparse:
         for descriptor in (b, c):
             _call(destroy, descriptor)
 
-    def close(self) -> None:
-        while self._prepared:
-            _, (a, _) = self._prepared.popitem()
-            _call("cusparseDestroySpMat", a)
-
     def _describe_a(self) -> ctypes.c_void_p:
         return _create(
             "cusparseCreateCsr",

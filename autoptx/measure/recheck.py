@@ -1,12 +1,14 @@
 """Verifies stored winners again, on the GPU and driver at hand."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from autoptx.cache.catalog import Catalog, Entry
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import CudaError
 from autoptx.lookup.errors import Miss
-from autoptx.measure.timing import largest_n
+from autoptx.measure.placement import Case
+from autoptx.measure.timing import largest_n, timely_n
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 
@@ -28,11 +30,11 @@ def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
             except CudaError:
                 loaded = device.load(kernel)  # as a solver would
             with loaded:
-                verdict = verifier.check_awkward(loaded)
+                bounded = partial(timely_n, verifier.inputs, loaded)
+                verdict = verifier.check_awkward(loaded, bounded)
                 if verdict.ok:
-                    verdict = verifier.verify(
-                        loaded, max(1, largest_n(device, problem, entry.timed_n))
-                    )
+                    n = max(1, largest_n(device, problem, entry.timed_n))
+                    verdict = verifier.verify(loaded, bounded(Case(n)))
                 if verdict.ok:
                     verdict = verifier.check_accuracy(loaded)
         except CudaError as error:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
@@ -17,7 +17,11 @@ from autoptx.problem import Problem
 
 # Beside a launch this long, the delays of the host are small, so it need not be repeated.
 LONG_SECONDS = 0.02
+# The most that a launch may take. A display's watchdog ends one after as little as 2 s.
+LONGEST_SECONDS = 1
 
+_PROBE_COLUMNS = 256  # the widest tile, so that fewer would take about as long
+_PROBE_SECONDS = LONGEST_SECONDS / 16  # a launch this long shows the pace of a full card
 _L2_MULTIPLE = 4  # operands that are used again only after so many times its size have left L2
 _SPARE_BYTES = 1 << 30  # the most that is spent on rotating sets of operands
 _COPY_BYTES = 256 << 20  # several times any L2, so that a copy runs at the speed of memory
@@ -84,6 +88,25 @@ def largest_n(device: Device, problem: Problem, n: int, align: int = 16) -> int:
     """`n`, or the largest size below it whose buffers fit the device; 0 if none does."""
     room = device.arena_limit() - _L2_MULTIPLE * device.card.l2_bytes
     return shrink_to_fit(problem, Case(n, align), room)
+
+
+def timely_n(inputs: Inputs, launcher: Launcher, case: Case) -> int:
+    """The case's n, or about the largest below it at which a launch ends within `LONGEST_SECONDS`.
+
+    It is found by launching on fewer columns, since further columns cost no more than the first.
+    """
+    device, n = inputs.device, _PROBE_COLUMNS
+    while n < case.n:
+        placement = Placement(inputs.problem, replace(case, n=n))
+        (operands,) = inputs.reference_for(case).fill(device.arena(placement.size), placement)
+        # Twice, as the first launch may have to load its code.
+        seconds = min(time_each(device, [partial(launcher, operands)] * 2))
+        if seconds * case.n <= LONGEST_SECONDS * n:
+            break
+        if seconds > _PROBE_SECONDS or 4 * n >= case.n:
+            return n * max(1, int(LONGEST_SECONDS / seconds))
+        n *= 4
+    return case.n
 
 
 def time_in_turn(

@@ -73,9 +73,17 @@ class Verifier:
         arithmetic, k_parts = kernel.kernel.arithmetic, kernel.kernel.k_parts
         return self.verify(launch, case, arithmetic=arithmetic, k_parts=k_parts), seconds[0]
 
-    def check_awkward(self, kernel: LoadedKernel) -> Verdict:
-        """Verify at the sizes, alignments and launches that take a kernel off its main path."""
+    def check_awkward(
+        self, kernel: LoadedKernel, timely_n: Callable[[Case], int] = lambda case: case.n
+    ) -> Verdict:
+        """Verify at the sizes, alignments and launches that take a kernel off its main path.
+
+        `timely_n` says how many of a case's columns the kernel may be given without overrunning.
+        """
         limit = min(_AWKWARD_BYTES, self.device.arena_limit())
+        widest = shrink_to_fit(self.problem, Case(min(limit, kernel.kernel.launch.max_n)), limit)
+        if (n := timely_n(Case(widest, align=1))) < widest:  # an odd pitch is the slowest
+            limit = Placement(self.problem, Case(n)).size
         cases = awkward_cases(self.problem, kernel.kernel.launch, limit)
         verdict = self.verify(kernel, *cases)
         if verdict.ok and self.problem.single_kernel:

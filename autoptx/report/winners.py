@@ -10,7 +10,8 @@ from autoptx.lookup.key import KEY_DEFAULTS, key_options
 from autoptx.lookup.words import describe_option, format_ranges
 from autoptx.report.console import print_line, print_table
 from autoptx.report.limits import MEMORY, flops_per_second, limit_of
-from autoptx.search import Comparison, Outcome
+from autoptx.results import Baseline
+from autoptx.search import Outcome
 from autoptx.text import format_seconds, format_span
 
 # Headings, as `print_table` takes them, and rows.
@@ -90,7 +91,7 @@ def winner_notes(entries: Sequence[Entry]) -> list[str]:
         where = (f"{one.n:,} ({1 / one.speedup:.2f}x)" for one in losses if one.library == library)
         notes.append(f"{library} is faster at n = {'; '.join(where)}.")
     if any(entry.shrunk for entry in entries):
-        notes.append("* The range does not fit the card: timed at the largest n that does.")
+        notes.append("* Timed below its range, which needs too much memory or time on this card.")
     if any(entry.breadth.budget_seconds for entry in entries):
         notes.append("The budget ended the search early; tuning without one may do better.")
     for why in dict.fromkeys(entry.withdrawn for entry in entries if entry.withdrawn):
@@ -117,17 +118,17 @@ def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
         )
     if outcome.comparisons:
         print()
-        print_table((">n", ">autoptx", ">cuBLAS", "choice"), map(_compared, outcome.comparisons))
+        print_table((">n", ">autoptx", ">library", "choice"), map(_compared, outcome.comparisons))
 
 
-def _compared(comparison: Comparison) -> tuple[str, ...]:
-    ours, theirs = comparison.seconds, comparison.cublas_seconds
+def _compared(comparison: Baseline) -> tuple[str, ...]:
+    ours, theirs = comparison.winner_seconds, comparison.seconds
     if max(ours, theirs) < (1 + TIE) * min(ours, theirs):
-        choice = "either: they are level"
+        choice = f"autoptx or {comparison.library}: they are level"
     elif ours < theirs:
-        choice = f"autoptx, {theirs / ours:.2f}x as fast"
+        choice = f"autoptx, {theirs / ours:.2f}x as fast as {comparison.library}"
     else:
-        choice = f"cuBLAS is the better choice, {ours / theirs:.2f}x as fast"
+        choice = f"{comparison.library} is the better choice, {ours / theirs:.2f}x as fast"
     return f"{comparison.n:,}", format_seconds(ours), format_seconds(theirs), choice
 
 

@@ -5,28 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autoptx.search.coordinator import tune_jobs
-    from autoptx.search.job import (
-        Comparison,
-        Event,
-        Finished,
-        Job,
-        Notice,
-        Outcome,
-        Progress,
-        Started,
-    )
+    from autoptx.search.job import Event, Finished, Job, Notice, Outcome, Progress, Started
 
-__all__ = [
-    "Comparison",
-    "Event",
-    "Finished",
-    "Job",
-    "Notice",
-    "Outcome",
-    "Progress",
-    "Started",
-    "tune_jobs",
-]
+__all__ = ["Event", "Finished", "Job", "Notice", "Outcome", "Progress", "Started", "tune_jobs"]
 
 
 def __getattr__(name: str) -> Any:

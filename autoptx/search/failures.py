@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from autoptx.config import read_config
 from autoptx.gpu import CudaError
 from autoptx.measure.placement import products_per_launch
+from autoptx.measure.timing import LONGEST_SECONDS
 from autoptx.problem import Problem
 from autoptx.results import Status
-from autoptx.search.sizes import least_seconds, saturating_n
+from autoptx.search.sizes import is_large, least_seconds, saturating_n
 from autoptx.search.workers.process import ProcessDied, ProcessHung
 from autoptx.target import Target
 
 GPU_FAILURES = (CudaError, ProcessDied, ProcessHung, MemoryError)
+
+_LAUNCH_TIMEOUT = 702  # the CUresult of a launch that a display's watchdog ended
 
 # The time limit for a small A allows for a card with little FP64 that multiplies every zero too.
 _SLOWEST_FLOPS = 2e11
@@ -42,13 +45,15 @@ class Limits:
     def trial_seconds(self, problem: Problem, target: Target, n: int, kernels: int) -> float:
         """How long some kernels may take to be verified and timed at `n` before they have hung."""
         seconds, rows = self.hang_seconds, problem.m + problem.k
-        if saturating := saturating_n(problem, target):
+        if is_large(problem):
             seconds += _HOST_SECONDS_PER_NONZERO * problem.a.nnz + _HOST_SECONDS_PER_ROW * rows
-            launch = _SLOWEST_RATIO * least_seconds(problem, target, max(n, saturating))
+            full = max(n, saturating_n(problem, target))
+            launch = _SLOWEST_RATIO * least_seconds(problem, target, full)
         else:
             column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
             launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
-        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch * products_per_launch(problem)
+        launch = min(launch * products_per_launch(problem), 2 * LONGEST_SECONDS)
+        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch
 
 
 def name_failure(error: Exception) -> tuple[Status, str]:
@@ -57,6 +62,8 @@ def name_failure(error: Exception) -> tuple[Status, str]:
         case MemoryError() | CudaError(out_of_memory=True) | ProcessDied(killed=True):
             status = Status.OUT_OF_MEMORY
         case ProcessHung():
+            status = Status.HANG
+        case CudaError(code=code) if code == _LAUNCH_TIMEOUT:
             status = Status.HANG
         case CudaError(sticky=False):
             status = Status.LAUNCH_FAILED

@@ -8,7 +8,7 @@ from autoptx.errors import AutoptxError
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import Algorithm
 from autoptx.problem import Problem
-from autoptx.results import Ranges, Status, Trial, Tuning
+from autoptx.results import Baseline, Ranges, Status, Trial, Tuning
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Job:
     `algorithms` are tried beside autoptx's own.
 
     NVIDIA's libraries are timed during a search, where they are installed, unless `compare` is
-    False. If it is True, cuBLAS is also timed in turn with each winner, after a cache hit too.
+    False. If it is True, they are timed again beside each winner, after a cache hit too.
 
     Without `store`, the cache is neither read nor written, and winners have a cubin but no PTX,
     which for a large A takes long to write out.
@@ -40,15 +40,6 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """cuBLAS and the winner at one n, timed in turn on the same buffers."""
-
-    n: int
-    seconds: float
-    cublas_seconds: float
-
-
-@dataclass(frozen=True)
 class Outcome:
     """How a job ended on one model of GPU. `Store.winners` gives all that now serves it.
 
@@ -59,7 +50,7 @@ class Outcome:
     gpu: Gpu
     tuning: Tuning | None = None
     error: AutoptxError | None = None
-    comparisons: tuple[Comparison, ...] = ()
+    comparisons: tuple[Baseline, ...] = ()
     seconds: float = 0.0
 
     @property

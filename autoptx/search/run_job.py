@@ -14,7 +14,7 @@ from autoptx.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES
-from autoptx.search.job import Comparison, Job, Notice, OnEvent, Outcome, Progress, Started
+from autoptx.search.job import Job, Notice, OnEvent, Outcome, Progress, Started
 from autoptx.search.library_times import LibraryTimes
 from autoptx.search.sizes import Sizes, saturating_n, split_ranges
 from autoptx.search.strategy import Strategy, search
@@ -26,7 +26,7 @@ from autoptx.search.workers.process import Stopped
 from autoptx.tables import BareKernel
 
 _QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker
-_COMPARED_KERNELS = 4  # a comparison may take as long as so many trials: it tries cuBLAS's variants
+_COMPARED_KERNELS = 4  # a comparison may take as long as so many trials, one for each variant
 
 
 @dataclass(frozen=True)
@@ -108,9 +108,10 @@ class _Run:
         if sizes.spans:
             chosen = search(runner, list(sizes.reach), strategy, runner.confirm)
             baselines = libraries.finish(chosen)
-            winners = make_winners(job, sizes, chosen, runner.trials, builds.built)
+            winners = make_winners(job, sizes, chosen, runner.confirmed, builds.built)
             tuning = self.record(runner, winners, baselines)
             missing = [n for n in sizes.reach if n not in chosen]
+            missing += [n for n in sizes.confirmed if n not in runner.confirmed]
             error = explain_no_winner(missing[0], tuning.trials) if missing else None
             outcome = Outcome(job, card.gpu, tuning, error)
         if job.compare and not (outcome.error or self.machine.cut_short.is_set()):
@@ -162,14 +163,14 @@ class _Run:
 
     def compare(
         self, runner: GpuTrials, sizes: Sizes, winners: Sequence[Winner]
-    ) -> Iterator[Comparison]:
+    ) -> Iterator[Baseline]:
         for n, high in sizes.reach.items():
             winner = next(each for each in winners if each.n_low <= high <= each.n_high)
             try:
                 code = BareKernel(replace(winner.kernel, ptx=""), parts=(winner.cubin,))
                 yield runner.on_gpu(self.worker.tasks.compare, code, n, _COMPARED_KERNELS)
             except (LibraryError, *GPU_FAILURES) as error:
-                self.report(Notice(f"no comparison with cuBLAS at n = {n}: {error}"))
+                self.report(Notice(f"no comparison with NVIDIA's libraries at n = {n}: {error}"))
                 return
 
     def report(self, news: Notice | Trial) -> None:

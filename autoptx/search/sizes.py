@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
     @property
     def shrunk(self) -> bool:
-        """Whether it is timed below its own sizes, since they do not fit the card."""
+        """Whether it is timed below its own sizes, since they do not fit the card's memory."""
         return self.n < self.low
 
 
@@ -56,10 +56,10 @@ class Sizes:
     spans that are far above it. Its winner is then verified and timed at each of `confirmed`.
     """
 
-    def __init__(self, spans: Sequence[Span], saturating: int | None) -> None:
+    def __init__(self, spans: Sequence[Span], saturating: int) -> None:
         self.spans = spans
         self.cap = max((span.n for span in spans), default=0)
-        if saturating and self.cap > _NEAR[1] * saturating:
+        if self.cap > _NEAR[1] * saturating:
             near = [span.n for span in spans if _NEAR[0] <= span.n / saturating <= _NEAR[1]]
             self.cap = max(near, default=saturating)
         # For each size that is searched, in order, the largest n that it stands for.
@@ -73,14 +73,19 @@ def are_joined(below: Span, above: Span) -> bool:
     return below.high + 1 == above.low and below.shrunk == above.shrunk
 
 
-def saturating_n(problem: Problem, target: Target) -> int | None:
-    """The columns that fill the card for some milliseconds, or None if A is small."""
+def is_large(problem: Problem) -> bool:
     large = read_config("search")["large"]
-    if problem.a.nnz < large["nonzeros"] and problem.m + problem.k < large["sides"]:
-        return None
-    long_enough = large["launch_seconds"] / least_seconds(problem, target, 1)
-    wide_enough = large["entries_per_sm"] * target.sm_count / problem.m
-    return round_up(math.ceil(max(long_enough, wide_enough)), large["least_columns"])
+    return bool(problem.a.nnz >= large["nonzeros"] or problem.m + problem.k >= large["sides"])
+
+
+def saturating_n(problem: Problem, target: Target) -> int:
+    """The columns beyond which a search would only take longer."""
+    large, column = read_config("search")["large"], least_seconds(problem, target, 1)
+    n = read_config("search")["sizes"]["most_seconds"] / column
+    if is_large(problem):
+        wide_enough = large["entries_per_sm"] * target.sm_count / problem.m
+        n = min(n, max(large["launch_seconds"] / column, wide_enough))
+    return round_up(math.ceil(n), large["least_columns"])
 
 
 def least_seconds(problem: Problem, target: Target, n: int) -> float:

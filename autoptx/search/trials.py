@@ -20,6 +20,7 @@ from autoptx.tables import BareKernel
 T = TypeVar("T")
 
 _REPORTED = {Status.WRONG: "gave a wrong answer", Status.FAULT: "faulted", Status.HANG: "hung"}
+_UNFINISHED = {Status.HANG, Status.OUT_OF_MEMORY, Status.LAUNCH_FAILED}
 
 
 class GpuTrials:
@@ -40,6 +41,8 @@ class GpuTrials:
         self._when_idle = when_idle
         self._limits = Limits.default()
         self.trials: dict[TrialKey, Trial] = {}
+        self.confirmed: dict[int, Trial] = {}  # the winner's trials for sizes above the cap
+        self._unfinished_at: set[int] = set()
         self.ran_out_of_time = False
         self._originals: dict[object, str] = {}
         self._verified: set[str] = set()
@@ -111,18 +114,27 @@ class GpuTrials:
         return None
 
     def _time_above_the_cap(self, chosen: dict[int, Trial]) -> Trial | None:
-        """The winner at the cap serves all larger n. If it fails at one, it loses at the cap."""
-        cap = self._sizes.cap
+        """The winner at the cap serves all larger n. If it fails at one, it loses at the cap.
+
+        If a second kernel cannot finish either, the size is to blame. That kernel then keeps the
+        sizes at which it was verified, and `confirmed` lacks the rest.
+        """
+        cap, self.confirmed = self._sizes.cap, {}
         for n in self._sizes.confirmed if cap in chosen else ():
             name = chosen[cap].candidate
-            if (name, n) not in self.trials:
-                try:
-                    trial = self.on_gpu(self._worker.tasks.time_once, self._code(name), n, 1)
-                except GPU_FAILURES as error:
-                    trial = self._trial(name, n, *name_failure(error))
-                self._record(trial)
-            if self.trials[name, n].seconds is None:
-                return replace(self.trials[name, n], n=cap)
+            try:
+                trial = self.on_gpu(self._worker.tasks.time_once, self._code(name), n, 1)
+            except GPU_FAILURES as error:
+                trial = self._trial(name, n, *name_failure(error))
+            if trial.status in _UNFINISHED:
+                if n in self._unfinished_at:
+                    self.trials[name, n] = trial
+                    return None
+                self._unfinished_at.add(n)
+            self._record(trial)
+            if trial.seconds is None:
+                return replace(trial, n=cap)
+            self.confirmed[n] = trial
         return None
 
     def on_gpu(self, method: Callable[..., T], code: Any, n: int, kernels: int, *args: Any) -> T:

@@ -10,7 +10,6 @@ from autoptx.kernel import PtxKernel
 from autoptx.results import Trial, Winner
 from autoptx.search.job import Job
 from autoptx.search.sizes import Sizes, Span, are_joined
-from autoptx.search.strategy import TrialKey
 from autoptx.tables import BareKernel, Table
 
 
@@ -18,7 +17,7 @@ def make_winners(
     job: Job,
     sizes: Sizes,
     chosen: Mapping[int, Trial],
-    trials: Mapping[TrialKey, Trial],
+    confirmed: Mapping[int, Trial],
     built: Mapping[str, BareKernel],
 ) -> tuple[Winner, ...]:
     """One winner for each run of touching spans with the same kernel, timed at the largest."""
@@ -31,8 +30,9 @@ def make_winners(
         return kernel, bare.cubin(job.problem, content)
 
     runs: list[tuple[str, list[Span]]] = []
+    verified = max(confirmed, default=sizes.cap)
     for span in sizes.spans:
-        if trial := chosen.get(min(span.n, sizes.cap)):
+        if span.n <= verified and (trial := chosen.get(min(span.n, sizes.cap))):
             if runs and runs[-1][0] == trial.candidate and are_joined(runs[-1][1][-1], span):
                 runs[-1][1].append(span)
             else:
@@ -42,11 +42,11 @@ def make_winners(
     for name, spans in runs:
         low, top = spans[0].low, spans[-1]
         searched = [chosen[min(span.n, sizes.cap)] for span in spans]
-        timed = trials[name, top.n] if top.n > sizes.cap else searched[-1]
+        timed = confirmed.get(top.n, searched[-1])
         error = max(trial.error or 0.0 for trial in (*searched, timed))
         assert timed.seconds is not None
         winners.append(
-            Winner(low, top.high, *complete(name), top.n, timed.seconds, error, top.shrunk)
+            Winner(low, top.high, *complete(name), timed.n, timed.seconds, error, timed.n < low)
         )
     return tuple(winners)
 

@@ -19,8 +19,8 @@ from autoptx.cli import main
 from autoptx.kernel import PtxKernel
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.launch import Launch
-from autoptx.results import Breadth, Status, Trial, Tuning, Winner
-from autoptx.search import Comparison, Finished, Outcome, Progress, Started
+from autoptx.results import Baseline, Breadth, Status, Trial, Tuning, Winner
+from autoptx.search import Finished, Outcome, Progress, Started
 
 ROOT = Path(__file__).parents[2]
 GPU = Gpu("NVIDIA H100 PCIe", (9, 0), 114)
@@ -52,7 +52,7 @@ class FakeSearch:
                 on_event(Started(index, job, self.gpu, (1,)))
                 on_event(Progress(index, 1, 2, 1))
                 store.save(tuning := self._tuning(job), job.label)
-            times = Comparison(10, 1e-6, 3e-6), Comparison(20, 4e-6, 2e-6)
+            times = Baseline(10, "cuSPARSE", 3e-6, 1e-6), Baseline(20, "cuBLAS", 2e-6, 4e-6)
             outcome = Outcome(job, self.gpu, tuning, error, times if job.compare else ())
             on_event(Finished(index, outcome))
 

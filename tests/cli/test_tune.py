@@ -62,7 +62,7 @@ def test_rounding_is_reported(search):
 
 def test_comparison_says_where_cublas_is_better(search):
     *_, won, lost = run("tune m0.mtx --compare").stdout.splitlines()
-    assert won.endswith("autoptx, 3.00x as fast")
+    assert won.endswith("autoptx, 3.00x as fast as cuSPARSE")
     assert lost.endswith("cuBLAS is the better choice, 2.00x as fast")
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from autoptx.gpu.device import Device
-from autoptx.gpu.libraries import LibraryError
 from autoptx.measure import baselines, cublas, cusparse
 from autoptx.measure.baselines import Libraries, time_variant
 from autoptx.measure.placement import Case
@@ -57,14 +56,21 @@ def test_a_wrong_library_is_left_out(libraries):
 
 
 def test_a_hopeless_library_is_not_tried_on_more_columns(libraries):
-    found = libraries(make_problem(SPARSE), dense_seconds=1)
+    found = libraries(make_problem(SPARSE), dense_seconds=0.1)
     assert [len(micros(found, n)) for n in (7, 256, 257)] == [2, 2, 1]
 
 
 def test_a_huge_sparse_matrix_is_not_made_dense(libraries, monkeypatch):
     monkeypatch.setattr(cublas, "_DENSE_ENTRIES", 10)
-    with pytest.raises(LibraryError, match="too large to be made dense"):
-        libraries(make_problem(SPARSE)).fastest_cublas(Case(7))
+    found = libraries(make_problem(SPARSE))
+    assert micros(found, 7) == [("cuSPARSE", 200)]
+    assert "too large to be made dense" in found.left_out["cuBLAS"]
+
+
+def test_a_library_whose_launch_would_be_too_long_is_left_out(libraries):
+    found = libraries(make_problem(SPARSE), dense_seconds=0.9)
+    assert micros(found, 300) == [("cuSPARSE", 200)]
+    assert "would take over 1 s" in found.left_out["cuBLAS"]
 
 
 @pytest.mark.gpu

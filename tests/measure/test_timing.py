@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from autoptx.measure import timing
+from autoptx.measure.placement import Case
 from autoptx.options import make_problem
 
 PROBLEM = make_problem(np.ones((3, 5)))
@@ -76,3 +77,19 @@ def test_operands_have_left_l2_before_they_are_used_again(inputs, n):
         last_use[address] = moved
         moved += size
     assert min(distances) >= 4 * L2_BYTES
+
+
+@pytest.mark.parametrize("n", [1, 257, 5000, 10**6, 10**9])
+@pytest.mark.parametrize("column_seconds", [1e-11, 2e-7, 6e-5, 3e-3])
+def test_a_launch_gets_about_as_many_columns_as_end_in_time(inputs, n, column_seconds):
+    def seconds(columns):
+        return 5e-6 + column_seconds * columns
+
+    def launch(operands):
+        assert seconds(operands.n) <= timing.LONGEST_SECONDS
+        inputs.device.clock += seconds(operands.n) + next(loading, 0)
+
+    loading = iter([3])  # the first launch alone waits for its code
+    found = timing.timely_n(inputs, launch, Case(n))
+    assert found <= n and seconds(found) <= timing.LONGEST_SECONDS
+    assert found == n or seconds(found) > timing.LONGEST_SECONDS / 2

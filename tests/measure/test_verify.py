@@ -9,6 +9,7 @@ import pytest
 from autoptx.measure import pattern
 from autoptx.measure.cublas import Cublas
 from autoptx.measure.placement import Case, Placement
+from autoptx.measure.reference import library_arithmetic
 from autoptx.measure.timing import largest_n
 from autoptx.measure.verify import Verifier, awkward_cases
 from autoptx.options import make_problem
@@ -157,7 +158,8 @@ def test_cublas_computes_the_same_product(device, options):
         a = A
     problem = make_problem(np.rint(9 * a) if options.get("dtype") == "s8" else a, **options)
     cublas = Cublas(device, problem)
-    verdict = Verifier(device, problem).verify(cublas, 4096, 100_000, arithmetic=cublas.arithmetic)
+    arithmetic = library_arithmetic(problem.dtype)
+    verdict = Verifier(device, problem).verify(cublas, 4096, 100_000, arithmetic=arithmetic)
     assert verdict.ok, verdict.detail
 
 

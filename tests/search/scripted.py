@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,8 @@ from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.launch import Launch
 from autoptx.options import make_problem, parse_sizes
 from autoptx.ptxas import AssemblerError
-from autoptx.results import Status, Trial
-from autoptx.search import Comparison, Job
+from autoptx.results import Baseline, Status, Trial
+from autoptx.search import Job
 from autoptx.search.workers.build_tasks import Builder, Pick
 from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.machine import Parts
@@ -90,6 +90,8 @@ class ScriptedGpuTasks(GpuTasks):
     """Device 1 is of another model and in use, and device 3 is broken."""
 
     def describe(self):
+        if os.environ.get("SCRIPTED_MODEL") == "none":
+            raise NoGpuError("there is no driver")
         model = MODELS[int(os.environ.get("SCRIPTED_MODEL", self.ordinal == 1))]
         driver = int(os.environ.get("SCRIPTED_DRIVER", 13000))
         return Card(self.ordinal, model, find_target("sm_90"), 80 << 30, 50 << 20, driver)
@@ -98,7 +100,7 @@ class ScriptedGpuTasks(GpuTasks):
         return int(self.ordinal == 1)
 
     def open(self):
-        if self.ordinal == BROKEN_DEVICE:
+        if self.ordinal == BROKEN_DEVICE or os.environ.get("SCRIPTED_BROKEN"):
             raise NoGpuError("it fell off the bus")
         return 4e12
 
@@ -140,6 +142,10 @@ class ScriptedGpuTasks(GpuTasks):
         return None
 
     def time_once(self, problem, code, case):
+        if code.kernel.candidate.startswith("times-out") and case.n > 10**6:
+            raise CudaError("CUDA_ERROR_LAUNCH_TIMEOUT", 702)
+        if code.kernel.candidate == "bounded":
+            case = replace(case, n=10**5)
         return self.screen(problem, code, case, False, np.inf)
 
     def time_libraries(self, problem, case):
@@ -148,7 +154,8 @@ class ScriptedGpuTasks(GpuTasks):
         return {"cuBLAS": 1e-6 * case.n} if os.environ.get("SCRIPTED_LIBRARY") else {}
 
     def compare(self, problem, code, case):
-        return Comparison(case.n, 1e-6 * self.microseconds(code.kernel.candidate, case.n), 1.0)
+        ours = 1e-6 * self.microseconds(code.kernel.candidate, case.n)
+        return Baseline(case.n, "cuBLAS", 1.0, ours)
 
     def microseconds(self, name, n):
         if name in recording().microseconds:

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoptx.gpu.device import Device
+from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.libraries import LibraryError
 from autoptx.measure import cublas
 from autoptx.measure.placement import Case
+from autoptx.measure.timing import LONGEST_SECONDS
 from autoptx.options import make_problem
 from autoptx.results import Status
 from autoptx.search.workers import gpu_tasks, loaded_kernels
@@ -53,16 +55,41 @@ def test_a_long_launch_is_not_repeated(driver):
     slow = TASKS.screen(problem, code(problem), Case(40), False, 1e-3)
     assert (slow.status, slow.seconds, len(launches)) == (Status.CUT_SHORT, pytest.approx(0.5), 1)
     top = TASKS.time_once(problem, code(problem), Case(40))
-    assert (top.status, top.seconds, len(launches)) == (Status.OK, pytest.approx(0.5), 3)
+    assert (top.status, top.seconds, len(launches)) == (Status.OK, pytest.approx(0.5), 2)
     assert TASKS.time_once(problem, code(problem, "rounds-to-f32"), Case(40)).status is Status.WRONG
 
 
-def test_libraries_are_timed_alone_and_in_turn(driver, monkeypatch):
+def test_libraries_are_timed_alone_and_beside_a_kernel(driver, monkeypatch):
     monkeypatch.setattr(cublas, "_library", lambda: FakeCublas(driver, 3e-4))
     problem = make_problem(A)
     assert TASKS.time_libraries(problem, Case(40)) == {"cuBLAS": pytest.approx(3e-4)}
     both = TASKS.compare(problem, code(problem), Case(40))
-    assert (both.seconds, both.cublas_seconds) == pytest.approx((2e-4, 3e-4))
+    assert (both.winner_seconds, both.seconds) == pytest.approx((2e-4, 3e-4))
+    monkeypatch.setattr(cublas, "_DENSE_ENTRIES", 0)
+    monkeypatch.setattr(cublas, "_ENTRIES_PER_NONZERO", 0)
+    with pytest.raises(LibraryError, match="too large to be made dense"):
+        TASKS.compare(problem := make_problem(A), code(problem), Case(40))
+
+
+def test_no_task_launches_for_longer_than_the_bound(driver, monkeypatch):
+    problem, case, column_seconds = make_problem(A), Case(10**6), 3e-3
+    launch, columns = LoadedKernel.__call__, []
+
+    def slow_launch(kernel, operands, **how):
+        columns.append(operands.n)
+        assert operands.n * column_seconds <= LONGEST_SECONDS
+        driver.spend(operands.n * column_seconds)
+        launch(kernel, operands, **how)
+
+    monkeypatch.setattr(LoadedKernel, "__call__", slow_launch)
+    driver.seconds = lambda ptx: 0
+    screened = TASKS.screen(problem, code(problem), case, False, math.inf)
+    (final,) = TASKS.final(problem, [code(problem)], case)
+    assert [screened.seconds, final.seconds] == pytest.approx([case.n * column_seconds] * 2)
+    top = TASKS.time_once(problem, code(problem), case)
+    assert (top.status, top.n, top.seconds) == (Status.OK, 256, pytest.approx(256 * column_seconds))
+    assert TASKS.check_awkward(problem, code(problem), case) is None
+    assert max(columns) >= 256
 
 
 def test_the_latest_kernels_with_large_tables_stay_loaded(driver, monkeypatch):

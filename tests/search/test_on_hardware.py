@@ -1,19 +1,24 @@
 """Whole searches on a GPU, among kernels that are written to fail."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from autoptx.cache.store import Store
 from autoptx.config import read_config
+from autoptx.measure import timing
+from autoptx.measure.placement import Case
 from autoptx.measure.recheck import recheck_winners
+from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.results import Status
 from autoptx.search import Job, Notice, tune_jobs
 from autoptx.search.workers.build_tasks import Builder
 from autoptx.search.workers.machine import Parts
+from autoptx.templates import generate
 from tests.search.handmade import HandmadeBuilder
 
 pytestmark = pytest.mark.gpu
@@ -87,3 +92,16 @@ def test_an_inaccurate_f32_kernel_is_not_stored_and_fails_a_recheck(device, tmp_
         store.save(replace(outcome.tuning, winners=(drifting,)), "drifting")
         (fault,) = recheck_winners(store, store.entries())
     assert "RMS error" in fault
+
+
+def test_the_pace_of_a_few_columns_bounds_a_launch(device, monkeypatch):
+    bound = 0.02
+    monkeypatch.setattr(timing, "LONGEST_SECONDS", bound)
+    monkeypatch.setattr(timing, "_PROBE_SECONDS", bound / 16)
+    problem = make_problem(np.random.default_rng(0).standard_normal((2048, 2048)))
+    verifier, target = Verifier(device, problem), device.card.target
+    kernel = generate(problem, target, Planner(problem, target).first_choice(10**6))
+    with device.load(kernel) as loaded:
+        n = timing.timely_n(verifier.inputs, loaded, Case(10**7))
+        assert n < 10**7 and verifier.verify(loaded, n).ok
+        assert verifier.check_awkward(loaded, partial(timing.timely_n, verifier.inputs, loaded)).ok

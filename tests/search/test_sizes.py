@@ -1,8 +1,11 @@
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoptx.options import parse_sizes
-from autoptx.search.sizes import Sizes, Span, split_ranges
+from autoptx.options import make_problem, parse_sizes
+from autoptx.search.sizes import Sizes, Span, least_seconds, saturating_n, split_ranges
+from autoptx.target import find_target
 
 SIZES = st.integers(0, 12).flatmap(lambda digits: st.integers(1, 10**digits))
 RANGES = st.lists(st.tuples(SIZES, SIZES).map(sorted), min_size=1, max_size=4).map(parse_sizes)
@@ -32,15 +35,22 @@ def test_the_usual_range_has_eight_sizes():
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
-@given(RANGES, SIZES, st.none() | SIZES)
+@given(RANGES, SIZES, SIZES)
 def test_every_n_is_searched_below_the_cap_and_ends_in_a_confirmed_span(ranges, largest, full):
     spans = split_ranges(ranges, largest)
     sizes = Sizes(spans, full)
     assert list(sizes.reach) == sorted(sizes.reach)
     assert all(sizes.reach[min(span.n, sizes.cap)] >= span.high for span in spans)
-    if full is None:
+    if full >= largest:
         assert set(sizes.reach) == {span.n for span in spans}
     else:
         assert sizes.cap <= 3 * full
     tops = {min(high, largest) for _, high in ranges}
     assert sizes.confirmed == sorted(n for n in tops if n > sizes.cap)
+
+
+@pytest.mark.parametrize("shape", [(500, 500), (64, 8192)])
+def test_a_card_with_little_fp64_is_searched_well_within_the_bound_on_a_launch(shape):
+    problem, target = make_problem(np.ones(shape)), find_target("sm_86")
+    sizes = Sizes(split_ranges(((1, 10**7),), 10**9), saturating_n(problem, target))
+    assert least_seconds(problem, target, sizes.cap) < 0.16

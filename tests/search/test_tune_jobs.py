@@ -68,7 +68,7 @@ def test_winners_cover_the_range_and_only_what_is_missing_is_tuned_again(tune):
     ]
     assert "does not fit" in tune.notices[0].message
     assert compared.cached
-    times = {each.n: 1e6 * each.seconds for each in compared.comparisons}
+    times = {each.n: 1e6 * each.winner_seconds for each in compared.comparisons}
     assert times == pytest.approx({100: 2.1, 10**6: 256})
 
 
@@ -103,6 +103,24 @@ def test_a_large_matrix_is_searched_where_it_fills_the_card_and_confirmed_at_the
     (winner,) = outcome.tuning.winners
     assert (winner.n_low, winner.n_high, winner.timed_n) == (10**4, 10**6, 10**6)
     assert (winner.seconds, winner.shrunk) == (pytest.approx(256e-6), False)
+
+
+def test_timeouts_at_the_top_leave_the_sizes_that_were_verified(tune):
+    def large_job(number, *families):
+        problem = make_problem(np.full((2048, 1024), number))
+        return replace(make_job(n="1e4..1e5,1e7", families=families), problem=problem)
+
+    one, every, bounded = tune(
+        large_job(1, "times-out", "large"),
+        large_job(2, "times-out", "times-out-too", "times-out-as-well"),
+        large_job(3, "bounded"),
+    )
+    assert stored(tune.cache, one.job) == [(10**4, 10**5, "large"), (10**7, 10**7, "large")]
+    assert [span[:2] for span in stored(tune.cache, every.job)] == [(10**4, 10**5)]
+    assert "no kernel works at n = 10000000 (2 hang" in str(every.error)
+    assert not (one.error or bounded.error)
+    timed = [(w.n_high, w.timed_n, w.shrunk) for w in bounded.tuning.winners]
+    assert timed == [(10**5, 10**5, False), (10**7, 10**5, True)]
 
 
 def test_a_winner_that_is_wrong_on_a_tail_gives_way_at_every_size(tune):

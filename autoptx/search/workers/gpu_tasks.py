@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError, describe_gpu
-from autoptx.gpu.device import Device
+from autoptx.gpu.device import Device, LoadedKernel
+from autoptx.gpu.libraries import LibraryError
 from autoptx.gpu.sharing import count_other_processes
 from autoptx.measure.baselines import Libraries
 from autoptx.measure.placement import Case, products_per_launch
@@ -17,12 +18,12 @@ from autoptx.measure.timing import (
     copy_rate,
     largest_n,
     time_launchers,
+    timely_n,
     warm_up,
 )
 from autoptx.measure.verify import Verdict, Verifier
 from autoptx.problem import Problem
-from autoptx.results import Status, Trial
-from autoptx.search.job import Comparison
+from autoptx.results import Baseline, Status, Trial
 from autoptx.search.workers.loaded_kernels import LoadedKernels
 from autoptx.search.workers.process import forget_results, per_problem
 from autoptx.tables import BareKernel
@@ -36,7 +37,8 @@ _FAR_TOO_SLOW = 2  # times the limit: more than a cold cache or clock would expl
 class GpuTasks:
     """One GPU. All methods but `describe` and `count_others` run in its worker process.
 
-    Times are for one product, also where a launch computes a batch of them.
+    Times are for one product, also where a launch computes a batch of them. A kernel that would
+    keep the GPU too long is given fewer columns, and all but `time_once` scale its time up.
     """
 
     ordinal: int
@@ -69,30 +71,32 @@ class GpuTasks:
         give_up_seconds: float,
     ) -> Trial:
         """Verify and time quickly. The accuracy of f32 is checked only the `first_time`."""
-        verifier, limit = self._verifier(problem), give_up_seconds * products_per_launch(problem)
+        verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            verdict, seconds = verifier.verify_and_time(kernel, case)
+            run, scale = _bounded(verifier, [kernel], case)
+            verdict, seconds = verifier.verify_and_time(kernel, run)
             if not verdict.ok:
                 return self._wrong(code, case, verdict)
-            error = verdict.error
+            error, limit = verdict.error, give_up_seconds / scale
             if first_time and not (accuracy := verifier.check_accuracy(kernel)).ok:
                 return _trial(code, case, Status.INACCURATE, None, error, accuracy.detail)
             # A kernel that is far too slow is not launched again.
             if seconds < LONG_SECONDS + _FAR_TOO_SLOW * limit:
                 inputs = verifier.inputs
-                (seconds,) = time_launchers(inputs, [kernel], case.n, case.align, QUICK, limit)
+                (seconds,) = time_launchers(inputs, [kernel], run.n, run.align, QUICK, limit)
         status = Status.CUT_SHORT if seconds > limit else Status.OK
-        return _trial(code, case, status, seconds / products_per_launch(problem), error)
+        return _trial(code, case, status, scale * seconds, error)
 
     def final(self, problem: Problem, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
         """Time thoroughly, in turn, and verify again."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, codes) as kernels:
-            times = time_launchers(verifier.inputs, kernels, case.n, case.align)
+            run, scale = _bounded(verifier, kernels, case)
+            times = time_launchers(verifier.inputs, kernels, run.n, run.align)
             # A race that passed once gets a second chance to show.
-            verdicts = [verifier.verify(kernel, case) for kernel in kernels]
+            verdicts = [verifier.verify(kernel, run) for kernel in kernels]
         return [
-            _trial(code, case, Status.OK, seconds / products_per_launch(problem), verdict.error)
+            _trial(code, case, Status.OK, scale * seconds, verdict.error)
             if verdict.ok
             else self._wrong(code, case, verdict)
             for code, verdict, seconds in zip(codes, verdicts, times, strict=True)
@@ -102,33 +106,33 @@ class GpuTasks:
         """Verify off the kernel's main path. A fault is returned as a failed trial at `case`."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            verdict = verifier.check_awkward(kernel)
+            verdict = verifier.check_awkward(kernel, partial(timely_n, verifier.inputs, kernel))
         return None if verdict.ok else self._wrong(code, case, verdict)
 
     def time_once(self, problem: Problem, code: BareKernel, case: Case) -> Trial:
-        """Verify and time with a single launch, at an n where that takes milliseconds or more."""
+        """Verify and time with one launch, at a large n. The trial has the n that was launched."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            verifier.verify(kernel, 1)  # the driver may put off loading until the first launch
-            verdict, seconds = verifier.verify_and_time(kernel, case)
+            run, _ = _bounded(verifier, [kernel], case)
+            verdict, seconds = verifier.verify_and_time(kernel, run)
         if not verdict.ok:
-            return self._wrong(code, case, verdict)
-        return _trial(code, case, Status.OK, seconds / products_per_launch(problem), verdict.error)
+            return self._wrong(code, run, verdict)
+        return _trial(code, run, Status.OK, seconds / products_per_launch(problem), verdict.error)
 
     def time_libraries(self, problem: Problem, case: Case) -> dict[str, float]:
         """The seconds of each library that is installed and right, fastest first."""
         times = _libraries(problem, _state(self.ordinal).warm_device()).time(case)
         return {each.variant.library: each.seconds / products_per_launch(problem) for each in times}
 
-    def compare(self, problem: Problem, code: BareKernel, case: Case) -> Comparison:
-        """Time a kernel and cuBLAS in turn."""
+    def compare(self, problem: Problem, code: BareKernel, case: Case) -> Baseline:
+        """Time the libraries and then a kernel, or raise a `LibraryError` that says why not."""
         verifier = self._verifier(problem)
-        cublas = _libraries(problem, verifier.device).fastest_cublas(case)
-        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            ours, theirs = time_launchers(verifier.inputs, [kernel, cublas], case.n, case.align)
-        return Comparison(
-            case.n, ours / products_per_launch(problem), theirs / products_per_launch(problem)
-        )
+        for library, seconds in self.time_libraries(problem, case).items():
+            with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
+                run, scale = _bounded(verifier, [kernel], case)
+                (ours,) = time_launchers(verifier.inputs, [kernel], run.n, run.align)
+            return Baseline(case.n, library, seconds, scale * ours)
+        raise LibraryError("; ".join(_libraries(problem, verifier.device).left_out.values()))
 
     def _verifier(self, problem: Problem) -> Verifier:
         return _verifier(problem, _state(self.ordinal).warm_device())
@@ -164,6 +168,12 @@ def _verifier(problem: Problem, device: Device) -> Verifier:
 @per_problem
 def _libraries(problem: Problem, device: Device) -> Libraries:
     return Libraries(_verifier(problem, device))
+
+
+def _bounded(verifier: Verifier, kernels: Sequence[LoadedKernel], case: Case) -> tuple[Case, float]:
+    """The case to launch, and the factor from that launch's time to one product's at `case`."""
+    n = min(timely_n(verifier.inputs, kernel, case) for kernel in kernels)
+    return replace(case, n=n), case.n / n / products_per_launch(verifier.problem)
 
 
 def _trial(
