@@ -5,11 +5,12 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from autoptx.errors import UsageError
-from autoptx.search import tune_jobs
+from autoptx.search import Notice, tune_jobs
 from tests.search.scripted import MODELS, PARTS, make_job, recording
 from tests.search.test_tune_jobs import ROOT, processes_with, stored, wait_until
 
@@ -22,7 +23,7 @@ from autoptx.search.workers import machine
 machine.usable_cores = lambda: 1
 async def serve():
     options = dict(host="127.0.0.1", dashboard_address="127.0.0.1:0", local_directory=sys.argv[2])
-    async with Worker(sys.argv[1], nthreads=1, **options) as worker:
+    async with Worker(sys.argv[1], nthreads=1, name=sys.argv[2], **options) as worker:
         await worker.finished()
 asyncio.run(serve())
 """
@@ -33,18 +34,21 @@ def cluster(tmp_path):
     """Starts a worker for each model, and gives the address, the processes and their folders."""
     workers, folders = [], []
 
-    def start(*models):
-        for number, model in enumerate(models):
-            folders.append(tmp_path / f"worker-{number}")
+    def start(*models, **environment):
+        joining = []
+        for model in models:
+            folders.append(tmp_path / f"worker-{len(folders)}")
             folders[-1].mkdir()
-            environment = {"SCRIPTED_FOLDER": str(folders[-1]), "SCRIPTED_MODEL": str(model)}
+            environment |= {"SCRIPTED_FOLDER": str(folders[-1]), "SCRIPTED_MODEL": str(model)}
             command = [sys.executable, "-c", WORKER, local.scheduler_address, folders[-1]]
             workers.append(subprocess.Popen(command, cwd=ROOT, env=os.environ | environment))
-        wait_until(lambda: len(local.scheduler.workers) == len(models))
+            joining.append(str(folders[-1]))
+        wait_until(lambda: {w.name for w in list(local.scheduler.workers.values())} >= {*joining})
         return local.scheduler_address, workers, folders
 
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=0, **options) as local:
+        start.close = local.close
         yield start
         for worker in workers:
             worker.kill()
@@ -87,19 +91,59 @@ def test_a_worker_is_killed_and_nothing_is_lost(cluster, tmp_path):
     wait_until(lambda: not processes_with(str(folders[killed[0]])))
 
 
-def test_results_are_keyed_by_the_gpu_of_the_worker(cluster, tmp_path):
-    address, *_ = cluster(0, 1)
-    job, cache = make_job(), tmp_path / "cache.sqlite"
-    outcomes = tune_jobs([job], cache=cache, scheduler=address, parts=PARTS)
-    assert sorted(outcome.gpu for outcome in outcomes) == MODELS
-    assert all(stored(cache, job, gpu) == [(1000, 1000, "small")] for gpu in MODELS)
-    assert all(o.cached for o in tune_jobs([job], cache=cache, scheduler=address, parts=PARTS))
+def test_each_job_runs_on_every_model_and_on_no_worker_that_cannot_tune(cluster, tmp_path):
+    address, *_ = cluster(0, 1, "none")
+    cluster(0, SCRIPTED_BROKEN="yes")
+    jobs, cache, events = list(map(make_job, range(1, 9))), tmp_path / "cache.sqlite", []
+    options = {"cache": cache, "scheduler": address, "parts": PARTS}
+    outcomes = tune_jobs(jobs, on_event=events.append, **options)
+    assert [outcome.error for outcome in outcomes] == [None] * 16
+    for job in jobs:
+        assert [stored(cache, job, gpu) for gpu in MODELS] == [[(1000, 1000, "small")]] * 2
+    causes = [event.message.split("tune: ")[1] for event in events if isinstance(event, Notice)]
+    assert causes == ["there is no driver", "it fell off the bus"]
+    assert all(outcome.cached for outcome in tune_jobs(jobs, **options))
 
 
-def test_a_scheduler_that_does_not_answer_is_named(tmp_path, monkeypatch):
+@pytest.fixture
+def hanging(cluster, tmp_path):
+    """A run of two jobs on one worker, which is stuck in the second."""
+    address, workers, folders = cluster(0)
+    jobs = [make_job(1), make_job(2, families=("hangs-announced",))]
+    options = {"cache": tmp_path / "cache.sqlite", "scheduler": address, "parts": PARTS}
+    threads = ThreadPoolExecutor()
+    run = threads.submit(tune_jobs, jobs, **options)
+    wait_until((folders[0] / "hanging").exists)
+    yield run, workers, folders
+    threads.shutdown(wait=False)
+
+
+@pytest.mark.slow
+def test_a_job_waits_for_a_new_worker_of_its_model_but_not_to_end_it_too(cluster, hanging):
+    run, workers, folders = hanging
+    workers[0].kill()
+    cluster(1, "none")
+    for _ in range(2):
+        cluster(0)
+        wait_until((folders[-1] / "hanging").exists)
+        workers[-1].kill()
+    first, second = run.result(120)
+    assert first.tuning.winners and "3 workers were lost" in str(second.error)
+    assert not (folders[1] / "hanging").exists()
+
+
+@pytest.mark.slow
+def test_a_lost_scheduler_ends_only_the_unfinished_jobs(cluster, hanging):
+    cluster.close()
+    first, second = hanging[0].result(120)
+    assert first.tuning.winners and "the cluster could not finish" in str(second.error)
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "tls"])
+def test_a_scheduler_that_cannot_be_reached_is_named(tmp_path, monkeypatch, protocol):
     monkeypatch.setattr("autoptx.search.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        address = f"{protocol}://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(UsageError, match=f"cannot reach a Dask scheduler at {address}"):
             tune_jobs([make_job()], cache=tmp_path / "cache.sqlite", scheduler=address)
