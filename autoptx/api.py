@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from autoptx.cache.catalog import Entry
-    from autoptx.gpu.launcher import ArrayLauncher
+    from autoptx.arrays.launcher import ArrayLauncher
 
 
 class Kernel(TunedKernel):
@@ -48,7 +48,7 @@ class Kernel(TunedKernel):
 
     @cached_property
     def _launcher(self) -> ArrayLauncher:
-        from autoptx.gpu.launcher import ArrayLauncher
+        from autoptx.arrays.launcher import ArrayLauncher
 
         return ArrayLauncher(self)
 
@@ -89,7 +89,6 @@ def tune(
     `chop`. Unless `compare` is False, the search also times NVIDIA's libraries, and each entry
     has their times as `baselines`.
     """
-    from autoptx.cache.locks import lock_warning
     from autoptx.cache.store import Store
     from autoptx.matrix.round_off import count_round_off
     from autoptx.options import (
@@ -124,8 +123,6 @@ def tune(
         advice = describe_round_off(count, job.problem.a.nnz, "chop={}")
         warnings.warn(f"{label or 'A'}: {advice}", RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
-        if warning := lock_warning(store.path):
-            warn_of(Notice(warning))
         (outcome,) = tune_jobs([job], cache=store.path, devices=[device], on_event=warn_of)
         if outcome.error:
             raise outcome.error

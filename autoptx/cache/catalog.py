@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sqlite3
 import struct
 from collections import defaultdict
@@ -31,10 +32,11 @@ from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
 from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.entries import checksum, make_seal, read_facts, unpack
-from autoptx.lookup.errors import CacheError, Damage
-from autoptx.lookup.file import explain_failure, snapshot
+from autoptx.lookup.errors import CacheError, Damage, RequestError
+from autoptx.lookup.file import explain_failure, retried, snapshot
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.hashing import csr_pattern
+from autoptx.lookup.hints import Result
 from autoptx.lookup.key import key_options
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
@@ -130,8 +132,7 @@ class Catalog:
         self.path = absolute_path(path or default_cache_path())
 
     def __enter__(self) -> Self:
-        with self.reading():  # refuses a foreign or newer file before any work is done
-            return self
+        return self._read(lambda _: self)  # refuses a foreign or newer file before any work is done
 
     def __exit__(self, *_: object) -> None:
         pass
@@ -146,13 +147,12 @@ class Catalog:
 
     def entries(self, matrix: str = "") -> list[Entry]:
         """All entries by problem, GPU and n; or those whose matrix's hash starts with `matrix`."""
-        with self.reading() as db:
-            return select_entries(db, schema.tunings.c.matrix.startswith(matrix, autoescape=True))
+        chosen = schema.tunings.c.matrix.startswith(matrix, autoescape=True)
+        return self._read(select_entries, chosen)
 
     def winners(self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges) -> list[Entry]:
         """The entries that serve any n in `ranges`, in order of n."""
-        with self.reading() as db:
-            found = select_entries(db, *same_key(problem.hash, problem.key, gpu, align))
+        found = self._read(select_entries, *same_key(problem.hash, problem.key, gpu, align))
         return [entry for entry in found if entry.overlaps(ranges)]
 
     def uncovered(
@@ -169,8 +169,7 @@ class Catalog:
 
     def trials(self, entries: Iterable[Entry]) -> list[Trial]:
         """Every trial of the tunings that chose `entries`."""
-        with self.reading() as db:
-            return read_trials(db, {entry.tuning for entry in entries})
+        return self._read(read_trials, {entry.tuning for entry in entries})
 
     def matrix(self, matrix_hash: str) -> Matrix | Sparse:
         with self.reading() as db:
@@ -188,6 +187,13 @@ class Catalog:
         facts = entry.launch, entry.arithmetic, entry.k_parts, entry.algorithm
         return PtxKernel(entry.candidate, entry.families, ptx, *facts), cubin
 
+    def _read(self, read: Callable[..., Result], *arguments: object) -> Result:
+        def attempt() -> Result:
+            with self.reading() as db:
+                return read(db, *arguments)
+
+        return retried(attempt)
+
     @cached_property
     def _read_engine(self) -> Engine:
         return make_engine(
@@ -195,6 +201,13 @@ class Catalog:
                 snapshot(self.path, self.path) or sqlite3.connect(":memory:", isolation_level=None)
             )
         )
+
+
+def existing(path: FilePath) -> Catalog:
+    with Catalog(path) as catalog:
+        if not os.path.exists(catalog.path):
+            raise RequestError(f"there is no cache at {catalog.path}")
+        return catalog
 
 
 def make_engine(begin: Callable[[], sqlite3.Connection]) -> Engine:

@@ -1,6 +1,7 @@
 """Finds the damage in a cache."""
 
 import itertools
+import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -33,6 +34,11 @@ def structure_faults(db: Connection) -> list[str]:
     return [line for line in db.exec_driver_sql("PRAGMA integrity_check").scalars() if line != "ok"]
 
 
+def require_structure(db: Connection) -> None:
+    if faults := structure_faults(db):
+        raise sqlite3.DatabaseError(faults[0])
+
+
 def row_faults(db: Connection) -> list[Fault]:
     """Every row that is missing, fails a checksum or contradicts another."""
     blobs, matrices, entries = schema.blobs.c, schema.matrices.c, schema.entries.c
@@ -44,7 +50,7 @@ def row_faults(db: Connection) -> list[Fault]:
         sound.extend(found)
 
     def check(column: Column[Any], read: Callable[..., object], *keys: Any) -> Iterator[Fault]:
-        for key in db.scalars(union(*map(select, keys))).all():
+        for key in db.scalars(union(*(select(key).distinct() for key in keys))).all():
             try:
                 read(db, key)
             except Damage as damage:

@@ -16,7 +16,7 @@ from pathlib import Path
 from platform import node
 
 from autoptx.lookup.entries import checksum
-from autoptx.lookup.errors import CacheError
+from autoptx.lookup.errors import CacheError, Overtaken
 from autoptx.lookup.file import WAIT_SECONDS
 from autoptx.lookup.paths import make_folder
 
@@ -44,7 +44,7 @@ def replacing(path: str, mode: int | None = None) -> Iterator[str]:
     except Exception as error:
         if draft.exists():
             raise
-        raise CacheError(
+        raise Overtaken(
             f"another writer took {path} over while this one was idle, so this change was not "
             "stored; run the command again"
         ) from error
@@ -82,13 +82,11 @@ def first_bytes(path: str | Path, count: int) -> bytes:
 
 
 def clear_leftovers(path: str) -> None:
-    """Remove the drafts and the lock that killed writers left beside the cache at `path`."""
+    """Remove the draft and the lock that a killed writer left beside the cache at `path`."""
     target = Path(os.path.realpath(path))
     for draft in _drafts(_lock_of(target)):
         if _writer_is_dead(draft) or _is_old(draft):
             _release(draft)
-    # Version 0.1.0 kept its drafts beside the cache.
-    remove_abandoned(target.parent, rf"\.{re.escape(target.name[:100])}\.\w{{8}}\.partial.*")
 
 
 def remove_abandoned(folder: Path, pattern: str) -> None:

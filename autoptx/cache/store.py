@@ -28,6 +28,7 @@ from autoptx.cache.catalog import (
     seal_of,
     select_entries,
 )
+from autoptx.cache.locks import is_shared
 from autoptx.cache.publish import clear_leftovers, replacing
 from autoptx.kernel import GENERATOR
 from autoptx.lookup.choice import subtract_ranges
@@ -41,6 +42,7 @@ from autoptx.lookup.file import (
     connect,
     has_format,
     lacks_locks,
+    retried,
     snapshot,
 )
 from autoptx.lookup.gpu import Gpu
@@ -49,6 +51,20 @@ from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import Problem
 from autoptx.results import Baseline, Tuning, Winner
 from autoptx.version import __version__
+
+# The rows that no entry leads to. In this order, the cache is sound after each table has lost them.
+UNUSED_ROWS = [
+    (column.table, column.not_in(used))
+    for column, used in (
+        (schema.seals.c.entry, select(schema.entries.c.id)),
+        (schema.trials.c.tuning, select(schema.entries.c.tuning)),
+        (schema.tunings.c.id, select(schema.entries.c.tuning)),
+        (schema.baselines.c.uid, select(schema.tunings.c.uid)),
+        (schema.matrices.c.hash, select(schema.tunings.c.matrix)),
+        (schema.gpus.c.id, select(schema.tunings.c.gpu)),
+        (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
+    )
+]
 
 
 class _NoLocksError(Exception):
@@ -72,22 +88,29 @@ class Store(Catalog):
         # Hashing and compressing come first, so that other writers need not wait for them.
         matrix = _matrix_row(problem.a, keep)
         rows = [_entry_row(problem, winner, keep) for winner in tuning.winners]
-        with self.writing() as db:
-            for blob in blobs.values():
-                add_blob(driver_connection(db), blob)
-            db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), matrix)
-            key = problem.hash, problem.key, tuning.gpu, tuning.align
-            ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
-            replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
-            number = _add_tuning(db, tuning, label)
-            db.execute(insert(schema.entries).values(tuning=number), rows)
-            if replaced:
-                drop_unused(db)
-            finish_change(db)
+
+        def write() -> None:
+            with self.writing() as db:
+                for blob in blobs.values():
+                    add_blob(driver_connection(db), blob)
+                db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), matrix)
+                key = problem.hash, problem.key, tuning.gpu, tuning.align
+                ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
+                replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
+                number = _add_tuning(db, tuning, label)
+                db.execute(insert(schema.entries).values(tuning=number), rows)
+                if replaced:
+                    drop_unused(db)
+                finish_change(db)
+
+        retried(write)
 
     def check_writable(self) -> None:
         """Fail now, not after a search, if its results could not be stored."""
         clear_leftovers(self.path)
+        retried(self._try_writing)
+
+    def _try_writing(self) -> None:
         with self.writing() as db:
             if (fault := db.exec_driver_sql("PRAGMA quick_check(1)").scalar()) != "ok":
                 raise sqlite3.DatabaseError(fault)
@@ -99,11 +122,11 @@ class Store(Catalog):
     def writing(self) -> Iterator[Connection]:
         """A transaction that keeps other writers out, and commits if the block ends well."""
         with explained(self.path), self._locked() as db:
-            if db:
+            if db and not is_shared(self.path):
                 yield db
                 db.commit()
             else:  # readers cannot be kept out either, so the file must never be seen half changed
-                with self._copied(locked=False) as copy:
+                with self._copied(bool(db)) as copy:
                     yield copy
 
     @contextmanager
@@ -114,9 +137,14 @@ class Store(Catalog):
 
     @contextmanager
     def _locked(self) -> Iterator[Connection | None]:
-        """A transaction with SQLite's write lock, or None if the file system has no locks."""
+        """A transaction with SQLite's write lock, or None if that cannot be had.
+
+        On a shared file system it may keep out only some writers. Among them are those on the
+        server itself, to which the disk is local, and which therefore take no lock directory.
+        """
         make_folder(os.path.dirname(self.path))
-        while True:
+        # There, a new file's tables must not be written in place either.
+        while _has_content(self.path) or not is_shared(self.path):
             try:
                 db = self._write_engine.connect()
             except _NoLocksError:
@@ -131,10 +159,11 @@ class Store(Catalog):
 
     @contextmanager
     def _copied(self, locked: bool) -> Iterator[Connection]:
-        if not os.access(self.path, os.W_OK):  # a rename would not ask
+        # A rename would not ask for the file's permission.
+        if os.path.exists(self.path) and not os.access(self.path, os.W_OK):
             raise CacheError(f"{self.path} is read-only; tune into another cache")
         with replacing(self.path) as draft:
-            if not locked:
+            if not locked and _has_content(self.path):
                 with closing(connect(self.path, f"mode=rw&{UNLOCKED}")) as file:
                     file.execute("PRAGMA schema_version")  # rolls back a killed writer's journal
             if old := snapshot(self.path, self.path):
@@ -178,6 +207,10 @@ class Store(Catalog):
             db.close()
 
 
+def _has_content(path: str) -> bool:
+    return os.path.exists(path) and os.path.getsize(path) > 0
+
+
 @contextmanager
 def writing_draft(draft: str) -> Iterator[Connection]:
     """A transaction on a file that no other process uses. An empty file becomes a cache."""
@@ -208,7 +241,6 @@ def finish_change(db: Connection) -> None:
     gpus = schema.gpus.c
     add_missing_tables(db)
     db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
-    db.execute(delete(seals).where(seals.c.entry.not_in(select(entries.c.id))))
     unsealed = (
         select(*entries.c, tunings.c.align, tunings.c.generator)
         .add_columns(gpus.name, gpus.major, gpus.minor, gpus.sm_count)
@@ -252,17 +284,9 @@ def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, 
 
 def drop_unused(db: Connection) -> None:
     """Delete all that no entry leads to."""
-    entries, tunings, matrices = schema.entries.c, schema.tunings.c, schema.matrices.c
     add_missing_tables(db)
-    for column, used in (
-        (tunings.id, select(entries.tuning)),
-        (schema.trials.c.tuning, select(tunings.id)),
-        (schema.baselines.c.uid, select(tunings.uid)),
-        (matrices.hash, select(tunings.matrix)),
-        (schema.gpus.c.id, select(tunings.gpu)),
-        (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
-    ):
-        db.execute(delete(column.table).where(column.not_in(used)))
+    for table, unused in UNUSED_ROWS:
+        db.execute(delete(table).where(unused))
 
 
 def add_gpu(db: Connection, gpu: Gpu) -> int:

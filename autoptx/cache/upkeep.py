@@ -1,17 +1,25 @@
-"""Merges, exports, prunes and checks caches."""
+"""Checks caches, and copies the entries of sound ones by merge or export."""
 
 import itertools
 import math
 import os
-import sqlite3
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, insert, or_, select
+from sqlalchemy import Connection, Table, exists, insert, select
 
 from autoptx.cache import schema
-from autoptx.cache.catalog import Catalog, Entry, explained, group_rivals, has_table, select_entries
-from autoptx.cache.faults import Fault, row_faults, structure_faults
+from autoptx.cache.catalog import (
+    Catalog,
+    Entry,
+    existing,
+    explained,
+    group_rivals,
+    has_table,
+    same_key,
+    select_entries,
+)
+from autoptx.cache.faults import Fault, require_structure, row_faults, structure_faults
 from autoptx.cache.publish import replacing
 from autoptx.cache.store import (
     Store,
@@ -24,7 +32,7 @@ from autoptx.cache.store import (
     writing_draft,
 )
 from autoptx.lookup.choice import subtract_ranges
-from autoptx.lookup.errors import CacheError, Damage, Miss, RequestError
+from autoptx.lookup.errors import Damage, Miss, RequestError
 from autoptx.lookup.paths import FilePath
 
 _READ_ONLY = 0o444
@@ -39,7 +47,7 @@ def merge(destination: Store, sources: Sequence[FilePath]) -> int:
     catalogs = [_sound(source) for source in sources]
     destination.check_writable()
     with destination.rewriting() as db:
-        _require_structure(db)
+        require_structure(db)
         faults = row_faults(db)
 
         def from_each_source(copy: Callable[[Connection], int | None]) -> int:
@@ -51,6 +59,7 @@ def merge(destination: Store, sources: Sequence[FilePath]) -> int:
 
         from_each_source(lambda source: _mend(source, db, faults))
         taken = from_each_source(lambda source: _copy_entries(source, db, select_entries(source)))
+        drop_unused(db)
         from_each_source(lambda source: _copy_trials(source, db))
         from_each_source(lambda source: _copy_baselines(source, db))
         finish_change(db)
@@ -84,65 +93,13 @@ def export(
     return count
 
 
-def prune(store: Store, entries: Sequence[Entry]) -> None:
-    """Remove `entries` and all that only they used, and give the space back if that can be done."""
-    remove(store, entries)
-    shrink(store)
-
-
-def remove(store: Store, entries: Sequence[Entry]) -> None:
-    """Remove `entries` and all that only they used."""
-    _existing(store.path)
-    store.check_writable()
-    if entries:
-        with store.writing() as db:
-            _remove(db, [entry.id for entry in entries])
-
-
-def remove_damaged(store: Store, dry_run: bool = False) -> list[int]:
-    """Remove the entries, trials and baselines that damage affects. Returns the entries' ids."""
-    catalog = _existing(store.path)
-    with catalog.reading() if dry_run else store.writing() as db:
-        _require_structure(db)
-        faults = row_faults(db)
-
-        def keys(table: Table) -> list[Any]:
-            return [fault.key for fault in faults if fault.column.table is table]
-
-        entries, tunings = schema.entries.c, schema.tunings.c
-        affected = or_(
-            entries.id.in_(keys(schema.entries)),
-            entries.ptx.in_(keys(schema.blobs)),
-            entries.cubin.in_(keys(schema.blobs)),
-            entries.tuning.in_(select(tunings.id).where(tunings.matrix.in_(keys(schema.matrices)))),
-        )
-        numbers = list(db.scalars(select(entries.id).where(affected).order_by(entries.id)))
-        if not dry_run:
-            db.execute(delete(schema.trials).where(schema.trials.c.tuning.in_(keys(schema.trials))))
-            if uids := keys(schema.baselines):
-                db.execute(delete(schema.baselines).where(schema.baselines.c.uid.in_(uids)))
-            _remove(db, numbers)
-    return numbers
-
-
-def shrink(store: Store) -> str:
-    """Give unused space back. Returns why that failed, if it did: it needs room for a copy."""
-    try:
-        with store.writing() as db:
-            db.exec_driver_sql("COMMIT")
-            db.exec_driver_sql("VACUUM")
-    except CacheError as error:
-        return str(error)
-    return ""
-
-
 def verify(path: FilePath) -> list[str]:
     """Every fault in the file's structure, its checksums and its ranges."""
-    with _existing(path).reading() as db:
+    with existing(path).reading() as db:
         return structure_faults(db) or list(dict.fromkeys(fault.text for fault in row_faults(db)))
 
 
-def rank(entry: Entry) -> tuple[Any, ...]:
+def _rank(entry: Entry) -> tuple[Any, ...]:
     """Of two entries for one n, `merge` keeps the one for which this is greater."""
     breadth = entry.breadth
     return (
@@ -157,26 +114,14 @@ def rank(entry: Entry) -> tuple[Any, ...]:
     )
 
 
-def _existing(path: FilePath) -> Catalog:
-    with Catalog(path) as catalog:
-        if not os.path.exists(catalog.path):
-            raise RequestError(f"there is no cache at {catalog.path}")
-        return catalog
-
-
 def _sound(path: FilePath) -> Catalog:
     """A cache from which no damage can spread."""
-    catalog = _existing(path)
+    catalog = existing(path)
     with catalog.reading() as db:
-        _require_structure(db)
+        require_structure(db)
         if faults := row_faults(db):
             raise Damage(faults[0].text)
     return catalog
-
-
-def _require_structure(db: Connection) -> None:
-    if faults := structure_faults(db):
-        raise sqlite3.DatabaseError(faults[0])
 
 
 def _is_empty_or_export(catalog: Catalog) -> bool:
@@ -191,13 +136,6 @@ def _is_empty_or_export(catalog: Catalog) -> bool:
     return not os.stat(catalog.path).st_mode & 0o222
 
 
-def _remove(db: Connection, numbers: Sequence[int]) -> None:
-    for number in numbers:
-        db.execute(delete(schema.entries).filter_by(id=number))
-    drop_unused(db)
-    finish_change(db)
-
-
 def _mend(source: Connection, db: Connection, faults: Sequence[Fault]) -> None:
     """Replace damaged blobs and matrices. Their keys are hashes, so any cache's copy will do."""
     for column, key, _ in faults:
@@ -208,22 +146,22 @@ def _mend(source: Connection, db: Connection, faults: Sequence[Fault]) -> None:
 
 def _copy_entries(source: Connection, db: Connection, offers: Sequence[Entry]) -> int:
     """Copy each of `offers` for the n at which it outranks what `db` has."""
-    held, taken = group_rivals(select_entries(db)), 0
+    taken = 0
     for key, group in group_rivals(offers).items():
+        held = select_entries(db, *same_key(*key))
         won = {
             offer: subtract_ranges(
-                [offer.n_range], [one.n_range for one in held[key] if rank(one) >= rank(offer)]
+                [offer.n_range], [one.n_range for one in held if _rank(one) >= _rank(offer)]
             )
             for offer in group
         }
-        vacate(db, held[key], list(itertools.chain(*won.values())))
+        vacate(db, held, list(itertools.chain(*won.values())))
         for offer in filter(won.get, group):
             row = _row(source, schema.entries, id=offer.id)
             _copy_blobs(source, db, row["ptx"], row["cubin"])
             row["tuning"] = _copy_tuning(source, db, offer)
             add_pieces(db, row, won[offer])
             taken += 1
-    drop_unused(db)
     return taken
 
 
@@ -240,13 +178,13 @@ def _copy_tuning(source: Connection, db: Connection, entry: Entry) -> int:
 def _copy_trials(source: Connection, db: Connection) -> None:
     """Give each tuning that has no trials those that `source` has for it."""
     tunings, trials = schema.tunings.c, schema.trials
-    bare = select(tunings.uid, tunings.id).where(tunings.id.not_in(select(trials.c.tuning)))
-    for uid, number in db.execute(bare).all():
-        query = select(trials).join(schema.tunings).where(tunings.uid == uid).order_by(trials.c.id)
-        if rows := [
-            row._asdict() | {"id": None, "tuning": number} for row in source.execute(query)
-        ]:
-            db.execute(insert(trials), rows)
+    bare = select(tunings.id).where(~exists().where(trials.c.tuning == tunings.id))
+    for theirs, uid in source.execute(select(tunings.id, tunings.uid)).all():
+        if ours := db.scalar(bare.where(tunings.uid == uid)):
+            query = select(trials).filter_by(tuning=theirs).order_by(trials.c.id)
+            rows = [row._asdict() | {"id": None, "tuning": ours} for row in source.execute(query)]
+            if rows:
+                db.execute(insert(trials), rows)
 
 
 def _copy_baselines(source: Connection, db: Connection) -> None:

@@ -203,7 +203,7 @@ def prune(damaged: bool, dry_run: bool, cache: str | None, as_json: bool, **sele
       autoptx cache prune --outdated --dry-run
       autoptx cache prune m0.mtx --gpu A100
     """
-    from autoptx.cache import upkeep
+    from autoptx.cache.prune import remove, remove_damaged, shrink
     from autoptx.cache.store import Store
     from autoptx.report.cache_tables import entry_json, print_entries
 
@@ -217,10 +217,10 @@ def prune(damaged: bool, dry_run: bool, cache: str | None, as_json: bool, **sele
     entries = _pick(cache, selection)[1] if chosen else []
     if not (chosen or damaged):
         say("No entries were chosen: name some, or give a filter such as --outdated.")
-    numbers = upkeep.remove_damaged(store, dry_run) if damaged else []
+    numbers = remove_damaged(store, dry_run) if damaged else []
     if not dry_run:
-        upkeep.remove(store, entries)
-    obstacle = "" if dry_run else upkeep.shrink(store)
+        remove(store, entries)
+    obstacle = "" if dry_run else shrink(store)
     if obstacle and not (entries or numbers):
         raise AutoptxError(obstacle)
     if as_json:

@@ -116,12 +116,15 @@ def _check_assembler(cards: "list[Card]") -> _Check:
 
 def _check_cache(path: str | None) -> _Check:
     from autoptx.cache.catalog import Catalog
-    from autoptx.cache.locks import lock_warning
     from autoptx.lookup.errors import CacheError
+    from autoptx.lookup.paths import check_home
 
     catalog = Catalog(path)
     try:
+        check_home(catalog.path)
         entries = catalog.entries()
+    except OSError as error:
+        return _Check("cache", "problem", str(error.strerror))
     except CacheError as error:
         return _Check("cache", "problem", str(error), "Move it aside, or give another --cache.")
     exists = os.path.exists(catalog.path)
@@ -134,8 +137,6 @@ def _check_cache(path: str | None) -> _Check:
     if not writable or (exists and not os.access(catalog.path, os.W_OK)):
         advice = "It cannot be written to: tune with another --cache or $AUTOPTX_CACHE."
         return _Check("cache", "warning", found, advice)
-    if warning := lock_warning(catalog.path):
-        return _Check("cache", "warning", found, warning)
     if withdrawn := next((entry for entry in entries if entry.withdrawn), None):
         advice = f"Entry {withdrawn.id} is withdrawn: {withdrawn.withdrawn}. `tune` replaces it."
         return _Check("cache", "warning", found, advice)

@@ -11,6 +11,14 @@ class CacheError(AutoptxError):
     """A cache that cannot be used: damaged, foreign, too new, locked, or on a full disk."""
 
 
+class DiskFull(CacheError):
+    """A write for which the disk, or the user's quota, has no room."""
+
+
+class Overtaken(CacheError):
+    """A read or write that another writer may have cut off, so that a second try can succeed."""
+
+
 class Damage(CacheError):
     """A row of the cache `name` that is missing or wrong. The other entries may be sound."""
 

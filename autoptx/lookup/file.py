@@ -3,15 +3,22 @@
 import errno
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
-from autoptx.lookup.errors import CacheError, Damage, RequestError
+from autoptx.lookup.errors import CacheError, Damage, DiskFull, Overtaken, RequestError
+from autoptx.lookup.hints import Result
 
 APPLICATION_ID = int.from_bytes(b"APTX", "big")
 FORMAT_VERSION = 1
 WAIT_SECONDS = 120  # for another process's lock
 UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
+_RETRIES = 4
+# By the name of the failure. On NFS, an open file goes stale when another machine replaces it.
+_KINDS: dict[str | None, type[CacheError]] = {
+    **dict.fromkeys(("FULL", "IOERR_WRITE", "IOERR_FSYNC"), DiskFull),
+    **dict.fromkeys(("ESTALE", "IOERR_READ", "IOERR_FSTAT"), Overtaken),
+}
 
 
 def has_table(db: sqlite3.Connection, name: str) -> bool:
@@ -42,7 +49,8 @@ def explain_failure(error: BaseException, name: str) -> CacheError:
     if isinstance(error, Damage):
         return Damage(error.fault, error.name or name)
     if isinstance(error, OSError):
-        return CacheError(f"cannot use the cache {name}: {error.strerror or error}")
+        kind = _KINDS.get(errno.errorcode.get(error.errno or 0), CacheError)
+        return kind(f"cannot use the cache {name}: {error.strerror or error}")
     code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").removeprefix("SQLITE_")
     meanings = {
         "NOTADB": "is not an autoptx cache, or its header is damaged; it was left as it is",
@@ -56,7 +64,15 @@ def explain_failure(error: BaseException, name: str) -> CacheError:
     damaged = "is damaged, and was left as it is; restore it from a copy, or tune into a new file"
     meanings |= dict.fromkeys(("CORRUPT", "ERROR", "CONSTRAINT", "MISMATCH"), damaged)
     meaning = meanings.get(code) or meanings.get(code.split("_")[0], "cannot be used")
-    return CacheError(f"{name} {meaning} ({error})")
+    return _KINDS.get(code, CacheError)(f"{name} {meaning} ({error})")
+
+
+def retried(attempt: Callable[[], Result]) -> Result:
+    """What `attempt` gives. It runs again if another writer cuts it off."""
+    for _ in range(_RETRIES):
+        with suppress(Overtaken):
+            return attempt()
+    return attempt()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from autoptx.lookup.choice import REACH, Lookup, choose_entries, choose_on_any, stand_ins
 from autoptx.lookup.entries import stored_entries, stored_gpus
 from autoptx.lookup.errors import Miss
-from autoptx.lookup.file import explained, snapshot
+from autoptx.lookup.file import explained, retried, snapshot
 from autoptx.lookup.gpu import Gpu, choose_gpu
 from autoptx.lookup.hints import Any
 from autoptx.lookup.inputs import hash_matrix
@@ -63,7 +63,7 @@ class Cache:
         tuned on another GPU of the same architecture.
         """
         request = _make_lookup(a, positive_count("n", n), gpu, align, chop, similar, options)
-        return self._serve(request, exact, label, nearest=nearest)[0]
+        return retried(lambda: self._serve(request, exact, label, nearest=nearest))[0]
 
     def find_all(
         self,
@@ -79,7 +79,7 @@ class Cache:
     ) -> list[TunedKernel]:
         """The kernels for every tuned range of n, on every GPU unless `gpu` names one."""
         request = _make_lookup(a, 0, gpu, align, chop, similar, options)
-        return self._serve(request, exact, label, nearest=True)
+        return retried(lambda: self._serve(request, exact, label, nearest=True))
 
     def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
         """The kernels for a request, or `Miss`. An n of 0 stands for every n."""

@@ -6,6 +6,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any as Any
     from typing import NamedTuple as NamedTuple
+    from typing import TypeVar
+
+    Result = TypeVar("Result")
 else:
 
     class _NamedTupleType(type):
@@ -16,4 +19,4 @@ else:
             return type(name, (fields,), body | {"__slots__": ()})
 
     NamedTuple = _NamedTupleType("NamedTuple", (), {})
-    Any = object
+    Any = Result = object

@@ -23,10 +23,14 @@ def absolute_path(path: FilePath) -> str:
     return os.path.abspath(expanded)
 
 
-def make_folder(path: str) -> None:
-    """Make a directory and its parents, but none called `~`, which was meant as the home."""
+def check_home(path: str) -> None:
+    """Refuse a path through a missing directory called `~`, which was meant as the home."""
     above, tilde, _ = (path + os.sep).replace(os.sep, "/").rpartition("/~/")
     if tilde and not os.path.isdir(above + tilde):
         advice = "there is no home directory; give a full path, with --cache or $AUTOPTX_CACHE"
         raise OSError(errno.ENOENT, advice)
+
+
+def make_folder(path: str) -> None:
+    check_home(path)
     os.makedirs(path, exist_ok=True)

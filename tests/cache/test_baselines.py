@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from autoptx.cache import upkeep
+from autoptx.cache import prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.lookup.find import open_cache
 from autoptx.results import Baseline, Status, Trial
@@ -52,7 +52,7 @@ def test_upkeep_keeps_them_as_long_as_their_tuning(path, tmp_path):
     save_timed(path)
     upkeep.export(path, tmp_path / "export", lambda entries: entries)
     upkeep.merge(Store(tmp_path / "merged"), [tmp_path / "export", path])
-    upkeep.prune(Store(path), Store(path).entries()[1:])
+    prune.remove(Store(path), Store(path).entries()[1:])
     for cache in (path, tmp_path / "export", tmp_path / "merged"):
         assert found(cache, 500) == ("cuBLAS", 1000, 0.8) and not upkeep.verify(cache)
     save(path)
@@ -74,5 +74,5 @@ def test_a_damaged_one_is_reported_and_costs_no_kernel(path, damage):
     execute(path, f"UPDATE baselines SET {damage} WHERE n = 1000000")
     assert found(path, 10**6) is None
     assert "baseline" in upkeep.verify(path)[0]
-    assert upkeep.remove_damaged(Store(path)) == [] and not upkeep.verify(path)
+    assert prune.remove_damaged(Store(path)) == [] and not upkeep.verify(path)
     assert len(Store(path).entries()) == 2

@@ -1,5 +1,6 @@
 """File names: what they lead to, and how a miss's command quotes them."""
 
+import json
 import os
 import pwd
 import sqlite3
@@ -43,6 +44,8 @@ def test_with_no_home_no_folder_is_made_in_its_place(path, tmp_path, monkeypatch
             write()
     with pytest.raises(Miss, match="no home directory"):
         open_cache(spool="~/misses").find(A, 1)
+    check = json.loads(CliRunner().invoke(main, "doctor --json").stdout)["checks"][-1]
+    assert check["status"] == "problem" and "no home directory" in check["found"]
     assert os.listdir() == [path.name]
 
 

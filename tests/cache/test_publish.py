@@ -7,22 +7,27 @@ from pathlib import Path
 
 import pytest
 
-from autoptx.cache import publish, upkeep
+from autoptx.cache import locks, prune, publish, store, upkeep
 from autoptx.cache.store import Store
 from autoptx.commands.shared.output import write_output
 from autoptx.errors import UsageError
 from autoptx.lookup.errors import CacheError
 from autoptx.lookup.find import open_cache
 from tests.cache.samples import A, execute, layout, operator, run_python, save
-from tests.cache.test_processes import NOBODY, die_in_a_transaction, start
+from tests.cache.test_processes import NOBODY, die_in_a_transaction, finish, start
+
+
+@pytest.fixture(scope="module")
+def preloaded(gcc, tmp_path_factory):
+    library = tmp_path_factory.mktemp("no_locks") / "no_locks.so"
+    gcc("-shared", "-fPIC", Path(__file__).with_name("no_locks.c"), "-o", library, "-ldl")
+    return os.environ | {"LD_PRELOAD": str(library)}
 
 
 @pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK], ids=["Lustre", "NFS"])
-def no_locks(request, gcc, tmp_path_factory):
+def no_locks(request, preloaded):
     """The environment of a process in which every file lock fails."""
-    library = tmp_path_factory.mktemp("no_locks") / "no_locks.so"
-    gcc("-shared", "-fPIC", Path(__file__).with_name("no_locks.c"), "-o", library, "-ldl")
-    return os.environ | {"LD_PRELOAD": str(library), "ERR": str(request.param)}
+    return preloaded | {"ERR": str(request.param)}
 
 
 def write_and_read(path, writer):
@@ -44,7 +49,7 @@ def use_without_locks(path, source):
     for writer in writers:
         writer.join()
         assert writer.exitcode == 0
-    upkeep.prune(Store(path), [one for one in Store(path).entries() if one.candidate == "only"])
+    prune.remove(Store(path), [one for one in Store(path).entries() if one.candidate == "only"])
 
 
 def test_without_locks_writers_take_turns_and_outlive_killed_ones(path, tmp_path, no_locks):
@@ -62,6 +67,62 @@ def test_without_locks_a_new_cache_can_be_made(path, no_locks):
     script = "import sys, tests.cache.samples as s; s.Store(sys.argv[1]).check_writable()"
     run_python(f"{script}; s.save(sys.argv[1])", path, env=no_locks, timeout=100)
     assert layout(path) == [("only", 1, 10**6)]
+
+
+def write_from_a_node(path, mounts, writer):
+    locks._MOUNTS = mounts
+    Store(path).check_writable()
+    write_and_read(path, writer)
+
+
+def write_from_four_nodes(path, mounts):
+    """Runs in a process of its own."""
+    finish(*[start(write_from_a_node, path, mounts, writer) for writer in range(4)])
+
+
+@pytest.fixture
+def mounts(tmp_path, tmp_path_factory):
+    """A table of mounts by which the test's folder is on Lustre."""
+    table = tmp_path_factory.mktemp("proc") / "mounts"
+    table.write_text(f"server:/x {tmp_path.resolve()} lustre rw,localflock 0 0\n")
+    return table
+
+
+def test_writers_whose_locks_hold_on_one_node_only_lose_nothing(path, mounts, preloaded):
+    script = f"import sys, {__name__} as test; test.write_from_four_nodes(*sys.argv[1:])"
+    run_python(script, path, mounts, env=preloaded | {"ERR": "0"}, timeout=100)
+    assert layout(path) == [(str(n), n, n) for n in range(1, 21)]
+    assert upkeep.verify(path) == []
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_on_a_shared_file_system_no_change_is_made_in_place(path, mounts, monkeypatch):
+    monkeypatch.setattr(locks, "_MOUNTS", mounts)
+    path.touch()
+    for change in (
+        lambda: save(path, cubin=os.urandom(50_000)),
+        lambda: prune.remove(Store(path), Store(path).entries()),
+        lambda: prune.shrink(Store(path)),
+    ):
+        before = path.read_bytes()
+        with path.open("rb") as held_open:
+            change()
+            assert held_open.read() == before != path.read_bytes()
+    assert layout(path) == [] and path.stat().st_size < len(before)
+
+
+def test_a_save_that_was_taken_for_dead_is_made_again(path, mounts, monkeypatch):
+    monkeypatch.setattr(locks, "_MOUNTS", mounts)
+    monkeypatch.setattr(publish, "IDLE_SECONDS", 0)
+    finish_change = store.finish_change
+
+    def stall(db):
+        monkeypatch.setattr(store, "finish_change", finish_change)
+        save(path, A, {"quick": (1, 9)})
+
+    monkeypatch.setattr(store, "finish_change", stall)
+    save(path, A, {"stalled": (10, 19)})
+    assert layout(path) == [("quick", 1, 9), ("stalled", 10, 19)]
 
 
 def test_a_second_writer_is_refused_while_the_first_lives(path, monkeypatch):
@@ -91,8 +152,8 @@ def die_with_a_draft(path):
 def test_the_next_writer_clears_abandoned_drafts_but_not_fresh_ones(path, tmp_path):
     save(path)
     start(die_with_a_draft, path).join()
-    old = [f".{path.name}.ab_d1234.partial", f".autoptx-{'0' * 16}.partial", "mine.partial"]
-    fresh = f".{path.name}.ab_d5678.partial"
+    old = [f".autoptx-{'0' * 16}.partial", "mine.partial"]
+    fresh = f".autoptx-{'1' * 16}.partial"
     for name in (*old, fresh):
         (tmp_path / name).touch()
     for name in old:

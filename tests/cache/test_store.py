@@ -1,12 +1,12 @@
 import os
 import random
+import sqlite3
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from autoptx.cache import upkeep
-from autoptx.cache.locks import lock_warning
+from autoptx.cache import locks, prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.lookup.errors import CacheError, Miss, RequestError
 from autoptx.lookup.find import open_cache
@@ -138,7 +138,7 @@ def test_an_unusable_file_is_named_and_left_alone(path, tmp_path, make, message)
         lambda: upkeep.merge(Store(path), [good]),
         lambda: upkeep.merge(Store(good), [path]),
         lambda: upkeep.export(good, path, list),
-        lambda: upkeep.prune(Store(path), []),
+        lambda: prune.remove(Store(path), []),
     ):
         with pytest.raises(CacheError, match=message):
             use()
@@ -180,15 +180,38 @@ def test_a_lock_that_is_never_released_is_reported(path, monkeypatch):
         save(path)
 
 
-def test_shared_file_systems_are_warned_of(tmp_path):
+def test_shared_file_systems_are_told_from_local_ones(tmp_path, monkeypatch):
     mounts = tmp_path / "mounts"
     mounts.write_text(
         "/dev/sda1 / ext4 rw 0 0\n"
         "server:/x /our\\040home nfs4 rw 0 0\n"
         "tmpfs /our\\040home/local tmpfs rw 0 0\n"
         "server:/y /work7 lustre rw 0 0\n"
+        "server:/z /far fuse.sshfs rw 0 0\n"
     )
-    assert "nfs4" in lock_warning("/our home/me/cache.sqlite", mounts)
-    assert "cache merge" in lock_warning("/work7/cache.sqlite", mounts)
-    assert lock_warning("/our home/local/cache.sqlite", mounts) is None
-    assert lock_warning("/work77/cache.sqlite", mounts) is None
+    monkeypatch.setattr(locks, "_MOUNTS", mounts)
+    assert all(map(locks.is_shared, ["/our home/me/cache", "/work7/cache", "/far/cache"]))
+    assert not any(map(locks.is_shared, ["/our home/local/cache", "/work77/cache"]))
+
+
+def test_a_file_that_goes_stale_under_a_reader_or_a_writer_is_opened_again(path, monkeypatch):
+    """NFS fails a read in this way once another machine has replaced the file."""
+    error = sqlite3.OperationalError("disk I/O error")
+    error.sqlite_errorname = "SQLITE_IOERR_READ"
+    failures, connect = [], sqlite3.connect
+
+    def failing(*arguments, **settings):
+        if failures:
+            raise failures.pop()
+        return connect(*arguments, **settings)
+
+    monkeypatch.setattr(sqlite3, "connect", failing)
+    failures += [error] * 2
+    save(path)
+    failures += [error] * 2
+    assert layout(path) == [("only", 1, 10**6)]
+    failures += [error] * 2
+    assert open_cache(path).find(A, 1).ptx == "ptx only"
+    failures += [error] * 99
+    with pytest.raises(CacheError, match="could not be read"):
+        open_cache(path).find(A, 1)

@@ -1,19 +1,23 @@
 import itertools
 import json
 import os
+import shutil
 import sqlite3
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from autoptx import CacheError, open_cache
-from autoptx.cache import upkeep
+from autoptx.cache import prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.lookup.file import connect
 from autoptx.results import Breadth
-from tests.cache.samples import A100, A, execute, layout, operator, save
+from tests.cache.samples import A100, ROOT, A, execute, layout, make_tuning, operator, save
 
 
 def run(path, *words, status=0):
@@ -229,3 +233,83 @@ def test_prune_succeeds_when_there_is_no_room_to_shrink(mixed, monkeypatch):
     assert "Removed 1 entry" in said and "keeps its size" in said
     assert len(layout(mixed)) == 2
     run(mixed, "prune", status=1)
+
+
+def test_prune_removes_the_pieces_of_an_entry_that_was_split_meanwhile(path, tmp_path):
+    save(path, A, {"old": (1, 99), "kept": (100, 199)})
+    chosen = Store(path).entries()[:1]
+    save(tmp_path / "job", A, {"new": (10, 19)})
+    upkeep.merge(Store(path), [tmp_path / "job"])
+    prune.remove(Store(path), chosen)
+    assert layout(path) == [("new", 10, 19), ("kept", 100, 199)]
+
+
+def test_no_merge_can_replace_the_file_just_before_it_is_shrunk(path, tmp_path, monkeypatch):
+    save(path)
+    save(job := tmp_path / "job", operator(1))
+    refusals = []
+
+    def merge_first(statement):
+        if statement == "VACUUM":
+            try:
+                upkeep.merge(Store(path), [job])
+            except CacheError as error:
+                refusals.append(str(error))
+
+    def traced(*arguments, **settings):
+        db = connect(*arguments, **settings)
+        db.set_trace_callback(merge_first)
+        return db
+
+    monkeypatch.setattr("autoptx.cache.store.connect", traced)
+    monkeypatch.setattr("autoptx.cache.store.WAIT_SECONDS", 0)
+    assert prune.shrink(Store(path)) == ""
+    assert len(refusals) == 1 and "stayed locked" in refusals[0]
+    assert sorted(os.listdir(tmp_path)) == [path.name, "job"]
+
+
+def save_with_trials(path, a, count, **settings):
+    tuning = make_tuning(a, **settings)
+    Store(path).save(replace(tuning, trials=tuning.trials * (count // 2)))
+
+
+def test_prune_works_on_a_disk_that_is_nearly_full(path, tmp_path):
+    unshare = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    (disk := tmp_path / "disk").mkdir()
+    mount = f"mount -t tmpfs tmpfs {disk}"
+    if not shutil.which("unshare") or subprocess.run([*unshare, mount]).returncode:
+        pytest.skip("needs a small file system of its own")
+    for seed in range(4):
+        save_with_trials(path, operator(seed), 1000, cubin=os.urandom(300_000))
+    save(path, gpu=A100)
+    script = f"""{mount} -o size={path.stat().st_size + 100_000}
+        cp {path} {disk}/cache
+        {sys.executable} -m autoptx cache prune --gpu H100 --cache {disk}/cache
+        cp {disk}/cache {path}"""
+    done = subprocess.run([*unshare, script], capture_output=True, text=True, cwd=ROOT)
+    assert "Removed 4 entries" in done.stderr
+    counts = {"entries": 1, "trials": 2, "tunings": 1, "blobs": 4}
+    assert {table: len(execute(path, f"SELECT * FROM {table}")) for table in counts} == counts
+    assert upkeep.verify(path) == []
+
+
+@pytest.mark.parametrize("command", ["verify", "merge", "export"])
+def test_the_work_of_upkeep_grows_no_faster_than_the_trials(tmp_path, monkeypatch, command):
+    steps, real = [], sqlite3.connect
+
+    def counted(*arguments, **settings):
+        db = real(*arguments, **settings)
+        db.set_progress_handler(lambda: steps.append(None), 100)
+        return db
+
+    def work(trials):
+        source, output = tmp_path / f"source{trials}", tmp_path / f"output{trials}"
+        save_with_trials(source, A, trials)
+        steps.clear()
+        words = {"verify": [source], "merge": [output, source], "export": [source, "-o", output]}
+        cache, *rest = words[command]
+        run(cache, command, *rest)
+        return len(steps)
+
+    monkeypatch.setattr(sqlite3, "connect", counted)
+    assert 0 < work(400) < 5 * work(100)

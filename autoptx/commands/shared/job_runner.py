@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from autoptx.cache.locks import lock_warning
 from autoptx.cache.spool import Demand, serve_pending
 from autoptx.cache.store import Store
 from autoptx.commands.shared.jobs import collect_jobs, search_settings
@@ -52,7 +51,6 @@ class Tuner:
             self._results.append({"label": label, "error": str(error)})
             self._statuses.append(error.exit_status)
         if jobs:
-            self._warn_of_locks()
             try:
                 self._run(jobs)
             except KeyboardInterrupt:
@@ -68,7 +66,6 @@ class Tuner:
         def tune_demands(demands: Sequence[Demand]) -> None:
             self._run([Job(**search | vars(demand)) for demand in demands])
 
-        self._warn_of_locks()
         try:
             if serve_pending(spool, self._store.path, gpus, tune_demands, watch=watch, notify=say):
                 self._statuses.append(1)
@@ -77,10 +74,6 @@ class Tuner:
                 raise
             say(f"Stopped watching {spool}.")
         return self._finish()
-
-    def _warn_of_locks(self) -> None:
-        if warning := lock_warning(self._store.path):
-            say(warning)
 
     def _run(self, jobs: Sequence[Job]) -> None:
         with show_progress(len(jobs), self._show) as on_event:
