@@ -28,7 +28,7 @@ def read_zip(stream: IO[bytes], read_member: ReadMember) -> Any:
             if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
                 raise MatrixError("the archive uses a compression other than deflate; unpack it")
             if is_sparse_npz(archive):
-                return read_sparse_npz(archive)
+                return read_sparse_npz(stream)
             name = _only_member(archive)
             return read_member(archive.open(name), name)
     except MatrixError:

@@ -8,7 +8,6 @@ import io
 import os
 import subprocess
 import sys
-import zipfile
 from typing import IO, Any
 
 import numpy as np
@@ -40,9 +39,7 @@ def read_matlab(stream: IO[bytes]) -> Any:
         cause = last_line[:120] if child.returncode == 1 else "SciPy's reader crashed"
         raise MatrixError(f"the MATLAB file is truncated or damaged ({cause})")
     result = io.BytesIO(child.stdout)
-    if child.stdout.startswith(NPY_MAGIC):
-        return read_npy(result)
-    return read_sparse_npz(zipfile.ZipFile(result))
+    return read_npy(result) if child.stdout.startswith(NPY_MAGIC) else read_sparse_npz(result)
 
 
 def _convert() -> None:

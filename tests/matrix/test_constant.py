@@ -1,11 +1,12 @@
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 
 from autoptx.errors import MatrixError
-from autoptx.options import make_matrix, make_problem
+from autoptx.options import make_matrix, make_problem, read_constant
 
 
 def sample(shape):
@@ -52,3 +53,61 @@ def test_the_largest_shape_takes_memory_for_its_nonzeros_only():
         problem.a.dense()
     with pytest.raises(MatrixError, match=r"row 4194304, column 4194304 .* overflows f16"):
         make_problem(given, dtype="f16")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int16, ml_dtypes.bfloat16, np.complex64])
+@pytest.mark.parametrize("form", [np.ma.array, list])
+def test_masked_entries_count_as_zero(form, dtype):
+    given = np.ma.array(np.array([[1, 99], [99, 2]], dtype), mask=[[0, 1], [1, 0]])
+    assert make_problem(form(given)).a.dense().tolist() == [[1, 0], [0, 2]]
+
+
+def test_a_mask_may_hide_nan():
+    assert make_matrix(np.ma.masked_invalid([[np.nan, 3]])).dense().tolist() == [[0, 3]]
+
+
+@pytest.mark.parametrize("side", [2, 4097])
+@pytest.mark.parametrize("storage", ["coo", "csr", "csc", "bsr"])
+@pytest.mark.parametrize(
+    "twice",
+    [
+        np.array([True, True]),
+        np.array([100, 100], np.int8),
+        np.array([200, 200], np.uint8),
+        np.array([-30_000, -30_000], np.int16),
+        np.array([2**62, 2**62], np.int64),
+        np.array([1, 2**-30], np.float32),
+        np.array([1, 2**-30], np.complex64),
+    ],
+    ids=lambda twice: twice.dtype.name,
+)
+def test_repeated_entries_add_up_as_doubles(twice, storage, side, tmp_path):
+    data = twice.reshape(2, 1, 1) if storage == "bsr" else twice
+    indices = [([0, 0], [0, 0])] if storage == "coo" else [[0, 0], [0] + [2] * side]
+    given = getattr(scipy.sparse, f"{storage}_array")((data, *indices), (side, side))
+    given.has_canonical_format = True
+    scipy.sparse.save_npz(tmp_path / "a.npz", given)
+    total = [twice.real.astype(float).sum()]
+    assert make_problem(given).a.nonzeros().tolist() == total
+    assert read_constant(tmp_path / "a.npz").nonzeros().tolist() == total
+    assert given.dtype == twice.dtype and given.data.ravel().tolist() == twice.tolist()
+
+
+@pytest.mark.parametrize("side", [3, 4097])
+@pytest.mark.parametrize("storage", ["coo", "csr", "csc", "bsr", "dia", "lil", "dok"])
+def test_every_sparse_format_gives_the_same_matrix(storage, side):
+    given = scipy.sparse.coo_array((np.int8([5, -7]), ([0, 2], [1, 0])), (3, side))
+    assert make_matrix(given.asformat(storage)).hash == make_matrix(given.toarray()).hash
+
+
+@pytest.mark.parametrize("storage", ["coo", "csr", "csc"])
+def test_indices_that_were_changed_in_place_are_sorted_and_checked_again(storage):
+    given = scipy.sparse.coo_array(([1.0, 2, 3], ([0, 0, 1], [0, 1, 0])), (2, 4097))
+    given = given.asformat(storage)
+    given.sum_duplicates()
+    indices = given.col if storage == "coo" else given.indices
+    indices[:] = 1 - indices
+    assert make_matrix(given).hash == make_matrix(given.toarray()).hash
+    indices[0] = 5000
+    with pytest.raises(MatrixError, match="damaged"):
+        make_matrix(given)
