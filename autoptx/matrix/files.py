@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import os
 import zipfile
@@ -88,7 +89,8 @@ def _read(stream: io.BufferedReader, name: str, nesting: int) -> Any:
         return read_tar(stream, name, read_inner)
     if kind := foreign.kind_by_start(head):
         raise MatrixError(f"this is {kind}")
-    with io.TextIOWrapper(stream, _encoding(head), errors="replace") as text:
+    # Encodings of 8 bits differ from UTF-8 only in comments and headings.
+    with io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace") as text:
         return read_text(text, name)
 
 
@@ -122,17 +124,3 @@ def _seekable(stream: IO[bytes], nesting: int) -> IO[bytes]:
             "MiB; give it as a plain file"
         )
     return io.BytesIO(data)
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((b"\xff\xfe\0\0", b"\0\0\xfe\xff")):
-        return "utf-32"
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return "utf-16"
-    # The banner is ASCII, so without a byte order mark the zero bytes give the order away.
-    if head[1:4:2] == b"\0\0":
-        return "utf-16-le"
-    if head[0:4:2] == b"\0\0":
-        return "utf-16-be"
-    # Other 8-bit encodings differ from this one only inside comments.
-    return "utf-8-sig"

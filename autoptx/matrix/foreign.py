@@ -8,7 +8,9 @@ CONVERT = "convert A to .mtx, .npy or .npz"
 # Each pattern is matched with a file's first bytes.
 _BY_START = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
-    rb"\x89HDF": f"an HDF5 file; {CONVERT}",
+    rb"\x89HDF": f"an HDF5 or NetCDF-4 file; {CONVERT}",
+    rb"CDF[\x01\x02\x05]": f"a NetCDF file; {CONVERT}",
+    rb'(?s).{4}\x00{4}\{\s*"': "a safetensors file; load A from it, and save it with numpy.save",
     rb"MATLAB 7\.3": "a MATLAB 7.3 file, which is HDF5; save A with `save -v7`",
     rb"# Created by Octave": "Octave's own text format; save A with `save -v7`",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip, bzip2 or xz",

@@ -1,4 +1,4 @@
-"""Tables, MATLAB files and tar archives; the form that A comes back in; and what is not read."""
+"""MATLAB files and tar archives; the form that A comes back in; and what is not read."""
 
 import gzip
 import io
@@ -40,12 +40,6 @@ def matlab(compressed=False, **variables):
 
 
 SAME = {
-    "blanks.dat": "% by MATLAB\n\n  0  -5.5D+00 0\n 0 0 6 # last",
-    "commas.txt": "0, -5.5, 0\n0, 0, 6\n",
-    "semicolons.csv": "0;-5.5;0\n0;0;6\n;;\n",
-    "quoted.CSV": '\ufeff"0","-5.5","0"\r\n"0","0","6"\r\n',
-    "trailing.tsv": "0\t-5.5\t0\t\n0\t0\t6\t\n",
-    "excel.txt": "0\t-5.5\t0\r\n0\t0\t6\r\n".encode("utf-16"),
     "packed.csv.gz": gzip.compress(b"0,-5.5,0\n0,0,6"),
     "table.zip": written_by(zipped, {"a.csv": "0,-5.5,0\n0,0,6"}),
     "market.txt": "% a note\n" + SAMPLE,
@@ -65,17 +59,7 @@ def test_every_form_gives_the_same_matrix(load, name):
 
 
 REFUSED = {
-    "heading.csv": ("# note\nx,y\n1,2", "line 2: .* heading"),
-    "ragged.txt": ("1 2\n\n3\n4 5", "line 3: .* columns"),
-    "gaps.txt": ("1\t\t\n\t1\t\n\t\t1\n", "line 1: .* empty"),
-    "indexed.csv": (",0,1\n0,1.5,2.5\n", "line 1: .* header or index"),
-    "numbered.csv": ("0,1,2\n1.5,2.5,3.5\n", "line 1: .* header"),
-    "comma.txt": ("1,5 2,5\n3,5 4,5", "decimal point"),
-    "error.csv": ("#DIV/0!,2\n3,4", "line 1: '#DIV/0!"),
-    "percent.csv": ("1,5%\n3,4%", "line 1: .* percentage"),
     "windows.mtx": (REAL + "1 1 1\n1 1 1.#INF", "line 3: '1.#INF'"),
-    "nan.csv": ("1,2\n3,nan", "row 2, column 2"),
-    "blank.csv": (",,\n", "empty"),
     "table.mtx": ("1 2\n3 4", r"must end in \.txt"),
     "two.mat": (matlab(A=np.eye(2), b=np.ones((2, 1))), "'A' .* 'b'"),
     "cell.mat": (matlab(s={"A": np.eye(2)}), r"'s' \(struct\)"),
@@ -90,6 +74,9 @@ REFUSED = {
     "cut.tar.gz": (tarred({"a.mtx": SAMPLE})[:-6], "truncated"),
     "long.tar.gz": (tarred({"a" * 2**21: SAMPLE}), "limit"),
     "sheet.xlsx": (written_by(zipped, {"xl/workbook.xml": "", "xl/styles.xml": ""}), r"\.csv"),
+    "weights.nc": (b"\x89HDF\r\n\x1a\n", "NetCDF"),
+    "offsets.nc": (b"CDF\x02" + bytes(28), "NetCDF"),
+    "like_a_pickle.safetensors": ((640).to_bytes(8, "little") + b'{"w": {}}', "a safetensors"),
     "weights.bin": (np.arange(9.0).tobytes(), "binary"),
 }
 

@@ -87,6 +87,8 @@ SPELLINGS = {
     "utf-16-le": SAMPLE.encode("utf-16-le"),
     "utf-16-be": SAMPLE.encode("utf-16-be"),
     "utf-32": SAMPLE.encode("utf-32"),
+    "utf-32-be": SAMPLE.encode("utf-32-be"),
+    "no field or symmetry": SAMPLE.replace(" real general", ""),
     "no-break spaces": SAMPLE.replace(" ", "\xa0"),
     "typeset minus": SAMPLE.replace("-", "\u2212"),
     "dos end mark": SAMPLE + "\x1a",
@@ -116,6 +118,7 @@ def test_layout_does_not_change_the_matrix(load, spelling):
         ("coordinate complex hermitian", "2 2 1\n2 1 3 0", [[0, 3], [3, 0]]),
         ("array real symmetric", "2 2\n1\n2\n2\n3", [[1, 2], [2, 3]]),
         ("array real skew-symmetric", "1 1", [[0]]),
+        ("coordinate symmetric", "2 2 1\n2 1 3", [[0, 3], [3, 0]]),
     ],
 )
 def test_symmetric_entry_counts_once(load, kind, body, rows):
@@ -143,7 +146,12 @@ def test_symmetric_entry_counts_once(load, kind, body, rows):
         ("array real general", "2 2\n1 2\n3 4", "line 3: expected `value`"),
         ("array real symmetric", "2 2\n1\n2\n3\n4", "conflicts"),
         ("array pattern general", "1 1", "line 1"),
-        ("coordinate", "1 1 0", "five words"),
+        (
+            "array real skew-symmetric",
+            "2 2\n0\n1\n-1\n-3",
+            "column 2 of A is -3.0, but .* diagonal",
+        ),
+        ("", "1 1 0", "five words"),
         ("coordinate rael general", "1 1 0", "'rael'"),
     ],
 )
@@ -186,15 +194,19 @@ def test_every_sparse_format(load, storage, density):
     ("change", "cause"),
     [
         ({"shape": [2, 10**9]}, "limit"),
-        ({"indptr": np.zeros(2**22 + 2, np.int8)}, "'indptr' array .* limit"),
-        ({"indptr": [0, 2, 1]}, "indptr"),
-        ({"indptr": [0, 1, 10**12]}, "indptr"),
-        ({"indices": [0, -1]}, "outside"),
-        ({"indices": [0.0, 1.0]}, "integers"),
-        ({"data": [1.0]}, "differ in number"),
+        ({"indptr": np.zeros(2**25 + 1, np.int8)}, "'indptr' array.* limit"),
+        ({"indptr": [0, 2, 1]}, "non-decreasing"),
+        ({"indptr": [0, 10**6, 0]}, "non-decreasing"),
+        ({"indptr": [0, 1, 10**12]}, "index pointer"),
+        ({"indices": [0, -1]}, "damaged: .*must be"),
+        ({"indices": [0, 2**32]}, "damaged: .*must be"),
+        ({"indices": [0.0, 1.5]}, "integers"),
+        ({"data": [1.0]}, "same size"),
         ({"data": [1.0, np.nan]}, "finite"),
-        ({"format": "lil"}, "'lil'"),
-        ({"format": "coo"}, "no 'row'"),
+        ({"data": np.array([1.0, None])}, "pickle"),
+        ({"format": "lil"}, "format lil"),
+        ({"format": "coo"}, "damaged: .*row"),
+        ({"format": "bsr", "data": np.ones((2, 0, 1))}, "damaged"),
     ],
 )
 def test_damaged_sparse_archive_is_refused(load, change, cause):
