@@ -30,7 +30,7 @@ class Candidate(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """Tells it from every other candidate for its problem. Released names keep working."""
+        """Tells it from every other candidate for its problem."""
 
     @property
     @abstractmethod
@@ -105,10 +105,6 @@ class Algorithm(ABC, Generic[C]):
     @abstractmethod
     def plan(self, problem: Problem, target: Target, candidate: C) -> "Plan":
         """All that its templates print."""
-
-    def searched(self, candidates: Sequence[C]) -> Sequence[C]:
-        """Those that the default search may try, which are at least one."""
-        return candidates
 
     def build_bytes(self, problem: Problem, candidate: C) -> int:
         """The memory that planning and assembling a candidate takes, beyond that of any kernel."""

@@ -157,7 +157,7 @@ class Planner:
     def _estimates(
         self, algorithm: Algorithm[Any], n: int, aligned: bool
     ) -> dict[Candidate, float]:
-        candidates = algorithm.searched(self._menu_of(algorithm).candidates)
+        candidates = self._menu_of(algorithm).candidates
         times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
         limit = algorithm.hopeless_ratio * min(times)
         return {c: time for c, time in zip(candidates, times, strict=True) if time <= limit}

@@ -12,7 +12,7 @@ from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.cost import estimate_ns
 from autoptx.plan.gathered.plan import GatheredPlan
 from autoptx.plan.gathered.roofline import best_ns
-from autoptx.plan.gathered.space import list_candidates, unsearched_designs
+from autoptx.plan.gathered.space import list_candidates
 from autoptx.problem import Problem
 from autoptx.target import Target
 
@@ -30,10 +30,6 @@ class Gathered(Algorithm[GatheredCandidate]):
 
     def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
         return list_candidates(problem, target, families)
-
-    def searched(self, candidates: Sequence[GatheredCandidate]) -> Sequence[GatheredCandidate]:
-        left_out = unsearched_designs()
-        return [each for each in candidates if each.design not in left_out] or candidates
 
     def estimate(
         self,

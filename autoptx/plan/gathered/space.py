@@ -75,11 +75,6 @@ def list_candidates(problem: Problem, target: Target, families: Collection[str])
     return Menu(tuple(found), tuple(skipped))
 
 
-def unsearched_designs() -> set[str]:
-    designs = read_config("spaces")["design"]
-    return {design["name"] for design in designs if not design.get("searched", True)}
-
-
 class OutsideDesign(Exception):
     """A combination of a design's lists that the design does not mean."""
 
@@ -89,7 +84,7 @@ def drafts(design: dict[str, Any], kind: type[C]) -> Iterator[tuple[C, int]]:
     lists = {
         name: [_ALL if value in ("all", "each") else value for value in values]
         for name, values in design.items()
-        if name not in ("name", "searched", "warps", "tile_bytes")
+        if name not in ("name", "warps", "tile_bytes")
     }
     for values in product(*lists.values()):
         choices: dict[str, Any] = dict(zip(lists, values, strict=True))
