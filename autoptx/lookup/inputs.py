@@ -66,12 +66,12 @@ def _read_scipy(given: Any) -> HashedMatrix:
     is_small = max(shape) <= MAX_DENSE_SIDE
     a = given.tocoo() if given.format in ("lil", "dok") else copy.copy(given)
     a.data = _widened(a.data)  # SciPy's own `astype` may first add repeats in their narrow type
-    if hasattr(a, "check_format"):
-        a.check_format()  # its conversions trust the indices
     # A new object forgets the flags that say "sorted", which an edit in place leaves stale.
     if a.format == "csr" and not is_small:
         a = type(a)((a.data, a.indices, a.indptr), shape)
     else:
+        if hasattr(a, "check_format"):
+            a.check_format()  # SciPy's conversions trust the indices
         a = a.tocoo()
         a = type(a)((a.data, (a.row, a.col)), shape)
     if is_small:
