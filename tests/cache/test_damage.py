@@ -18,7 +18,7 @@ SEALED = [
     "UPDATE entries SET n_low = 2 WHERE id = 1",
     "UPDATE entries SET n_high = 8 WHERE id = 1",
     "UPDATE tunings SET align = 8 WHERE id = 1",
-    "UPDATE tunings SET generator = 3 WHERE id = 1",
+    "UPDATE tunings SET generator = generator + 1 WHERE id = 1",
     *(
         f"UPDATE gpus SET {name} = {name} + 1 WHERE id = 1"
         for name in ("sm_count", "major", "minor")
