@@ -15,8 +15,8 @@ from autoptx.lookup.words import describe_round_off
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from autoptx.cache.catalog import Entry
     from autoptx.arrays.launcher import ArrayLauncher
+    from autoptx.cache.catalog import Entry
 
 
 class Kernel(TunedKernel):
