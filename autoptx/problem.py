@@ -13,6 +13,14 @@ from autoptx.operands import Signature, signature_of
 
 Factor = float | Literal["runtime"]
 
+_LEAST_SPREADING_NONZEROS = 2**20
+
+
+def may_spread_nan(a: ConstantMatrix) -> bool:
+    """Whether A is so large and full that an inf or NaN of B may reach all of its column of C."""
+    m, k = a.shape
+    return a.nnz > _LEAST_SPREADING_NONZEROS and 4 * a.nnz > m * k
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.integrations.pyfr import import_pyfr, make_solver
-from autoptx.integrations.pyfr.supplier import Supplier
+from autoptx.pyfr import import_pyfr, make_solver
+from autoptx.pyfr.supplier import Supplier
 
 # The multiplies of one right-hand side, in order.
 _MULTIPLIES = (
@@ -43,7 +43,7 @@ def main(variant: str, mesh: str, config: str, cache: str, steps: str, started: 
     pyfr = import_pyfr()
     from pyfr.backends import CUDABackend
 
-    from autoptx.integrations.pyfr.backend import define_backend
+    from autoptx.pyfr.backend import define_backend
 
     supplier = Supplier(cache, print, spool=f"{config}.misses")
     backend = CUDABackend if variant == "stock" else define_backend(supplier, variant == "fused")

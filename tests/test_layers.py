@@ -21,7 +21,9 @@ LAYERS = [
     "__init__",
     "operator",
     "integrations",
+    "pyfr",
     "api",
+    "arrays",
     "report",
     "search",
     "measure",
@@ -51,13 +53,13 @@ LAYERS = [
 
 ONLY_USERS = {
     "rich": {"report"},
-    "cuda": {"gpu"},
+    "cuda": {"gpu", "arrays"},
     "sqlalchemy": {"cache"},
     "click": {"cli", "commands"},
     "distributed": {"search"},
-    "pyfr": {"integrations"},
-    "torch": {"integrations"},
-    "jax": {"integrations"},
+    "pyfr": {"pyfr"},
+    "torch": {"arrays"},
+    "jax": {"arrays"},
 }
 
 

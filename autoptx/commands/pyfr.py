@@ -54,8 +54,8 @@ def run(
     Example:
       autoptx pyfr run box.pyfrm vortex.ini
     """
-    from autoptx.integrations import pyfr as solver
-    from autoptx.integrations.pyfr.supplier import Supplier
+    from autoptx import pyfr as solver
+    from autoptx.pyfr.supplier import Supplier
     from autoptx.lookup.paths import absolute_path
     from autoptx.options import parse_budget
 
@@ -82,8 +82,8 @@ def tune(mesh: str, config: str, pname: str | None, cache: str | None) -> None:
       autoptx pyfr tune box.pyfrm vortex.ini
     """
     from autoptx.errors import AutoptxError
-    from autoptx.integrations import pyfr as solver
-    from autoptx.integrations.pyfr.supplier import Supplier
+    from autoptx import pyfr as solver
+    from autoptx.pyfr.supplier import Supplier
 
     if tally := solver.tune(mesh, config, Supplier(cache, _say), pname=pname):
         _say(str(tally))

@@ -1,16 +1,19 @@
 """Loads cached kernels into contexts that belong to the caller."""
 
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from autoptx.gpu.code import LoadedCode
+from autoptx.gpu.code import Dimensions, LoadedCode
 from autoptx.gpu.driver import CudaError, check, cuda, driver_version
+from autoptx.gpu.streams import LEGACY_STREAM, is_capturing
 from autoptx.lookup.kernel import TunedKernel
 
-# By context and code. A module is never unloaded, since a CUDA graph may still launch it.
-_loaded: dict[tuple[int, bytes | str], LoadedCode] = {}
+# By context and code. A module is unloaded when the last `KernelCode` that uses it is dropped.
+_loaded: MutableMapping[tuple[int, bytes | str], "_SharedCode"] = weakref.WeakValueDictionary()
+_captured: set["_SharedCode"] = set()  # kept for good, since a CUDA graph may still launch them
 _primary_contexts: dict[int, Any] = {}
 _lock = threading.Lock()
 
@@ -46,22 +49,63 @@ def context_on(device: int) -> Iterator[Any]:
         cuda.cuCtxPopCurrent()
 
 
-def code_of(kernel: TunedKernel, context_id: int) -> LoadedCode:
-    """The kernel's code in the current context, which is loaded at the first call.
+class KernelCode:
+    """A cached kernel, which is loaded into each context that first launches it."""
 
-    A context's handle may be used again for a later one, but its id never is.
-    """
-    key = context_id, kernel.cubin or kernel.ptx  # the PTX of a large A is slow to unpack
+    def __init__(self, kernel: TunedKernel) -> None:
+        self.kernel, self._block = kernel, kernel.block
+        # By device and context. A context's handle may be used again, but its id never is.
+        self._codes: dict[tuple[int, int], _SharedCode] = {}
+
+    def launch(self, device: int, grid: Dimensions, stream: int, arguments: int) -> None:
+        """Launch in the current context if that is on `device`, or else in the primary one."""
+        shared = self._codes.get((device, cuda.cuCtxGetId(None)[1]))
+        if shared is None:
+            with context_on(device) as context:
+                identity = int(check(cuda.cuCtxGetId(context)))
+                self._codes[device, identity] = _shared_code(self.kernel, context, identity)
+                return self.launch(device, grid, stream, arguments)
+        if stream > LEGACY_STREAM and shared not in _captured and is_capturing(stream):
+            _captured.add(shared)
+        shared.code.launch(grid, self._block, stream, arguments)
+
+
+class _SharedCode:
+    def __init__(self, code: LoadedCode, context: Any, identity: int) -> None:
+        self.code = code
+        weakref.finalize(self, _unload, code, context, identity).atexit = False
+
+
+def _shared_code(kernel: TunedKernel, context: Any, identity: int) -> _SharedCode:
+    key = identity, kernel.cubin or kernel.ptx  # the PTX of a large A is slow to unpack
     with _lock:
-        if key not in _loaded:
-            # The first launch may come during a capture, which would otherwise forbid loading.
-            relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
-            try:
-                _loaded[key] = _load(kernel)
-            finally:
-                cuda.cuThreadExchangeStreamCaptureMode(mode)
-        return _loaded[key]
+        if (shared := _loaded.get(key)) is None:
+            with _despite_captures():
+                shared = _loaded[key] = _SharedCode(_load(kernel), context, identity)
+        return shared
+
+
+def _unload(code: LoadedCode, context: Any, identity: int) -> None:
+    """Any thread may come here at any time. A context that has ended took its modules along."""
+    status, present = cuda.cuCtxGetId(context)
+    if not status and int(present) == identity:
+        check(cuda.cuCtxPushCurrent(context))
+        try:
+            with _despite_captures():
+                code.unload()
+        finally:
+            cuda.cuCtxPopCurrent()
+
+
+@contextmanager
+def _despite_captures() -> Iterator[None]:
+    """Lets this thread load or unload while a graph is being captured."""
+    relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    mode = check(cuda.cuThreadExchangeStreamCaptureMode(relaxed))
+    try:
+        yield
+    finally:
+        cuda.cuThreadExchangeStreamCaptureMode(mode)
 
 
 def _load(kernel: TunedKernel) -> LoadedCode:

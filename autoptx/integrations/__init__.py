@@ -1,1 +1,1 @@
-"""What runs on autoptx: PyFR, and the array libraries behind `autoptx.Operator`."""
+"""What pickles of format 1 name."""

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from autoptx import RequestError, UsageError, open_cache
-from autoptx.gpu.arrays import library_of
+from autoptx.arrays.libraries import library_of
 from tests.cache.samples import H100, MAX_N, A, bits, events, run_python, save
 
 B, C, OTHER_DEVICE = 1 << 40, (1 << 40) + (1 << 39), 1 << 40
@@ -138,8 +138,10 @@ def launch_many_ways(path):
     """Runs in a process whose driver is the mock."""
     from autoptx.gpu.driver import CudaError, check, cuda
 
+    kept = []
+
     def launch(options, b, c, **call):
-        kernel = kernel_for(path, **options)
+        kept.append(kernel := kernel_for(path, **options))
         os.environ["MOCK_ARGUMENTS"] = str(len(kernel.args))
         kernel(b, c, **call)
 
@@ -205,8 +207,8 @@ def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocke
 
 def launch_again(path):
     """Runs in a process whose driver is the mock."""
+    from autoptx.arrays.launcher import ArrayLauncher
     from autoptx.gpu.driver import check, cuda
-    from autoptx.gpu.launcher import ArrayLauncher
 
     sys.modules |= fake_torch()
     kernel = kernel_for(path, dtype="bf16", **RUNTIME)

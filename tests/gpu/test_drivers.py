@@ -141,7 +141,7 @@ def test_doctor_advises_an_assembler_that_a_cuda_12_driver_can_use(environment):
 
 
 def settle_a_miss():
-    from autoptx.integrations.pyfr.supplier import Need, Supplier
+    from autoptx.pyfr.supplier import Need, Supplier
 
     supplier = Supplier(None, print, budget=1)
     supplier.settle([Need("M0", A, 64, {})], 0)

@@ -4,6 +4,7 @@ import ctypes
 import os
 from importlib.util import find_spec
 from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
@@ -35,9 +36,10 @@ class HostDriver:
 
     def __init__(self, monkeypatch):
         self.launches, self.stream, self.device, self._kernels = [], 0, 0, {}
+        self.modules = []
         replies = {
             "cuCtxGetCurrent": lambda: 1 + self.device,
-            "cuCtxGetId": lambda _: 1 + self.device,
+            "cuCtxGetId": lambda context: context or 1 + self.device,
             "cuCtxGetDevice": lambda: self.device,
             "cuDeviceGet": lambda ordinal: ordinal,
             "cuDevicePrimaryCtxRetain": lambda device: 1 + device,
@@ -46,7 +48,8 @@ class HostDriver:
             "cuPointerGetAttribute": lambda *_: 0,
             "cuThreadExchangeStreamCaptureMode": lambda mode: mode,
             "cuStreamIsCapturing": lambda stream: stream == CAPTURED_STREAM,
-            "cuModuleLoadDataEx": lambda image, *_: image.decode(),
+            "cuModuleLoadDataEx": lambda image, *_: self._load(image.decode()),
+            "cuModuleUnload": lambda module: self.modules.remove(module),
             "cuModuleGetFunction": lambda module, _: module,
             "cuFuncSetAttribute": lambda *_: None,
             "cuLaunchKernel": lambda ptx, *a: self._launch(ptx, a[:3], a[3:6], *a[6:9]),
@@ -55,10 +58,21 @@ class HostDriver:
             monkeypatch.setattr(cuda, name, lambda *args, reply=reply: (0, reply(*args)))
         monkeypatch.setattr(driver, "_initialise", lambda: None)
         monkeypatch.setattr(contexts, "driver_version", lambda: CARD.driver_version)
-        monkeypatch.setattr(contexts, "_loaded", {})
+        monkeypatch.setattr(contexts, "_loaded", WeakValueDictionary())
+        monkeypatch.setattr(contexts, "_captured", set())
+        # What a test leaves loaded may be dropped when the real driver is back in place.
+        unload = contexts._unload
+        monkeypatch.setattr(
+            contexts, "_unload", lambda *args: contexts._loaded is loaded and unload(*args)
+        )
+        loaded = contexts._loaded
         monkeypatch.setattr(contexts, "_primary_contexts", {})
         monkeypatch.setattr(gpu, "list_gpus", lambda: [CARD.gpu] * 2)
         self.card = CARD
+
+    def _load(self, ptx):
+        self.modules.append(ptx)
+        return ptx
 
     def assemble(self, problem, kernel):
         self._kernels[kernel.ptx] = problem

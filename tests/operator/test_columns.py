@@ -1,14 +1,12 @@
 """Arrays of any strides as matrices, judged by numpy's own views."""
 
 import numpy as np
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from autoptx import UsageError
-from autoptx.gpu.arrays import View
-from autoptx.integrations.columns import as_matrices, result_of
+from autoptx.arrays.columns import arrangements, as_matrices, result_of
+from autoptx.arrays.views import View
 
 
 def view_of(array):
@@ -30,30 +28,20 @@ def arrays(draw):
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(arrays(), st.integers(1, 3))
-def test_an_array_is_refused_or_multiplied_rightly(b, m):
-    a = np.arange(1.0, 1 + m * len(b)).reshape(m, -1)
-    result = result_of(a.shape, view_of(b))
-    try:
-        matrices = as_matrices(view_of(b), result)
-    except UsageError as error:
-        assert "pass a copy" in str(error) and not (b.flags.c_contiguous or b.flags.f_contiguous)
-        return
-    memory = np.zeros(np.prod(result.shape))
+@given(arrays(), st.integers(1, 3), st.integers(0, 3))
+def test_an_array_is_multiplied_rightly_along_any_axis(b, m, axis):
+    axis %= b.ndim
+    a = np.arange(1.0, 1 + m * b.shape[axis]).reshape(m, -1)
+    result = result_of(a.shape, view_of(b), axis)
+    options = arrangements(view_of(b), result, axis)
+    source, result = next(pair for pair in options if as_matrices(*pair, axis))
+    if source != view_of(b):
+        assert not (b.ndim <= 2 and (b.flags.c_contiguous or b.flags.f_contiguous))
+        seen_as(copy := np.zeros(b.size), source)[...] = b
+        b = seen_as(copy, source)
+    matrices, memory = as_matrices(source, result, axis), np.zeros(np.prod(result.shape))
     assert matrices.b.strides[matrices.layout == "row"] == 1
     seen_as(memory, matrices.c)[:] = a @ seen_as(b, matrices.b)
     assert memory.all()
-    np.testing.assert_array_equal(seen_as(memory, result), np.tensordot(a, b, 1))
-
-
-@pytest.mark.parametrize("order", [(0, 2, 1), (2, 1, 0), (1, 0, 2)])
-def test_out_must_be_in_the_order_of_b(order):
-    out = np.zeros((4, 4, 4)).transpose(order)
-    with pytest.raises(UsageError, match="same order"):
-        as_matrices(view_of(np.zeros((4, 4, 4))), view_of(out))
-
-
-def test_a_complex_array_needs_contiguous_rows():
-    b = View(0, (3, 4), (1, 3), "complex128")
-    with pytest.raises(UsageError, match="with its rows contiguous"):
-        as_matrices(b, result_of((5, 3), b))
+    wanted = np.moveaxis(np.tensordot(a, b, (1, axis)), 0, axis)
+    np.testing.assert_array_equal(seen_as(memory, result), wanted)

@@ -1,7 +1,11 @@
 """`Operator` on JAX's arrays."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
+import scipy.sparse
 
 from autoptx import Miss, Operator, UsageError
 from tests.operator.conftest import A, expected, require, whole_numbers
@@ -13,7 +17,7 @@ import jax.numpy as jnp  # noqa: E402
 from jax.interpreters import mlir  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
-from autoptx.integrations import jax as integration  # noqa: E402
+from autoptx.arrays import jax as integration  # noqa: E402
 
 jax.config.update("jax_enable_x64", True)
 
@@ -77,15 +81,44 @@ def test_vmap_and_jacobians(put, op):
     same(jax.jacfwd(op)(put(host[0, :, 0])), A)
 
 
-def test_a_large_sparse_a_in_the_library(put, monkeypatch):
-    monkeypatch.setattr("autoptx.integrations.product._LARGEST_DENSE", 1)
-    a, host = 2 * np.eye(5, 3, -1), whole_numbers(3, 2, 2)
-    same(Operator(a, on_miss="library") @ put(host), expected(host, a))
+def test_the_library_keeps_nan_in_its_rows(put):
+    host = whole_numbers(3, 4)
+    host[0, 1], host[1, 2] = np.nan, np.inf
+    same(Operator(A, on_miss="library") @ put(host), scipy.sparse.csr_array(A) @ host)
+    same(Operator(A + 5, on_miss="library") @ put(host[:, 0]), (A + 5) @ host[:, 0])
+    with pytest.raises(UsageError, match="not a whole number"):
+        Operator(A / 2, on_miss="library") @ put(np.ones(3, "i1"))
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 3), (3, 3, 3)])
+def test_either_side_means_matmul(put, shape):
+    a, host = A[:3], whole_numbers(*shape)
+    same(Operator(a) @ put(host), a @ host)
+    same(jax.jit(lambda x: x @ Operator(a))(put(host)), host @ a)
+
+
+def test_alpha_may_be_traced_and_f16_is_rounded_after_it(put, op):
+    host = whole_numbers(3, 4)
+    assert jax.grad(lambda alpha: op(put(host), alpha=alpha).sum())(1.0) == (A @ host).sum()
+    same(Operator([[512, 512]])(put(np.full(2, 256, "f2")), alpha=2**-10), [256])
+
+
+@pytest.mark.parametrize("machine", ["interpreter"], indirect=True)
+def test_a_dropped_operator_is_unloaded(put, machine):
+    op, b = Operator(A), put(whole_numbers(3, 4))
+    jax.block_until_ready([op @ b, jax.grad(lambda x, op=op: (op @ x).sum())(b)])
+    assert machine.modules
+    family = weakref.ref(op._family)
+    del op
+    gc.collect()
+    (b + 1).block_until_ready()  # JAX drops its callbacks only when it next runs something
+    gc.collect()
+    assert not family() and not machine.modules
 
 
 def test_mistakes_are_named(put, op):
     b = put(whole_numbers(3, 4))
-    with pytest.raises(UsageError, match=r"needs \(3, \.\.\.\)"):
+    with pytest.raises(UsageError, match="needs 3 on axis 0"):
         op @ b.T
     for call in (op, op.bind):
         with pytest.raises(UsageError, match="cannot be written to"):

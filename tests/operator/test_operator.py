@@ -1,19 +1,23 @@
 """`Operator` on CuPy's arrays, for which numpy's stand in on the interpreter."""
 
+import gc
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.sparse
 
 from autoptx import MatrixError, Miss, Operator, UsageError, open_cache
-from autoptx.gpu.arrays import library_of
+from autoptx.arrays.libraries import library_of
+from autoptx.lookup.kernel import TunedKernel
 from autoptx.results import Baseline
-from tests.cache.samples import run_python
+from tests.cache.samples import ROOT, run_python
 from tests.operator.conftest import CAPTURED_STREAM, A, expected, whole_numbers
 
 
@@ -56,6 +60,7 @@ def cp(machine, monkeypatch):
     if machine.is_real:
         return pytest.importorskip("cupy")
     monkeypatch.setitem(sys.modules, "cupy", fake_cupy(machine))
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", scipy.sparse)
     return sys.modules["cupy"]
 
 
@@ -77,11 +82,91 @@ def test_shapes_strides_and_types(cp, on_miss):
     op, block = Operator(A, on_miss=on_miss), cp.asarray(whole_numbers(3, 3, 4))
     views = [block, block[0], block[:, 1], block[:, 1, 2], block[0, :, :3].T, block[:, :0]]
     views += [block.transpose(0, 2, 1), block[:, :2].copy().T.copy().T, (1 + 2j) * block]
+    views += [block[:, :, ::2], block[:, ::-1], block.transpose(1, 0, 2), (1j * block)[0, :, :3].T]
     for b in [*views, block.astype("f4"), block.astype("i1")]:
-        c = op @ b
+        c = op(b)
         assert type(c) is type(b) and c.dtype == ("i4" if b.dtype == "i1" else b.dtype)
         same(c, expected(b.get()))
         same(op(b, out=c, beta=1), 2 * expected(b.get()))
+
+
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+@pytest.mark.parametrize("shape", [(3,), (3, 3), (3, 3, 3), (2, 3, 3, 3)])
+def test_either_side_means_matmul(cp, shape, on_miss):
+    a, host = A[:3], whole_numbers(*shape)
+    op, b = Operator(a, on_miss=on_miss), cp.asarray(host)
+    same(op @ b, a @ host)
+    same(b @ op, host @ a)
+    same(op(b, axis=-1), host @ a.T)
+
+
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+def test_out_may_have_any_strides_that_keep_its_entries_apart(b, cp, on_miss):
+    op = Operator(A, on_miss=on_miss)
+    for c in cp.asarray(np.ones((8, 5))).T, cp.asarray(np.ones((5, 16)))[::-1, ::2]:
+        assert op(b, c, beta=1) is c
+        same(c, A @ b.get() + 1)
+    with pytest.raises(UsageError, match="entries of out overlap"):
+        op(b, cp.ndarray((5, 8), c.dtype, c.copy().data, (32, 8)))
+
+
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+def test_every_true_overlap_is_refused_and_no_other(cp, on_miss):
+    op, host = Operator(A, on_miss=on_miss), whole_numbers(10, 12)
+    places = np.arange(host.size).reshape(host.shape)
+    sources = np.s_[:3, :4], np.s_[1:7:2, 4:8], np.s_[:3, 1:9:2]
+    results = np.s_[:5, :4], np.s_[2:7, 3:7], np.s_[:5, 8:], np.s_[::2, 4:8], np.s_[:5, :8:2]
+    refused = 0
+    for source, result in product(sources, results):
+        memory = cp.asarray(host)
+        if np.intersect1d(places[source], places[result]).size:
+            refused += 1
+            for call in op, op.bind:
+                with pytest.raises(UsageError, match="share memory"):
+                    call(memory[source], memory[result])
+            same(memory, host)
+        else:
+            same(op(memory[source], memory[result]), A @ host[source])
+    assert 0 < refused < len(sources) * len(results)
+
+
+def test_the_library_keeps_nan_in_its_rows_and_rounds_a_as_a_kernel_does(cp):
+    host = whole_numbers(3, 4)
+    host[0, 1], host[1, 2] = np.nan, np.inf
+    same(Operator(A, on_miss="library") @ cp.asarray(host), scipy.sparse.csr_array(A) @ host)
+    with pytest.raises(MatrixError, match="not a whole number"):
+        Operator(A / 2, on_miss="library") @ cp.asarray(np.ones(3, "i1"))
+    almost_one = Operator([[1 + 2**-12, -1]], on_miss="library")
+    same(almost_one @ cp.asarray(np.full(2, 4096, "f2")), np.zeros(1))
+    wraps = Operator([[100]], on_miss="library")(cp.asarray(np.full(1, 100, "i1")), alpha=2**20)
+    same(wraps, np.array([10_000 * 2**20]).astype("i4"))
+
+
+@on_interpreter
+def test_a_dropped_operator_is_unloaded_unless_a_graph_has_it(b, machine):
+    gc.disable()
+    try:
+        op, twin = Operator(A), Operator(A)
+        step = op.bind(b, c := twin @ b)
+        step()
+        op.T @ c
+        assert len(machine.modules) == 2
+        del op, twin
+        assert len(machine.modules) == 1
+        del step
+        assert not machine.modules
+        machine.stream = CAPTURED_STREAM
+        Operator(A) @ b
+        assert len(machine.modules) == 1
+    finally:
+        gc.enable()
+
+
+def test_a_pickle_has_no_default_path_and_those_of_0_2_0_load(b, tmp_path):
+    assert str(tmp_path).encode() not in pickle.dumps(Operator(A))
+    assert str(tmp_path).encode() in pickle.dumps(Operator(A, cache=tmp_path / "own.sqlite"))
+    old = pickle.loads((ROOT / "tests/data/operator-0.2.0.pickle").read_bytes())
+    same(old @ b[:2], np.array([[1, 0], [2, -3], [0, 0.5]]) @ b.get()[:2])
 
 
 def test_a_miss_is_tuned_once_and_says_so(op, b, machine, capsys, monkeypatch):
@@ -118,7 +203,8 @@ def test_a_bound_call_and_a_transpose(op, b, cp):
     step()
     same(c, 3 * A @ b.get())
     same(op.T @ c, A.T @ c.get())
-    assert op.T.T is op and op.T.shape == (3, 5)
+    same(op.T.T @ b, A @ b.get())
+    assert op.T.shape == (3, 5)
 
 
 def test_a_may_be_sparse_and_an_operator_pickled(b):
@@ -129,16 +215,17 @@ def test_a_may_be_sparse_and_an_operator_pickled(b):
     ("call", "cause"),
     [
         (lambda op, b, c: op @ b.get(), "b is not on a GPU"),
-        (lambda op, b, c: op @ c, r"A is 5 x 3 and needs \(3, \.\.\.\)"),
+        (lambda op, b, c: op @ c, r"A is 5 x 3 and needs 3 on axis 0"),
+        (lambda op, b, c: op @ b.reshape(3, 2, 4), r"first axis, write `op\(b\)`"),
+        (lambda op, b, c: op(b, axis=2), "axis must be a whole number from -2 to 1"),
+        (lambda op, b, c: op @ b[0, 0, ...], "no axis"),
         (lambda op, b, c: op @ b.astype("u2"), "b holds uint16"),
-        (lambda op, b, c: op @ b[:, ::2], "ascontiguousarray"),
         (lambda op, b, c: op(b, beta=1), "needs out="),
         (lambda op, b, c: op(b, alpha=1j), "alpha must be a real number"),
         (lambda op, b, c: op(b.astype("i1"), alpha=0.5), "whole number"),
         (lambda op, b, c: op(b, c.get()), "but out is a numpy.ndarray"),
         (lambda op, b, c: op(b, c.astype("f4")), "out is float32"),
         (lambda op, b, c: op(b, c[:, :4]), r"with shape \(5, 8\)"),
-        (lambda op, b, c: op(b, c.T.copy().T), "same order"),
         (lambda op, b, c: op(c[:3], c), "share memory"),
         (lambda op, b, c: op.bind(c[:3], c), "share memory"),
         (lambda op, b, c: Operator(A, on_miss="ignore"), "on_miss must be"),
@@ -186,11 +273,13 @@ def test_nothing_is_tuned_during_a_capture(op, b, machine):
 @on_interpreter
 def test_the_library_multiplies_where_it_is_faster(op, b, machine, speedup, launches):
     machine.baselines = (Baseline(b.shape[1], "cuBLAS", speedup * 1e-6, 1e-6),)
-    same(op @ b, A @ b.get())
+    full = Operator(A + 5)
+    same(full @ b, (A + 5) @ b.get())
     assert len(machine.launches) == launches
+    op @ b  # cuBLAS would multiply its zeros
     machine.stream = CAPTURED_STREAM  # CuPy cannot capture cuBLAS
-    same(op @ b, A @ b.get())
-    assert len(machine.launches) == launches + 1
+    same(full @ b, (A + 5) @ b.get())
+    assert len(machine.launches) == launches + 2
 
 
 @on_interpreter
@@ -234,7 +323,7 @@ def test_arrays_of_other_libraries(op, b, cp, machine, monkeypatch):
 
     pytest.importorskip("cuda.core.utils")
     if not machine.is_real:
-        monkeypatch.setattr("autoptx.gpu.arrays.library._DLPACK_CUDA", [1])  # kDLCPU
+        monkeypatch.setattr("autoptx.arrays.libraries.base._DLPACK_CUDA", [1])  # kDLCPU
     for wrap in (only_interface, OnlyDlpack):
         c = cp.asarray(np.zeros((5, 8)))
         op(wrap(b), wrap(c))
@@ -253,7 +342,7 @@ def test_no_array_library_is_imported():
 
 
 def test_ml_dtypes_is_imported_only_for_bf16():
-    script = """import sys, autoptx.gpu.launcher, autoptx.search
+    script = """import sys, autoptx.arrays.launcher, autoptx.search
 from autoptx.dtypes import ELEMENTS
 for name in "f64", "f32", "f16", "s8", "bf16":
     ELEMENTS[name].poison
@@ -278,8 +367,42 @@ def test_a_from_cupy_b_from_numba_and_a_graph(b, cp):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("machine", ["hardware"], indirect=True)
-def test_bf16_and_a_large_sparse_a_in_cupy(op, b, monkeypatch):
+def test_bf16_and_a_large_sparse_a_in_cupy(op, b):
     half = pytest.importorskip("ml_dtypes").bfloat16
     np.testing.assert_array_equal((op @ b.astype(half)).get().astype(float), A @ b.get())
-    monkeypatch.setattr("autoptx.integrations.product._LARGEST_DENSE", 1)
     same(Operator(np.eye(5, 3), on_miss="library") @ b, np.eye(5, 3) @ b.get())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("machine", ["hardware"], indirect=True)
+def test_dropping_large_operators_gives_their_memory_back(cp):
+    a, b = whole_numbers(1024, 1024), cp.asarray(whole_numbers(1024, 8))
+    c, free = Operator(a) @ b, []
+    image = open_cache().find(a, 8).cubin
+    for copy in range(50):  # bytes after its end make each cubin a module of its own
+        with mock.patch.object(TunedKernel, "cubin", image + bytes(8 * copy)):
+            op = Operator(a)
+            op(b, c)
+        free.append(cp.cuda.runtime.memGetInfo()[0])
+        del op
+    assert free[0] - free[-1] < 2 * a.nbytes and len(image) > a.nbytes / 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("machine", ["hardware"], indirect=True)
+def test_an_operator_may_be_dropped_while_its_kernels_run_or_a_graph_is_captured(cp):
+    a, b = whole_numbers(200, 200), cp.asarray(whole_numbers(200, 1 << 18))
+    op, other, c = Operator(a), Operator(A), cp.zeros_like(b)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        cp.cuda.Device().synchronize()
+        other @ b[:3]
+        for _ in range(100):
+            op(b, c, beta=1)
+        del op
+        assert stream.done  # the driver has waited for them
+        same(c[:, -9:], 100 * a @ b[:, -9:].get())
+        stream.begin_capture()
+        c *= 0
+        del other
+        stream.end_capture().launch(stream)
+        assert not c.any()

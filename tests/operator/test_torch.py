@@ -6,9 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from autoptx import Miss, Operator, UsageError, open_cache
-from autoptx.gpu.arrays.torch import TorchLibrary
+from autoptx.arrays.libraries.torch import TorchLibrary
 from tests.cache.samples import run_python
 from tests.operator.conftest import A, expected, require, whole_numbers
 
@@ -46,7 +47,7 @@ def test_every_type(put, machine, dtype, on_miss):
     op, host = Operator(A, on_miss=on_miss), whole_numbers(3, 2, 4)
     host = host + 1j * host[::-1] if dtype == "complex64" else host
     b = put(host).to(getattr(torch, dtype))
-    c = op @ b
+    c = op(b)
     assert c.dtype == (torch.int32 if "int" in dtype else b.dtype) and c.device == b.device
     same(c, expected(host))
     assert op(b, out=c, alpha=2, beta=-3) is c
@@ -54,17 +55,14 @@ def test_every_type(put, machine, dtype, on_miss):
     assert len(machine.tuned) == (2 if on_miss == "tune" else 0)
 
 
-def test_views_keep_their_order_and_others_are_refused(put, op):
+def test_views_keep_their_order(put, op):
     host = whole_numbers(8, 3)
     b = put(host)
     assert (op @ b.T).stride() == (1, 5)
     same(op @ b.T, expected(host.T))
     same(op @ b[:3, 1], expected(host[:3, 1]))
     same(torch.matmul(op, b[0]), expected(host[0]))
-    with pytest.raises(UsageError, match=r"\.contiguous\(\)"):
-        op @ put(whole_numbers(3, 8))[:, ::2]
-    with pytest.raises(TypeError):
-        b.T[:, :3] @ op
+    same(op @ b.T[:, ::2], A @ host.T[:, ::2])
     op @ (z := put(1j * whole_numbers(3, 4)))
     with pytest.raises(UsageError, match="resolve_conj"):
         op @ z.conj()
@@ -122,8 +120,8 @@ def test_function_transforms(put, op):
 @pytest.mark.parametrize("by_column", [False, True])
 def test_the_custom_op(put, op, by_column):
     b = put(whole_numbers(4, 3)).T if by_column else put(whole_numbers(3, 2, 2))
-    op @ b
-    torch.library.opcheck(torch.ops.autoptx.multiply, (b.requires_grad_(), op._name))
+    op(b)
+    torch.library.opcheck(torch.ops.autoptx.multiply, (b.requires_grad_(), op._name, 0, 0, 1.0))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -175,12 +173,77 @@ def test_a_on_any_device_dense_or_sparse_and_copied(put):
         same(op @ put(host), expected(host))
 
 
-def test_a_large_sparse_a_stays_sparse_in_the_library(put, monkeypatch):
-    monkeypatch.setattr("autoptx.integrations.product._LARGEST_DENSE", 1)
-    a, host = np.eye(5, 3), whole_numbers(3, 2, 2)
-    op = Operator(a, on_miss="library")
-    same(op @ put(host).half(), expected(host, a))
-    assert [each.is_sparse_csr for each in op._product._uploaded.values()] == [True]
+@pytest.mark.parametrize("dtype", ["float64", "float16", "complex64"])
+def test_the_library_keeps_nan_in_its_rows(put, dtype):
+    host = whole_numbers(3, 4)
+    host[0, 1] = np.nan
+    c = Operator(A, on_miss="library") @ put(host).to(getattr(torch, dtype))
+    same(c.real, scipy.sparse.csr_array(A) @ host)
+
+
+def test_the_library_multiplies_as_exactly_as_a_kernel(put, request):
+    torch.set_float32_matmul_precision("medium")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    op, b = Operator(np.ones((64, 8192)), on_miss="library"), put(np.ones((8192, 64)))
+    same(op @ (b + 2**-11).float(), np.full((64, 64), 8196))
+    b[4096:] = -1
+    same(op @ (1024 * b).half(), np.zeros((64, 64)))  # half of the sum overflows f16
+    assert torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction
+    with pytest.raises(UsageError, match="not a whole number"):
+        Operator([[0.5]], on_miss="library") @ put([1], dtype=torch.uint8)
+
+
+def compiled(function):
+    return torch.compile(function, fullgraph=True, backend="aot_eager")
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+@pytest.mark.parametrize("shape", [(3,), (3, 3), (3, 3, 3)])
+def test_either_side_means_matmul(put, wrap, shape):
+    a, host = A[:3], whole_numbers(*shape)
+    op = Operator(a)
+    every = wrap(lambda x: (op @ x, torch.matmul(op, x), x @ op, x.matmul(op), x @ op.T))
+    wanted = a @ host, a @ host, host @ a, host @ a, host @ a.T
+    for result, expectation in zip(every(put(host)), wanted, strict=True):
+        same(result, expectation)
+
+
+def test_a_compiler_that_cannot_tell_the_sides_apart_is_refused(put, op, monkeypatch):
+    monkeypatch.setattr("autoptx.arrays.torch_compile.TELLS_SIDES_APART", False)
+    with pytest.raises(Exception, match=r"write `torch\.matmul`"):
+        compiled(lambda x: x @ op)(put(np.ones(5)))
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_an_alpha_of_one_and_a_beta_of_zero_get_their_gradients(put, op, wrap):
+    host, old = whole_numbers(3, 4), whole_numbers(5, 4)
+    alpha, beta = put(1.0, requires_grad=True), put(0.0, requires_grad=True)
+    c = wrap(lambda b, c: op(b, c + 0, alpha, beta))(put(host), put(old))
+    same(c, A @ host)
+    c.sum().backward()
+    assert (alpha.grad, beta.grad) == ((A @ host).sum(), old.sum())
+    same(op(put(host), put(np.nan * old), alpha, beta), A @ host)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_f16_is_rounded_only_after_the_factors(put, wrap):
+    op, b = Operator([[512, 512]]), put([256.0, 256], dtype=torch.float16, requires_grad=True)
+    same(c := wrap(lambda x: op(x, alpha=2**-10))(b), [256])
+    same(wrap(lambda x, y: op(x, y + 0, 2**-10, 1))(b, c.detach()), [512])
+    same(wrap(lambda x, factor: op(x, alpha=factor))(b, put(2.0**-10)), [256])
+    c.backward(256 * torch.ones_like(c))
+    same(b.grad, [128, 128])
+
+
+@pytest.mark.parametrize("machine", ["interpreter"], indirect=True)
+def test_compiled_code_keeps_no_kernel_of_a_dropped_operator(put, machine):
+    op, b = Operator(A), put(whole_numbers(3, 4), requires_grad=True)
+    loss = compiled(lambda op, x: op @ x)(op, b).sum()
+    del op
+    gc.collect()
+    assert not machine.modules
+    loss.backward()
+    same(b.grad, A.T @ np.ones((5, 4)))
 
 
 def test_a_tensor_on_the_host_is_for_the_library_only():

@@ -1,6 +1,6 @@
 import pytest
 
-from autoptx.integrations.pyfr.fusion import GraphTask, Term, find_sums
+from autoptx.pyfr.fusion import GraphTask, Term, find_sums
 
 
 def task(*after, graph=0, touches="", term=None):

@@ -12,10 +12,10 @@ from autoptx import search
 from autoptx.cache import store
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.integrations.pyfr import supplier
-from autoptx.integrations.pyfr.supplier import Need, Supplier, Tally
+from autoptx.pyfr import supplier
+from autoptx.pyfr.supplier import Need, Supplier, Tally
 from tests.cache.samples import A100, H100, A, make_tuning, operator, save
-from tests.integrations.test_pyfr import needs_mpiexec, python
+from tests.pyfr.test_pyfr import needs_mpiexec, python
 
 
 def tune_on(gpu, cubin=None):

@@ -17,9 +17,9 @@ from pyfr.backends.cuda.types import CUDAGraph
 from pyfr.mpiutil import mpi
 
 from autoptx.errors import AutoptxError
-from autoptx.integrations.pyfr.fusion import GraphTask, Term, find_sums
-from autoptx.integrations.pyfr.supplier import Need, Supplier
 from autoptx.lookup.kernel import TunedKernel
+from autoptx.pyfr.fusion import GraphTask, Term, find_sums
+from autoptx.pyfr.supplier import Need, Supplier
 
 
 class BoundKernel:

@@ -6,13 +6,12 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from autoptx.arrays.libraries import library_of, not_on_gpu
+from autoptx.arrays.views import OverlapCheck, View, check_writable, leading_dimension
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
-from autoptx.gpu.arrays import View, library_of
-from autoptx.gpu.arrays.library import not_on_gpu
-from autoptx.gpu.code import LoadedCode, PackedArguments
-from autoptx.gpu.contexts import code_of, context_on, device_of
-from autoptx.gpu.driver import check, cuda
+from autoptx.gpu.code import PackedArguments
+from autoptx.gpu.contexts import KernelCode, context_on, device_of
 from autoptx.gpu.streams import ordered_stream, stream_handle
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.key import RUNTIME
@@ -36,31 +35,15 @@ class _Matrices:
     n: int
     ld: int
     stride: int
-    # Another array surely overlaps this one if it starts within this many bytes of its start.
-    # That is only 1 for an array with gaps, since slices may interleave.
-    solid_bytes: int
-
-
-@dataclass
-class _CodeOnDevice:
-    """Stands in for code that the current context lacks. It loads the code, then launches it."""
-
-    kernel: TunedKernel
-    loaded: dict[int, LoadedCode]
-    device: int = -1
-
-    def launch(self, *launch: Any) -> None:
-        with context_on(self.device) as context:
-            identity = int(check(cuda.cuCtxGetId(context)))
-            code = self.loaded[identity] = code_of(self.kernel, identity)
-            code.launch(*launch)
 
 
 class PreparedCall:
     """A launch on arrays of fixed shapes, strides and types. Only b's and c's addresses vary."""
 
+    device: int
+
     def __init__(
-        self, kernel: TunedKernel, matrices: Sequence[_Matrices], factor_names: Sequence[str]
+        self, code: KernelCode, matrices: Sequence[_Matrices], factor_names: Sequence[str]
     ) -> None:
         b, c = matrices[0], next(each for each in matrices if each.operand.side == "c")
         named = {"n": b.n}
@@ -68,20 +51,15 @@ class PreparedCall:
             operand = each.operand
             named[operand.name] = each.view.address
             named |= {operand.ld: each.ld, operand.stride: each.stride}
-        self._grid, self._block = kernel.grid(b.n, b.count), kernel.block
+        self._code, self._grid = code, code.kernel.grid(b.n, b.count)
         self.is_empty = not (b.n and b.count)
         # b and c come first, and the factors last.
-        self._sizes = [named[name] for name in kernel.args[2:] if name not in factor_names]
+        self._sizes = [named[name] for name in code.kernel.args[2:] if name not in factor_names]
         self._arguments = PackedArguments([0, 0, *self._sizes], [0] * len(factor_names))
         self._arguments_lock = threading.Lock()
         self._matrices, self._b, self._c = matrices, b, c
-        self._limits = b.operand.element.size, c.operand.element.size, -c.solid_bytes, b.solid_bytes
-        self._codes: dict[int, LoadedCode] = {}  # by the id of a context on the arrays' device
-        self._on_device = _CodeOnDevice(kernel, self._codes)
-
-    @property
-    def device(self) -> int:
-        return self._on_device.device
+        self._apart = apart = OverlapCheck(b.view, c.view, ("b", "c"))
+        self._limits = b.operand.element.size, c.operand.element.size, apart.below, apart.above
 
     def locate(self) -> None:
         """Learn which device the arrays are on, which may need the driver."""
@@ -89,41 +67,41 @@ class PreparedCall:
         devices = {device_of(v.address) if v.device is None else v.device for v in views}
         if len(devices) > 1:
             raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
-        (self._on_device.device,) = devices
+        (self.device,) = devices
 
     def launch(self, b: int, c: int, stream: int, factors: Factors = ()) -> None:
         """Launch on the arrays at the addresses `b` and `c`."""
         b_size, c_size, below, above = self._limits
         if b % b_size or c % c_size or below < c - b < above:  # the quick form of this check
-            _check_placement([self._b, self._c], [b, c])
+            self._check_addresses(b, c)
         arguments = self._arguments
         with self._arguments_lock:
             arguments.integers[0], arguments.integers[1] = b, c
             if factors:
                 for place, factor in enumerate(factors):
                     arguments.doubles[place] = factor
-            code = self._codes.get(cuda.cuCtxGetId(None)[1]) or self._on_device
-            code.launch(self._grid, self._block, stream, arguments.address)
+            self._code.launch(self.device, self._grid, stream, arguments.address)
 
     def bind(
         self, b: int, c: int, stream: Callable[[], int], factors: Factors
     ) -> Callable[[], None]:
         """A function that does what `launch` does, with no checks, on whatever `stream` returns."""
-        _check_placement([self._b, self._c], [b, c])
+        self._check_addresses(b, c)
         arguments = PackedArguments([b, c, *self._sizes], factors)
+        launch, device, grid = self._code.launch, self.device, self._grid
+        return lambda: launch(device, grid, stream(), arguments.address)
 
-        def launch() -> None:
-            code = self._codes.get(cuda.cuCtxGetId(None)[1]) or self._on_device
-            code.launch(self._grid, self._block, stream(), arguments.address)
-
-        return launch
+    def _check_addresses(self, b: int, c: int) -> None:
+        _check_alignment(self._b.operand, b)
+        _check_alignment(self._c.operand, c)
+        self._apart(b, c)
 
 
 class ArrayLauncher:
     """Calls one kernel. What it works out for PyTorch's and CuPy's arrays serves later calls."""
 
     def __init__(self, kernel: TunedKernel) -> None:
-        self._kernel, self._options = kernel, kernel.options
+        self.kernel, self._options, self._code = kernel, kernel.options, KernelCode(kernel)
         self._signature = signature_of(kernel.shape, kernel.options)
         self._known: dict[Hashable, tuple[PreparedCall, Callable[[], int]]] = {}
 
@@ -158,12 +136,12 @@ class ArrayLauncher:
         requested = None if stream is None else stream_handle(stream)
         if call.is_empty:
             return call
-        addresses = [each.view.address for each in matrices]
-        _check_placement(matrices, addresses)
+        _check_placement(matrices)
         call.locate()
         named = [each.view.stream for each in matrices[len(inputs) :] + matrices[: len(inputs)]]
         with context_on(call.device), ordered_stream(requested, named) as handle:
-            call.launch(addresses[0], addresses[len(inputs)], handle, factors)
+            b, c = matrices[0].view, matrices[len(inputs)].view
+            call.launch(b.address, c.address, handle, factors)
         for array in outputs:
             library_of(type(array)).mark_written(array)
         return call
@@ -175,7 +153,7 @@ class ArrayLauncher:
                 raise UsageError(f"b has {first.n} columns, but {each.operand.name} has {each.n}")
             if each.count != first.count:
                 raise UsageError(f"b is a batch of {first.count}, but c of {each.count}")
-        return PreparedCall(self._kernel, matrices, self._signature.factors)
+        return PreparedCall(self._code, matrices, self._signature.factors)
 
     def _match(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[_Matrices]:
         """Pair each array with its operand, those of B first."""
@@ -191,28 +169,25 @@ class ArrayLauncher:
     def _describe(self, operand: Operand, array: Any) -> _Matrices:
         name, rows, view = operand.name, operand.rows, _checked_view(operand, array)
         shape, strides = view.shape, view.strides
-        batch, by_row = self._signature.batch, self._options["layout"] == "row"
+        batch, layout = self._signature.batch, self._options["layout"]
         if len(shape) != 2 + batch or shape[-2] != rows:
             wanted = f"({'count, ' * batch}{rows}, n)"
             raise UsageError(f"{name} has shape {shape}, but this kernel needs {wanted}")
         count, n = shape[0] if batch else 1, shape[-1]
         stride = strides[0] if count > 1 else 0
-        lines, length = (rows, n) if by_row else (n, rows)
-        ld, step = strides[-2:] if by_row else strides[-2:][::-1]
-        if lines == 1:  # libraries give an axis of one element any stride at all
-            ld = length
+        ld = leading_dimension(shape[-2:], strides[-2:], layout)
         if count and n:
-            if (step != 1 and length > 1) or ld < length:
-                order = "row-major, with each row" if by_row else "column-major, with each column"
+            if ld is None:
+                line = "row" if layout == "row" else "column"
                 raise UsageError(
                     f"{name} has strides {strides} in elements, but this kernel needs it "
-                    f"{order} contiguous and apart from the next"
+                    f"{line}-major, with each {line} contiguous and apart from the next"
                 )
-            if stride < 0 or (operand.side == "c" and count > 1 and stride < length):
-                raise UsageError(f"the matrices of {name} run backwards or overlap")
-        extent = (count - 1) * stride + (lines - 1) * ld + length
-        solid_bytes = extent * operand.element.size if extent == count * rows * n else 1
-        return _Matrices(operand, view, count, n, ld, stride, solid_bytes)
+            if stride < 0:
+                raise UsageError(f"the matrices of {name} run backwards")
+            if operand.side == "c":
+                check_writable(name, view)
+        return _Matrices(operand, view, count, n, ld or 0, stride)
 
     def _factor(self, name: str, value: Any) -> Factors:
         built_in = self._options[name]
@@ -226,13 +201,15 @@ class ArrayLauncher:
         if value is None:
             raise UsageError(f"this kernel takes {name} at run time: pass {name}=")
         if self._signature.c[0].element.is_integer:
-            check_integer_factor(name, value)
+            whole_factor(name, value)
         return (float(value),)
 
 
-def check_integer_factor(name: str, value: float) -> None:
+def whole_factor(name: str, value: float) -> int:
+    """alpha or beta for a product of integers."""
     if not (value % 1 == 0 and -(2**31) <= value < 2**31):
         raise UsageError(f"{name} must be a whole number that fits s32, not {value}")
+    return int(value)
 
 
 def _as_list(arrays: Any) -> Sequence[Any]:
@@ -251,16 +228,18 @@ def _checked_view(operand: Operand, array: Any) -> View:
         raise UsageError(
             f"{name} holds {next(known, view.type_name)}, but this kernel needs {element.name}"
         )
-    if view.read_only and operand.side == "c":
-        raise UsageError(f"{name} is read-only")
     return view
 
 
-def _check_placement(matrices: Sequence[_Matrices], addresses: Sequence[int]) -> None:
-    placed = list(zip(matrices, addresses, strict=True))
-    for each, address in placed:
-        if address % each.operand.element.size:
-            raise UsageError(f"{each.operand.name} is not aligned to its elements")
-    for (one, here), (other, there) in itertools.combinations(placed, 2):
-        if other.operand.side == "c" and -other.solid_bytes < there - here < one.solid_bytes:
-            raise UsageError(f"{one.operand.name} and {other.operand.name} share memory")
+def _check_alignment(operand: Operand, address: int) -> None:
+    if address % operand.element.size:
+        raise UsageError(f"{operand.name} is not aligned to its elements")
+
+
+def _check_placement(matrices: Sequence[_Matrices]) -> None:
+    for each in matrices:
+        _check_alignment(each.operand, each.view.address)
+    for one, other in itertools.combinations(matrices, 2):
+        if other.operand.side == "c":
+            names = one.operand.name, other.operand.name
+            OverlapCheck(one.view, other.view, names)(one.view.address, other.view.address)

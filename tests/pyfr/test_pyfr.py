@@ -14,12 +14,12 @@ import pytest
 
 from autoptx.cache.catalog import Catalog
 from autoptx.errors import UsageError
-from autoptx.integrations.pyfr import import_pyfr
+from autoptx.pyfr import import_pyfr
 from tests.cache.samples import execute
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "pyfr"
-FAKE_GPU = "-m", "tests.integrations.fake_gpu"
+FAKE_GPU = "-m", "tests.pyfr.fake_gpu"
 STOCK = "pyfr", "run", "-b", "cuda", "box.pyfrm", "case.ini"
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
@@ -99,7 +99,7 @@ def test_run_gives_what_stock_pyfr_does(tmp_path):
 @pytest.mark.slow
 def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
     write_case(tmp_path, "tet", cubes=3)
-    python(tmp_path, "-m", "tests.integrations.partition", "box.pyfrm", "1:3")
+    python(tmp_path, "-m", "tests.pyfr.partition", "box.pyfrm", "1:3")
     python(tmp_path, *FAKE_GPU, *STOCK, ranks=2, SNAPSHOT="stock")
     tally = autoptx_pyfr(tmp_path, "run", ranks=2, SNAPSHOT="ours")
     assert tally == "autoptx: hits: 0, misses: 8 (8 tuned), fallbacks to PyFR: 0"

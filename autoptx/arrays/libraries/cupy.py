@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.gpu.arrays.library import ArrayLibrary, View, element_strides
+from autoptx.arrays.libraries.base import ArrayLibrary, element_strides
+from autoptx.arrays.views import View
 
 
 class CupyLibrary(ArrayLibrary):
-    has_current_stream = can_multiply = True
+    has_current_stream = True
 
     def __init__(self, cupy: Any) -> None:
         self._cupy = cupy
@@ -48,6 +49,10 @@ class CupyLibrary(ArrayLibrary):
 
         return allocate
 
+    def copy(self, source: Any, destination: Any) -> None:
+        with destination.device:
+            destination[...] = source
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         with like.device:
             if isinstance(a, np.ndarray):
@@ -62,6 +67,9 @@ class CupyLibrary(ArrayLibrary):
         with b.device:
             if isinstance(a, self._cupy.ndarray) and (a.dtype, alpha, beta) == (c.dtype, 1, 0):
                 self._cupy.matmul(a, b, out=c)
-            else:
-                product = alpha * (a @ b.astype(a.dtype, copy=False))
-                c[...] = (product + beta * c if beta else product).astype(c.dtype, copy=False)
+                return
+            product = a @ b.astype(a.dtype, copy=False)
+            if c.dtype.kind == "i":
+                product, alpha, beta = product.astype(np.int64), int(alpha), int(beta)
+            total = alpha * product + beta * c.astype(product.dtype) if beta else alpha * product
+            c[...] = total.astype(c.dtype, copy=False)

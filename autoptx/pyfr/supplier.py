@@ -8,13 +8,13 @@ from autoptx import search
 from autoptx.dtypes import Matrix
 from autoptx.errors import AutoptxError
 from autoptx.gpu import is_exclusive, list_gpus
-from autoptx.integrations.pyfr.ranks import RankCache
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.paths import FilePath
 from autoptx.options import make_problem
+from autoptx.pyfr.ranks import RankCache
 
 _EXCLUSIVE_ADVICE = (
     "device {} is in exclusive-process mode, so nothing can be tuned while PyFR holds it; use "

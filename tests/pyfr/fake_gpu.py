@@ -1,4 +1,4 @@
-"""`python -m tests.integrations.fake_gpu MODULE ARGS...` runs a module with no GPU under PyFR.
+"""`python -m tests.pyfr.fake_gpu MODULE ARGS...` runs a module with no GPU under PyFR.
 
 autoptx's kernels, which are the cost model's first choices, run in the PTX interpreter, and
 PyFR's multiplies in numpy. PyFR's other kernels do nothing, so fresh memory holds random numbers

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable
 from functools import cache
 
-from autoptx.gpu.arrays.cupy import CupyLibrary
-from autoptx.gpu.arrays.library import ArrayLibrary, View
-from autoptx.gpu.arrays.torch import TorchLibrary
+from autoptx.arrays.libraries.base import ArrayLibrary, not_on_gpu
+from autoptx.arrays.libraries.cupy import CupyLibrary
+from autoptx.arrays.libraries.torch import TorchLibrary
 
-__all__ = ["ArrayLibrary", "View", "library_of"]
+__all__ = ["ArrayLibrary", "library_of", "not_on_gpu"]
 
 
 def _find_library(array_type: type) -> ArrayLibrary:

@@ -1,22 +1,33 @@
 """PyTorch's tensors. Their own array interface names no stream, and refuses bf16."""
 
-from collections.abc import Callable, Hashable
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from autoptx.arrays.libraries.base import ArrayLibrary
+from autoptx.arrays.views import View
 from autoptx.errors import UsageError
-from autoptx.gpu.arrays.library import ArrayLibrary, View
 
 # From 2^22 columns on, PyTorch's sparse product was seen to be wrong (2.11 with CUDA 13.0).
 _SPARSE_COLUMNS = 1 << 21
+# The switches that let cuBLAS sum in 16 bits. They are the whole process's, hence the lock.
+_HALF_SUMS = (
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation",
+)
+_switches_lock = threading.Lock()
 
 
 class TorchLibrary(ArrayLibrary):
     """Two private functions that PyTorch's compiled code calls each save microseconds here."""
 
-    has_current_stream = can_multiply = can_capture_products = True
+    has_current_stream = can_capture_products = has_half_products = True
 
     def __init__(self, torch: Any) -> None:
         self._torch, self._forward_mode = torch, torch.autograd.forward_ad
@@ -63,22 +74,54 @@ class TorchLibrary(ArrayLibrary):
             return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
         return partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
 
+    def copy(self, source: Any, destination: Any) -> None:
+        destination.copy_(source)
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         torch = self._torch
         where = {"dtype": getattr(torch, type_name), "device": like.device}
         if isinstance(a, np.ndarray):
             return torch.tensor(a, **where)
         parts = a.indptr, a.indices, a.data
-        return torch.sparse_csr_tensor(*parts, a.shape, check_invariants=False, **where)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            return torch.sparse_csr_tensor(*parts, a.shape, check_invariants=False, **where)
 
     def restrided(self, array: Any, view: View) -> Any:
         return array.as_strided(view.shape, view.strides)
 
     def multiply(self, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:
+        torch = self._torch
+        if a.dtype == torch.float32 and not a.is_sparse_csr and self._rounds_f32(b):
+            a = a.double()
         if not a.is_sparse_csr and a.dtype == b.dtype:
-            self._torch.addmm(c, a, b, beta=beta, alpha=alpha, out=c)
+            with self._sums_in_f32(a):
+                torch.addmm(c, a, b, beta=beta, alpha=alpha, out=c)
             return
         for part, out in zip(b.split(_SPARSE_COLUMNS, 1), c.split(_SPARSE_COLUMNS, 1), strict=True):
-            with self._torch.autocast(b.device.type, enabled=False):
-                product = alpha * (a @ part.to(a.dtype))
-            out.copy_(product + beta * out.to(a.dtype) if beta else product)
+            with torch.autocast(b.device.type, enabled=False):
+                product = a @ part.to(a.dtype)
+            if c.dtype == torch.int32:
+                product, alpha, beta = product.long(), int(alpha), int(beta)
+            out.copy_(alpha * product + beta * out.to(product.dtype) if beta else alpha * product)
+
+    def _rounds_f32(self, b: Any) -> bool:
+        """Whether the user has let PyTorch's dense products round f32 to tf32 or bf16."""
+        backend = self._torch.backends.cuda if b.is_cuda else self._torch.backends.mkldnn
+        return backend.matmul.fp32_precision not in ("none", "ieee")
+
+    @contextmanager
+    def _sums_in_f32(self, a: Any) -> Iterator[None]:
+        if a.element_size() > 2:
+            yield
+            return
+        switches = self._torch.backends.cuda.matmul
+        with _switches_lock:
+            turned_on = [name for name in _HALF_SUMS if getattr(switches, name)]
+            try:
+                for name in turned_on:
+                    setattr(switches, name, False)
+                yield
+            finally:
+                for name in turned_on:
+                    setattr(switches, name, True)

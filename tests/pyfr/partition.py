@@ -1,4 +1,4 @@
-"""`python -m tests.integrations.partition MESH 1:4` does `pyfr partition add` without METIS."""
+"""`python -m tests.pyfr.partition MESH 1:4` does `pyfr partition add` without METIS."""
 
 import sys
 

@@ -1,40 +1,26 @@
 """Describes an array through the CUDA array interface or DLPack, as any library allows."""
 
-import math
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from autoptx.arrays.views import Shape, View, contiguous_strides
 from autoptx.errors import UsageError
 from autoptx.gpu.streams import LEGACY_STREAM
 
-Shape = tuple[int, ...]
-
 _DLPACK_CUDA = 2, 13  # kDLCUDA and kDLCUDAManaged
-
-
-class View(NamedTuple):
-    """Where an array's elements lie."""
-
-    address: int
-    shape: Shape
-    strides: Shape  # in elements
-    type_name: str  # what numpy, CuPy, PyTorch and JAX all call its elements
-    on_gpu: bool = True
-    device: int | None = None  # None if only the address tells
-    stream: int | None = None  # where work on it may be pending
-    read_only: bool = False
 
 
 class ArrayLibrary:
     """Any library, such as Numba. Subclasses know one library better, and are quicker with it."""
 
-    # Whether all of its arrays on a device are used on one current stream, and have a `key`.
+    # Whether all of its arrays on a device are used on one current stream. Such a library also
+    # gives each a `key`, and can copy and multiply them.
     has_current_stream = False
-    can_multiply = False
     can_capture_products = False
+    has_half_products = False  # whether its 16-bit dense products can be made to sum in f32
 
     def view(self, name: str, array: Any) -> View:
         if isinstance(array, View):
@@ -72,6 +58,9 @@ class ArrayLibrary:
         strides = tuple(stride * dtype.itemsize for stride in result.strides)
         return partial(cuda.device_array, result.shape, dtype, strides, stream=like.stream)
 
+    def copy(self, source: Any, destination: Any) -> None:
+        raise NotImplementedError
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         """A numpy array or a SciPy CSR array, as one of the library's on the device of `like`."""
         raise NotImplementedError
@@ -81,16 +70,15 @@ class ArrayLibrary:
         raise NotImplementedError
 
     def multiply(self, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:
-        """c = alpha*a*b + beta*c for matrices, by the library's own product in the type of `a`."""
+        """c = alpha*a*b + beta*c for matrices, by the library's own product in the type of `a`.
+
+        Integers are multiplied as doubles. They then wrap, as they do in a kernel.
+        """
         raise NotImplementedError
 
 
 def not_on_gpu(name: str) -> UsageError:
     return UsageError(f"{name} is not on a GPU: pass a CuPy, PyTorch, JAX or Numba device array")
-
-
-def contiguous_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def element_strides(name: str, in_bytes: Shape, size: int) -> Shape:

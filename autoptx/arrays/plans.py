@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autoptx.api import Kernel
-from autoptx.gpu.arrays import ArrayLibrary, View, library_of
+from autoptx.arrays.columns import Matrices
+from autoptx.arrays.launcher import ArrayLauncher
+from autoptx.arrays.libraries import ArrayLibrary, library_of
+from autoptx.arrays.views import OverlapCheck, View
 from autoptx.gpu.contexts import context_on, device_of
-from autoptx.gpu.launcher import ArrayLauncher
 from autoptx.gpu.streams import is_capturing
-from autoptx.integrations.columns import Matrices
 from autoptx.lookup.key import RUNTIME
+
+Allocator = Callable[[], Any]
 
 
 class CallPlan:
     """How to multiply arrays of one shape, type and device. The base class serves empty ones."""
 
-    allocate: Callable[[], Any]  # only in the plan for a product that is returned as a new array
+    allocate: Allocator  # only in the plan for a product that is returned as a new array
     is_integer = False
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
@@ -30,11 +32,11 @@ class CallPlan:
 class KernelPlan(CallPlan):
     """Launches a kernel on the current stream of PyTorch or CuPy."""
 
-    def __init__(self, library: ArrayLibrary, kernel: Kernel, b: View, c: View) -> None:
-        self._call = ArrayLauncher(kernel).prepare(b, c)
+    def __init__(self, library: ArrayLibrary, launcher: ArrayLauncher, b: View, c: View) -> None:
+        self._call = launcher.prepare(b, c)
         self._stream = library.stream_getter(self._call.device)
         self._address = library.address
-        self._runtime = sum(kernel.options[name] == RUNTIME for name in ("alpha", "beta"))
+        self._runtime = sum(launcher.kernel.options[name] == RUNTIME for name in ("alpha", "beta"))
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
         factors = (alpha, beta)[: self._runtime] if self._runtime else ()
@@ -52,7 +54,7 @@ class KernelPlan(CallPlan):
 class AnyLibraryPlan(CallPlan):
     """Launches a kernel on arrays that each name a stream of their own."""
 
-    kernel: Kernel
+    launcher: ArrayLauncher
     b: View
     c: View
 
@@ -61,7 +63,7 @@ class AnyLibraryPlan(CallPlan):
             view = library_of(type(array)).view(name, array)
             return matrix._replace(address=view.address, stream=view.stream)
 
-        self.kernel(place(self.b, "b", b), place(self.c, "out", c), alpha=alpha, beta=beta)
+        self.launcher(place(self.b, "b", b), place(self.c, "out", c), None, alpha, beta)
 
 
 @dataclass
@@ -82,9 +84,37 @@ class LibraryPlan(CallPlan):
             return
         if self.a is None:
             self.a = self.upload(b)
-        if b.ndim != 2:
-            b, c = library.restrided(b, matrices.b), library.restrided(c, matrices.c)
+        b, c = library.restrided(b, matrices.b), library.restrided(c, matrices.c)
         library.multiply(self.a, b, c, alpha, beta)
+
+
+@dataclass
+class GuardedPlan(CallPlan):
+    """Refuses arrays that overlap, for a plan that would not notice. It may also copy b, c or both
+    to new arrays, if that plan cannot take them as they lie."""
+
+    library: ArrayLibrary
+    plan: CallPlan
+    apart: OverlapCheck
+    new_b: Allocator | None
+    new_c: Allocator | None
+
+    def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
+        library, source, result = self.library, b, c
+        self.apart(library.address(b), library.address(c))
+        if self.new_b:
+            library.copy(b, source := self.new_b())
+        if self.new_c:
+            result = self.new_c()
+            if beta:
+                library.copy(c, result)
+        self.plan.run(source, result, alpha, beta)
+        if self.new_c:
+            library.copy(result, c)
+
+    def bind(self, b: Any, c: Any, alpha: float, beta: float) -> Callable[[], None]:
+        self.apart(self.library.address(b), self.library.address(c))
+        return super().bind(b, c, alpha, beta)
 
 
 def device_holding(view: View) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 
 from autoptx.errors import AutoptxError, UsageError
 from autoptx.gpu import list_gpus
-from autoptx.integrations.pyfr.supplier import Supplier, Tally
+from autoptx.pyfr.supplier import Supplier, Tally
 
 # The backend relies on details of PyFR that change between its releases.
 SUPPORTED = "3.1"
@@ -24,7 +24,7 @@ def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> T
     Returns the tally of all ranks on the first, and None on the others.
     """
     main = import_pyfr()
-    from autoptx.integrations.pyfr.backend import define_backend
+    from autoptx.pyfr.backend import define_backend
 
     backend = define_backend(supplier, fuse)
     before, sys.argv = sys.argv, ["pyfr", *arguments, "--backend", backend.name]
@@ -39,7 +39,7 @@ def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> T
 def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None) -> Tally | None:
     """Tune every product that a case has, fused and not. Returns what `run` does."""
     main = import_pyfr()
-    from autoptx.integrations.pyfr.backend import define_backend
+    from autoptx.pyfr.backend import define_backend
 
     with _explained():
         with open(config) as file:

@@ -1,0 +1,45 @@
+"""A for an array library's own product, in a form that keeps the promises of a kernel."""
+
+import math
+from typing import Any
+
+from autoptx.arrays import columns
+from autoptx.arrays.libraries import library_of
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.options import make_problem
+from autoptx.problem import may_spread_nan
+
+
+class LibraryMatrix:
+    def __init__(self, a: ConstantMatrix) -> None:
+        self._a = a
+        # A dense product multiplies the zeros too, and so spreads an inf or NaN of B.
+        self.is_dense = a.nnz == math.prod(a.shape) or may_spread_nan(a)
+        self._uploaded: dict[tuple[str, str, str], Any] = {}
+
+    def on_host(self, type_name: str) -> Any:
+        """A numpy array or a SciPy CSR array, rounded for a b of that type."""
+        a = make_problem(self._a, dtype=columns.kernel_type(type_name)).rounded
+        if self.is_dense:  # `entries` is CSR if a side is over 4096, however full it is
+            return a.entries.toarray() if hasattr(a.entries, "toarray") else a.entries
+        from scipy.sparse import csr_array
+
+        starts, indices, values = a.csr()
+        return csr_array((values, indices, starts), a.shape)
+
+    def working_type(self, type_name: str, has_half_products: bool) -> str:
+        """The type in which to multiply: b's own, if the sums are then as wide as a kernel's."""
+        if "int" in type_name:
+            return "float64"  # which holds every sum exactly
+        is_half = type_name.endswith("float16")
+        return "float32" if is_half and not (has_half_products and self.is_dense) else type_name
+
+    def upload(self, type_name: str, b: Any) -> Any:
+        """On the device of b, which holds `type_name`."""
+        key = type(b).__module__, str(b.device), type_name
+        if key not in self._uploaded:
+            library = library_of(type(b))
+            has_half_products = library.has_half_products and library.view("b", b).on_gpu
+            working_type = self.working_type(type_name, has_half_products)
+            self._uploaded[key] = library.upload(self.on_host(type_name), b, working_type)
+        return self._uploaded[key]
