@@ -57,21 +57,13 @@ def find_ptxas(driver_version: int | None = None, arch: str | None = None) -> Pt
 
 def assemble_with_any(ptx: str, arch: str, driver_version: int | None = None) -> bytes:
     """The cubin from the first ptxas that can assemble `ptx`, and whose cubins the driver loads."""
-    found, refusals = _suitable(driver_version, arch), []
-    for ptxas in found:
-        if ptxas.reads(ptx):
-            try:
-                return assemble(ptx, arch, ptxas)
-            except AssemblerError as error:
-                refusals.append(error)
-    if refusals:
-        raise refusals[0]
-    too_old = ", ".join(f"{ptxas} at {ptxas.path}" for ptxas in found)
-    raise AssemblerError(
-        f"this cubin needs a ptxas that knows {arch}, from CUDA {_dotted(_release_needed(ptx))} "
-        f"or later, and {f'there is only {too_old}' if found else 'none was found'}. "
-        + _how_to_install(driver_version, arch)
-    )
+    return _run_any(ptx, arch, driver_version)[0]
+
+
+def spills(ptx: str, arch: str) -> bool:
+    """Whether the cubin of `assemble_with_any` keeps any registers in local memory."""
+    _, log = _run_any(ptx, arch, None, "--verbose")
+    return bool(re.search(r"\b[1-9]\d* bytes (stack frame|spill stores)", log))
 
 
 def lost_families(driver_version: int | None, arch: str | None) -> tuple[str, ...]:
@@ -89,7 +81,7 @@ def ptxas_advice(driver_version: int | None, arch: str | None) -> str:
     if not ptxas:
         losses.append(
             f"No suitable ptxas was found{f' for {arch}' if arch else ''}, so tuning uses the "
-            "driver's much slower compiler, and `emit --target` cannot write a cubin."
+            "driver's much slower compiler, and `emit` cannot choose an untuned kernel."
         )
         if driver_version and lost_families(driver_version, arch):
             losses.append(f"The driver is too old as well: {needs}, and is left out.")
@@ -97,11 +89,34 @@ def ptxas_advice(driver_version: int | None, arch: str | None) -> str:
         losses.append(f"{ptxas} is too old: {needs}, and is left out.")
     elif _has_sparse_mma(arch) and ptxas.version < SPARSE_MMA_RELEASE:
         losses.append(f"{ptxas} is too old: {needs}, so the driver's slower compiler builds it.")
-    return " ".join([*losses, _how_to_install(driver_version, arch)]) if losses else ""
+    return " ".join([*losses, how_to_install(driver_version, arch)]) if losses else ""
 
 
 def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
     """The cubin of `ptx` for an architecture such as `sm_90`."""
+    return _run(ptx, arch, ptxas)[0]
+
+
+def _run_any(ptx: str, arch: str, driver_version: int | None, *options: str) -> tuple[bytes, str]:
+    found, refusals = _suitable(driver_version, arch), []
+    for ptxas in found:
+        if ptxas.reads(ptx):
+            try:
+                return _run(ptx, arch, ptxas, *options)
+            except AssemblerError as error:
+                refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    too_old = ", ".join(f"{ptxas} at {ptxas.path}" for ptxas in found)
+    raise AssemblerError(
+        f"this kernel needs a ptxas that knows {arch}, from CUDA {_dotted(_release_needed(ptx))} "
+        f"or later, and {f'there is only {too_old}' if found else 'none was found'}. "
+        + how_to_install(driver_version, arch)
+    )
+
+
+def _run(ptx: str, arch: str, ptxas: Ptxas, *options: str) -> tuple[bytes, str]:
+    """The cubin, and what ptxas printed."""
     # Files without names leave nothing behind when the process is killed.
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as cubin:
         source.write(ptx.encode())
@@ -110,7 +125,7 @@ def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
         source_path, cubin_path = (f"/dev/fd/{descriptor}" for descriptor in descriptors)
         try:
             run = subprocess.run(
-                [ptxas.path, f"-arch={arch}", source_path, "-o", cubin_path],
+                [ptxas.path, f"-arch={arch}", source_path, "-o", cubin_path, *options],
                 pass_fds=descriptors,
                 capture_output=True,
                 text=True,
@@ -119,7 +134,7 @@ def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
         except OSError as error:
             raise AssemblerError(f"cannot run {ptxas.path}: {error.strerror}") from error
         if run.returncode == 0:
-            return cubin.read()
+            return cubin.read(), run.stderr + run.stdout
     log = " ".join((run.stderr + run.stdout).replace(source_path, "PTX").split())[:500]
     if run.returncode == -9 or "Memory allocation failure" in log:
         raise MemoryError(f"{ptxas} was killed or ran out of memory")
@@ -150,7 +165,7 @@ def _release_needed(ptx: str) -> Release:
     return _RELEASE_OF_PTX.get((major, minor), (major + 4, minor))
 
 
-def _how_to_install(driver_version: int | None, arch: str | None) -> str:
+def how_to_install(driver_version: int | None, arch: str | None) -> str:
     cuda_12 = "pip install --upgrade nvidia-cuda-nvcc-cu12"
     if arch and _sm(arch) < _OLDEST_SM_OF_CUDA_13:
         return f"CUDA 13 has dropped {arch}, so get the ptxas of CUDA 12: {cuda_12}"

@@ -51,7 +51,9 @@ _FORMAT_OF_SUFFIX = {".ptx": "ptx", ".cubin": "cubin", ".json": "json", ".h": "c
 @similar_option
 @cache_option
 @target_option(required=False, help="Write an untuned kernel for it, and read no cache.")
-@click.option("--candidate", metavar="NAME", help="With --target. Default: the cost model's pick.")
+@click.option(
+    "--candidate", metavar="NAME", help="With --target. Default: the best that has no spills."
+)
 def emit(paths: tuple[str, ...], output: str, form: str | None, **settings: Any) -> None:
     """Write a cached winner, or an untuned kernel. Needs no GPU.
 

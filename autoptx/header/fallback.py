@@ -1,19 +1,20 @@
 """Untuned kernels, for cards whose architecture nobody has tuned on."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 
-from autoptx import templates
 from autoptx.header.operators import Choice, untuned_choice
-from autoptx.kernel import PtxKernel
-from autoptx.plan import Candidate, Planner
+from autoptx.header.untuned import UntunedKernels, checkable_architectures, later_targets
+from autoptx.plan import Planner
 from autoptx.problem import Problem
 from autoptx.results import Ranges
-from autoptx.target import Target, find_target, target_names
+from autoptx.tables import BareKernel
+from autoptx.target import Target
 
 # The cost model is asked at sizes this far apart, which gives 1..1e6 three kernels at most.
 _SIZE_RATIO = 100
+_PTX_OF_OLDEST_DRIVER = 8, 2  # R535, of CUDA 12.2
 
 
 def fallback_choices(
@@ -23,16 +24,19 @@ def fallback_choices(
     sizes = sorted(set(_sizes(ranges)))
     if problem.single_kernel:
         sizes = sizes[-1:]
-    first = _first_choices(problem, target, sizes, families, aligned)
-    portable = _portable(target)
-    unportable = [
-        n
-        for n, kernel in first
-        if kernel.launch.shared_bytes > portable.shared_per_block
-        or kernel.launch.target != portable.name
+    portable, kernels = _portable(target), _kernels_for(problem, target, families)
+    first = [(n, kernels.best(n, aligned)) for n in sizes]
+    kernels = _kernels_for(problem, portable, families)
+    stand_ins = [
+        (n, kernels.best(n, aligned))
+        for n, bare in first
+        if bare.kernel.launch.shared_bytes > portable.shared_per_block
+        or bare.kernel.launch.target != portable.name
     ]
-    stand_ins = _first_choices(problem, portable, unportable, families, aligned)
-    return [untuned_choice(kernel, (n, n), target.sm) for n, kernel in first + stand_ins]
+    complete = cache(BareKernel.complete)
+    return [
+        untuned_choice(complete(bare, problem), (n, n), target.sm) for n, bare in first + stand_ins
+    ]
 
 
 def _sizes(ranges: Ranges) -> Iterator[int]:
@@ -44,18 +48,12 @@ def _sizes(ranges: Ranges) -> Iterator[int]:
 
 def _portable(target: Target) -> Target:
     """`target` with only what every later architecture has. sm_86 has less than sm_80."""
-    later = [each for each in map(find_target, target_names()) if each.sm >= target.sm]
-    shared = min(each.shared_per_block for each in later)
+    shared = min(each.shared_per_block for each in later_targets(target))
     return replace(target, specific=False, shared_per_block=shared)
 
 
-def _first_choices(
-    problem: Problem, target: Target, sizes: Sequence[int], families: Collection[str], aligned: bool
-) -> list[tuple[int, PtxKernel]]:
+def _kernels_for(problem: Problem, target: Target, families: Collection[str]) -> UntunedKernels:
+    """A card that is newer than the oldest driver comes with a newer one."""
+    newest_ptx = max(_PTX_OF_OLDEST_DRIVER, target.ptx_version)
     planner = Planner(problem, target, families)
-
-    @cache
-    def generate(candidate: Candidate) -> PtxKernel:
-        return templates.render(planner.plan(candidate)).complete(problem)
-
-    return [(n, generate(planner.first_choice(n, aligned))) for n in sizes]
+    return UntunedKernels(planner, checkable_architectures(target), newest_ptx)

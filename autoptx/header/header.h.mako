@@ -16,13 +16,7 @@ ${shared.list_choices(operator)}\
 /* B has ${name}_K rows and C has ${name}_M. */
 enum { ${name}_M = ${operator.shape[0]}, ${name}_K = ${operator.shape[1]} };
 
-/* Each function returns 0, the driver's CUresult (above 0), or one of these. */
-enum {
-    ${name}_NOT_INITIALISED = -1, /* ${name}_init was not called in the current context */
-    ${name}_NO_KERNEL = -2,       /* nothing here was tuned for the current device */
-    ${name}_BAD_ARGUMENT = -3     /* a null or misaligned pointer, or a size out of bounds */
-};
-
+${shared.declare_errors()}
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -38,6 +32,9 @@ ${operator.prototype(f"{name}_launch")};
 /* Waits for the current context's work, then unloads the kernels. Call it when no thread is
  * launching, and before the context is destroyed. */
 int ${name}_destroy(void);
+
+/* A sentence that says what a function's result means. */
+const char *${name}_error_string(int status);
 
 #ifndef ${name}_DECLARATIONS_ONLY
 

@@ -3,8 +3,8 @@
     from textwrap import wrap
 %>\
 ## A line of free-form Fortran has at most 132 characters, and a name may take 63 of them.
-<%def name="interface(function, arguments=())">\
-    integer(c_int) function ${function}( &
+<%def name="interface(function, arguments=(), result='integer(c_int)')">\
+    ${result} function ${function}( &
 % for line in wrap(", ".join(arguments), 120):
         ${line} &
 % endfor
@@ -19,10 +19,9 @@ module ${name}
   implicit none
   private :: c_double, c_int, c_int64_t, c_ptr
 
-  integer(c_int), parameter :: ${name}_NOT_INITIALISED = -1
-  integer(c_int), parameter :: ${name}_NO_KERNEL = -2
-  integer(c_int), parameter :: ${name}_BAD_ARGUMENT = -3
-  integer(c_int), parameter :: ${name}_NO_DRIVER = -4
+% for word, value, _ in shared.errors():
+  integer(c_int), parameter :: ${name}_${word} = ${value}
+% endfor
   integer(c_int), parameter :: ${name}_TUNED = 1
   integer(c_int), parameter :: ${name}_SIMILAR = 2
   integer(c_int), parameter :: ${name}_FALLBACK = 3
@@ -37,6 +36,9 @@ module ${name}
 ${interface(f"{name}_{function}")}\
     end function
 % endfor
+${interface(f"{name}_error_string", ["status"], "type(c_ptr)")}\
+      integer(c_int), value :: status
+    end function
 % for operator in operators:
 
     ! ${shared.describe(operator)}

@@ -8,14 +8,7 @@
 
 #include <stdint.h>
 
-/* Each function returns 0, the driver's CUresult (above 0), or one of these. */
-enum {
-    ${name}_NOT_INITIALISED = -1, /* ${name}_init was not called in the current context */
-    ${name}_NO_KERNEL = -2,       /* there is no kernel for the current device */
-    ${name}_BAD_ARGUMENT = -3,    /* a null or misaligned pointer, or a size out of bounds */
-    ${name}_NO_DRIVER = -4        /* libcuda.so.1 cannot be opened */
-};
-
+${shared.declare_errors()}
 /* Where a kernel comes from. An operator takes the first of these that it has. */
 enum {
     ${name}_TUNED = 1,   /* tuned on this model of GPU */
@@ -33,6 +26,9 @@ int ${name}_init(void);
 /* Waits for the current context's work, then unloads the kernels. Call it when no thread is
  * launching, and before the context is destroyed. */
 int ${name}_destroy(void);
+
+/* A sentence that says what a function's result means. */
+const char *${name}_error_string(int status);
 
 /* An operator's function queues its product on a CUstream or cudaStream_t of the current context,
  * and loads the kernel at its first use. Leading dimensions and strides count elements. Any number

@@ -5,11 +5,27 @@ from collections.abc import Sequence
 
 from autoptx.errors import UsageError
 
+# The results of the functions, from -1 down, and their messages. Programs rely on this order.
+ERRORS = {
+    "NOT_INITIALISED": "init was not called in the current context",
+    "NO_KERNEL": "there is no kernel for the current device",
+    "BAD_ARGUMENT": "a pointer is null or misaligned, or a size is out of bounds",
+    "NO_DRIVER": "libcuda.so.1 cannot be opened",
+    "OPERANDS_OVERLAP": "C shares memory with B, or with another matrix of C",
+    "KERNEL_SPILLS": "the driver compiled the kernel with spills, so it may be wrong: tune here",
+}
+
 _FORTRAN_NAME_LENGTH = 63  # from Fortran 2003 on
 # What follows the library's name in its own functions and constants, and an operator's in its.
 _OF_LIBRARY = (
-    *("init", "destroy", "H_INCLUDED", "TUNED", "SIMILAR", "FALLBACK"),
-    *("NOT_INITIALISED", "NO_KERNEL", "BAD_ARGUMENT", "NO_DRIVER"),
+    "init",
+    "destroy",
+    "error_string",
+    "H_INCLUDED",
+    "TUNED",
+    "SIMILAR",
+    "FALLBACK",
+    *ERRORS,
 )
 _OF_OPERATOR = "", "_origin", "_M", "_K"
 # What the Fortran module names besides, and a short library name could repeat.

@@ -104,12 +104,9 @@ class EmittedOperator:
     def prototype(self, function: str) -> str:
         return f"int {function}({', '.join(one.c_type + one.name for one in self.parameters())})"
 
-    def argument_faults(self) -> Iterator[str]:
-        """C conditions, under any of which a launch would go out of bounds."""
-        signature = self.signature
-        for each in signature.operands:
-            least = each.rows if self.options["layout"] == "col" else "n"
-            misaligned = f"(uintptr_t){each.name} % {each.element.size}"
-            yield f"!{each.name} || {misaligned} || {each.ld} < {least}"
-        if signature.batch:
-            yield f"{signature.b[0].stride} < 0 || {signature.c[0].stride} < (count > 1)"
+    def layouts(self) -> Iterator[str]:
+        """For each operand, the fields of the C struct that says where its elements lie."""
+        for each in self.signature.operands:
+            shape = f"{each.rows}, n" if self.options["layout"] == "col" else f"n, {each.rows}"
+            batch = f"count, {each.stride}" if self.signature.batch else "1, 0"
+            yield f"(uintptr_t){each.name}, {each.element.size}, {shape}, {each.ld}, {batch}"

@@ -1,6 +1,8 @@
 ## The C that a header and a library share. Public names start with `name`, and others with `own`.
 ## Before `functions`, the includer declares ${own}_cuX for each of `DRIVER`, and ${own}_context.
+<%namespace name="operands" file="operands.mako"/>\
 <%!
+    from autoptx.header.names import ERRORS
     from autoptx.header.operators import describe_baseline
 
     DRIVER = {
@@ -12,6 +14,7 @@
         "cuModuleLoadData": "void **, const void *",
         "cuModuleUnload": "void *",
         "cuModuleGetFunction": "void **, void *, const char *",
+        "cuFuncGetAttribute": "int *, int, void *",
         "cuFuncSetAttribute": "void *, int, int",
         "cuLaunchKernel": "void *, " + "unsigned, " * 7 + "void *, void **, void **",
     }
@@ -30,6 +33,17 @@
 ${f"{own}_SYMBOL_OF_LAUNCH" if function == "cuLaunchKernel" else c.string(function)}\
 </%def>\
 \
+<%def name="errors()"><% return [(word, -place, ERRORS[word]) for place, word in enumerate(ERRORS, 1)] %></%def>\
+\
+<%def name="declare_errors()">\
+/* Each function returns 0, the driver's CUresult (above 0), or one of these. */
+enum {
+% for word, value, message in errors():
+    ${name}_${word} = ${value}${"" if loop.last else ","} /* ${message} */
+% endfor
+};
+</%def>\
+\
 <%def name="describe(operator)">\
 C = alpha*A*B + beta*C for the ${operator.shape[0]} x ${operator.shape[1]} matrix ${c.comment(operator.label)}: ${operator.described_options}.\
 </%def>\
@@ -46,6 +60,8 @@ C = alpha*A*B + beta*C for the ${operator.shape[0]} x ${operator.shape[1]} matri
 <%def name="tables()">\
 enum { /* from cuda.h */
     ${own}_CU_OUT_OF_MEMORY = 2,
+    ${own}_CU_UNSUPPORTED_PTX_VERSION = 222,
+    ${own}_CU_LOCAL_SIZE_BYTES = 3,
     ${own}_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     ${own}_CU_MULTIPROCESSOR_COUNT = 16,
     ${own}_CU_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -89,6 +105,18 @@ static const struct ${own}_choice {
 </%def>\
 \
 <%def name="functions()">\
+const char *${name}_error_string(int status)
+{
+    switch (status) {
+    case 0: return "no error";
+% for word, _, message in errors():
+    case ${name}_${word}: return ${c.string(message)};
+% endfor
+    default: return "the driver failed, with this status as its CUresult";
+    }
+}
+
+${operands.checks()}
 /* How well a choice suits a device: the lower, the better. Between these lie finer steps. */
 enum {
     ${own}_RANK_TUNED = 0,
@@ -104,6 +132,7 @@ static struct ${own}_state {
     pthread_mutex_t lock;
     void *context, *modules[${own}_CODES], *functions[${own}_CODES];
     int ranks[${own}_CHOICES];
+    int refusals[${own}_CODES]; /* why a code will never load here, or 0; read without the lock */
 } *${own}_states;
 static pthread_mutex_t ${own}_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -155,9 +184,13 @@ static int ${own}_load_image(struct ${own}_state *state, int index, const char *
 {
     const struct ${own}_code *code = &${own}_codes[index];
     void *module = NULL, *function = NULL;
-    int status = ${own}_cuModuleLoadData(&module, image);
+    int spilled = 0, status = ${own}_cuModuleLoadData(&module, image);
     if (status) return status;
     status = ${own}_cuModuleGetFunction(&function, module, code->entry);
+    /* Nobody has verified what this driver makes of PTX, and spills are where compilers go wrong. */
+    if (!status && image == code->ptx)
+        status = ${own}_cuFuncGetAttribute(&spilled, ${own}_CU_LOCAL_SIZE_BYTES, function);
+    if (!status && spilled) status = ${name}_KERNEL_SPILLS;
     if (!status)
         status = ${own}_cuFuncSetAttribute(function, ${own}_CU_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                            (int)code->shared_bytes);
@@ -173,9 +206,13 @@ static int ${own}_load_image(struct ${own}_state *state, int index, const char *
 static int ${own}_load(struct ${own}_state *state, int index)
 {
     const struct ${own}_code *code = &${own}_codes[index];
+    int status;
     /* A driver older than the assembler refuses the cubin, but can still compile the PTX. */
     if (code->cubin && !${own}_load_image(state, index, code->cubin)) return 0;
-    return ${own}_load_image(state, index, code->ptx);
+    status = ${own}_load_image(state, index, code->ptx);
+    if (status == ${name}_KERNEL_SPILLS || status == ${own}_CU_UNSUPPORTED_PTX_VERSION)
+        __atomic_store_n(&state->refusals[index], status, __ATOMIC_RELAXED);
+    return status;
 }
 
 static int ${own}_unload(struct ${own}_state *state)
@@ -251,7 +288,7 @@ static int ${own}_choose(int first, int end, int64_t n, struct ${own}_kernel *ke
     const struct ${own}_choice *best = NULL;
     void *context = NULL;
     double least = 0;
-    int usable = 0, i, status = ${own}_context(&context);
+    int why_none = ${name}_NO_KERNEL, i, status = ${own}_context(&context);
     if (status) return status;
     pthread_mutex_lock(&${own}_lock);
     state = *${own}_link(context);
@@ -261,12 +298,13 @@ static int ${own}_choose(int first, int end, int64_t n, struct ${own}_kernel *ke
     for (i = first; i < end; i++) {
         const struct ${own}_choice *choice = &${own}_choices[i];
         int rank = state->ranks[i];
+        int refusal = __atomic_load_n(&state->refusals[choice->code], __ATOMIC_RELAXED);
         double distance = n < choice->n_low    ? (double)choice->n_low / (double)n
                           : n > choice->n_high ? (double)n / (double)choice->n_high
                                                : 1.0;
         if (rank == ${own}_RANK_UNUSABLE) continue;
-        usable = 1;
-        if (n > ${own}_codes[choice->code].max_n) continue;
+        why_none = refusal ? refusal : (int)${name}_BAD_ARGUMENT;
+        if (refusal || n > ${own}_codes[choice->code].max_n) continue;
         if (!best || rank < kernel->rank ||
             (rank == kernel->rank && distance < least && (!best->gpu || !strcmp(best->gpu, choice->gpu)))) {
             best = choice;
@@ -274,9 +312,12 @@ static int ${own}_choose(int first, int end, int64_t n, struct ${own}_kernel *ke
             least = distance;
         }
     }
-    if (!best) return usable ? (int)${name}_BAD_ARGUMENT : (int)${name}_NO_KERNEL;
+    if (!best) return why_none;
     kernel->code = &${own}_codes[best->code];
-    return ${own}_function(state, best->code, &kernel->function);
+    status = ${own}_function(state, best->code, &kernel->function);
+    if (status && __atomic_load_n(&state->refusals[best->code], __ATOMIC_RELAXED))
+        return ${own}_choose(first, end, n, kernel); /* the next best */
+    return status;
 }
 
 /* A kernel that needs clusters declares their size itself, so a plain launch serves all. */
@@ -302,11 +343,16 @@ static int ${own}_queue(int first, int end, int64_t n, int64_t count, void **arg
 ${operator.prototype(function)}
 {
     void *arguments[] = {${", ".join("&" + arg for arg in operator.signature.args)}};
+    const struct ${own}_operand operands[] = {
+% for layout in operator.layouts():
+        {${layout}},
+% endfor
+    };
+    int status;
     if (n < 0${f" || count < 0 || count > {max_batch}" if batched else ""}) return ${name}_BAD_ARGUMENT;
     if (n == 0${" || count == 0" if batched else ""}) return 0;
-% for fault in operator.argument_faults():
-    if (${fault}) return ${name}_BAD_ARGUMENT;
-% endfor
+    status = ${own}_check(operands, ${len(operator.signature.b)}, ${len(operator.signature.operands)});
+    if (status) return status;
     return ${own}_queue(${first}, ${first + len(operator.choices)}, n, ${"count" if batched else 1}, arguments, stream);
 }
 </%def>\

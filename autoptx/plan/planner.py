@@ -108,6 +108,15 @@ class Planner:
         reasons = "; ".join(f"{one.family}: {one.reason}" for one in self.menu().skipped)
         raise UsageError(f"there is no candidate on {self._target.name} ({reasons})")
 
+    def in_order(self, n: int, aligned: bool = True) -> Iterator[Candidate]:
+        """The shortlist, and then every candidate, by its algorithm's roofline and its estimate."""
+        yield from self.shortlist(n, aligned)
+        for algorithm in self._rooflines(n):
+            if candidates := self._menu_of(algorithm).candidates:
+                times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
+                estimates = dict(zip(candidates, times, strict=True))
+                yield from sorted(estimates, key=estimates.__getitem__)
+
     def neighbours(self, leader: Candidate, n: int) -> list[Candidate]:
         """Promising candidates that differ little from `leader`, best first."""
         times = self._estimates(self._algorithms[leader.algorithm], n, aligned=True)
@@ -142,16 +151,20 @@ class Planner:
             self._menus[algorithm.name] = Menu(wanted, menu.skipped, menu.declined)
         return self._menus[algorithm.name]
 
-    def _worth_trying(self, n: int) -> Iterator[Algorithm[Any]]:
-        """The algorithms that have candidates and a roofline near the best, best first."""
+    def _rooflines(self, n: int) -> dict[Algorithm[Any], float]:
+        """Those of the algorithms that take the problem, best first."""
         rooflines = {}
         for algorithm in self._algorithms.values():
             with suppress(Unfit):
                 rooflines[algorithm] = algorithm.roofline(self._problem, self._target, n)
+        return dict(sorted(rooflines.items(), key=lambda pair: pair[1]))
+
+    def _worth_trying(self, n: int) -> Iterator[Algorithm[Any]]:
+        """The algorithms that have candidates and a roofline near the best, best first."""
         best = math.inf
-        for algorithm in sorted(rooflines, key=rooflines.__getitem__):
-            if rooflines[algorithm] <= _WORTH_TRYING * best and self._menu_of(algorithm).candidates:
-                best = min(best, rooflines[algorithm])
+        for algorithm, roofline in self._rooflines(n).items():
+            if roofline <= _WORTH_TRYING * best and self._menu_of(algorithm).candidates:
+                best = min(best, roofline)
                 yield algorithm
 
     def _estimates(

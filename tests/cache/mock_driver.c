@@ -1,9 +1,9 @@
 /* A stand-in for libcuda.so.1 that prints each load and launch as a line of JSON.
  *
  * Device d has the primary context 0x100 + d, and owns the addresses from (d + 1) << 40.
- * An image is text. One that holds "refused" does not load, nor does one that holds "captured"
- * unless the thread's capture mode is relaxed. A launch prints as many arguments as
- * $MOCK_ARGUMENTS says, or five.
+ * An image is text. One that holds "refused" or "too new" does not load, nor does one that holds
+ * "captured" unless the thread's capture mode is relaxed. One that holds "spills" has local memory.
+ * A launch prints as many arguments as $MOCK_ARGUMENTS says, or five.
  *
  * $MOCK_CUDA is the driver's version, or 13000. $MOCK_EXCLUSIVE puts the devices in
  * exclusive-process mode, and if it is "taken" another process has them. Streams from 100 to 199
@@ -18,6 +18,7 @@
 
 enum {
     INVALID_VALUE = 1, DEVICE_UNAVAILABLE = 46, INVALID_CONTEXT = 201, NO_BINARY = 209,
+    UNSUPPORTED_PTX_VERSION = 222,
     INVALID_HANDLE = 400, CAPTURE_UNSUPPORTED = 900, CAPTURE_ISOLATION = 905, CAPTURE_IMPLICIT = 906
 };
 
@@ -141,6 +142,7 @@ int cuModuleLoadData(struct module **module, const char *image)
     char line[128];
     if (!current) return INVALID_CONTEXT;
     if (strstr(image, "refused")) return NO_BINARY;
+    if (strstr(image, "too new")) return UNSUPPORTED_PTX_VERSION;
     if (strstr(image, "captured") && capture_mode != 2) return CAPTURE_UNSUPPORTED;
     *module = calloc(1, sizeof **module);
     snprintf((*module)->image, sizeof (*module)->image, "%.*s", (int)strcspn(image, "\n"), image);
@@ -167,6 +169,12 @@ int cuModuleGetFunction(struct module **function, struct module *module, const c
 {
     *function = module;
     return strcmp(name, "product") && strcmp(name, "autoptx_mm") ? 500 : 0;
+}
+
+int cuFuncGetAttribute(int *value, int attribute, struct module *function)
+{
+    *value = attribute == 3 && strstr(function->image, "spills") ? 8 : 0;
+    return 0;
 }
 
 int cuFuncSetAttribute(struct module *function, int attribute, int value)

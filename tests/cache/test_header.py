@@ -1,6 +1,7 @@
 """Compiles the C header, and runs it against the mock driver."""
 
 import ctypes
+import random
 import shutil
 import subprocess
 from dataclasses import replace
@@ -15,9 +16,9 @@ from autoptx.header import render_header, render_untuned_header
 from tests.cache.samples import A100, MAX_N, A, bits, events, make_tuning, operator, save
 
 STRICT = "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Werror"
-NOT_INITIALISED, NO_KERNEL, BAD_ARGUMENT = -1, -2, -3
+NOT_INITIALISED, NO_KERNEL, BAD_ARGUMENT, OPERANDS_OVERLAP, KERNEL_SPILLS = -1, -2, -3, -5, -6
 H100_CONTEXT, A100_CONTEXT, MIG_CONTEXT = 0x100, 0x101, 0x102
-B, C, STREAM = 0x1000, 0x2000, 0x77
+B, C, STREAM = 1 << 50, 1 << 51, 0x77
 
 
 class Library:
@@ -34,6 +35,10 @@ class Library:
     def launch(self, *arguments):
         kinds = {int: ctypes.c_int64, float: ctypes.c_double}
         return self._library.op_launch(*(kinds[type(one)](one) for one in (*arguments, STREAM)))
+
+    def error_string(self, status):
+        self._library.op_error_string.restype = ctypes.c_char_p
+        return self._library.op_error_string(status).decode()
 
     def events(self):
         return events(self._capfd.readouterr().out)
@@ -120,9 +125,74 @@ def test_it_skips_n_0_and_refuses_bad_arguments(path, build):
         (B, C, 9, 9, 8),
         (0, C, 9, 9, 9),
         (B, C + 4, 9, 9, 9),
+        (B, C, 9, 9, 2**62),
     ):
         assert op.launch(*arguments) == BAD_ARGUMENT
     assert op.events() == []
+
+
+def bytes_of(start, size, length, lines, ld, count=1, stride=0):
+    """A set for each matrix of a batch."""
+    offsets = [size * line * ld + byte for line in range(lines) for byte in range(size * length)]
+    return [{start + size * item * stride + offset for offset in offsets} for item in range(count)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"dtype": "f64"},
+        {"dtype": "s8", "batch": True},
+        {"dtype": "f16", "batch": True, "layout": "col"},
+        {"dtype": "f32", "b_rows": (1, 3), "c_rows": (2, 4)},
+    ],
+    ids=str,
+)
+def test_exactly_the_launches_whose_output_shares_a_byte_are_refused(path, build, options):
+    a, draw = (100 * A).round(), random.Random(0)
+    save(path, a, **options)
+    signature = make_tuning(a, **options).problem.signature
+    op = build(header_of(path, a, **options))
+    op.init()
+    outcomes = []
+    for _ in range(1500):
+        n, count = draw.randint(1, 3), draw.randint(1, 3) if signature.batch else 1
+        named, common_ld, matrices = {"n": n}, draw.randint(6, 24), {"b": [], "c": []}
+        for each in signature.operands:
+            size, by_columns = each.element.size, options.get("layout") == "col"
+            shape = (each.rows, n) if by_columns else (n, each.rows)
+            start = named[each.name] = B + size * draw.randint(0, 160 // size)
+            ld = named[each.ld] = draw.choice([common_ld, draw.randint(shape[0], 30)])
+            stride = named[each.stride] = draw.choice([0, n, common_ld, draw.randint(1, 150)])
+            matrices[each.side] += bytes_of(start, size, *shape, ld, count, stride)
+        regions = [set().union(*matrices["b"]), *matrices["c"]]
+        overlaps = len(set().union(*regions)) < sum(map(len, regions))
+        status = op.launch(*map(named.get, signature.args), *[count] * signature.batch)
+        assert status == OPERANDS_OVERLAP * overlaps, (named, count)
+        outcomes.append((overlaps, max(regions[0]) > min(regions[1]) > min(regions[0])))
+    assert outcomes.count((True, True)) > 50 and outcomes.count((False, True)) > 20
+    assert sum("launch" in event for event in op.events()) == sum(not one for one, _ in outcomes)
+    assert "shares memory" in op.error_string(OPERANDS_OVERLAP)
+
+
+def test_slices_of_a_huge_array_are_told_apart_without_visiting_their_columns(path, build):
+    save(path, layout="col", batch=True)
+    op = build(header_of(path, layout="col", batch=True))
+    op.init()
+    (m, k), n, count = A.shape, 2**32, 65535
+    for ldb, ldc in ((m + k, m + k), (m + k, 2 * (m + k))):
+        strides = n * ldb, n * ldc
+        assert op.launch(B, B + 8 * k, n, ldb, ldc, *strides, count) == 0
+        assert op.launch(B, B + 8 * k + 8, n, ldb, ldc, *strides, count) == OPERANDS_OVERLAP
+
+
+def test_only_a_verified_cubin_may_spill(path, build):
+    save(path, A, {"spills": (1, 1)})
+    save(path, A, {"spills": (1, 1)}, gpu=A100, cubin=b"refused\0")
+    op = build(header_of(path))
+    assert op.init() == 0
+    op.use(A100_CONTEXT)
+    assert op.init() == KERNEL_SPILLS
+    assert op.events()[1:] == [{"load": "ptx spills"}, {"unload": "ptx spills"}]
 
 
 def test_a_refused_cubin_falls_back_on_its_ptx(path, build):
@@ -206,11 +276,11 @@ extern "C" int cuCtxSetCurrent(uintptr_t);
 
 static void work(uintptr_t context)
 {
-    double b, c;
+    double b[4], c[6];
     cuCtxSetCurrent(context);
     for (int i = 0; i < 50; i++)
-        if (one_init() || two_init() || one_launch(&b, &c, 1, 1, 1, 0) ||
-            two_launch(&b, &c, 1, 1, 1, 0) || one_destroy())
+        if (one_init() || two_init() || one_launch(b, c, 1, 1, 1, 0) ||
+            two_launch(b, c, 1, 1, 1, 0) || one_destroy())
             abort();
 }
 
@@ -283,4 +353,4 @@ def test_fortran_binds_to_a_header(path, gcc, mock_driver, tmp_path):
     objects = tmp_path / "main.f90", tmp_path / "m0.o", mock_driver / "mock.o"
     gcc("-std=f2008", f"-J{tmp_path}", *objects, "-o", tmp_path / "main", compiler="gfortran")
     _, launch, _ = events(subprocess.check_output([tmp_path / "main"], text=True))
-    assert launch["args"] == [B, C, 5, 6, 7]
+    assert launch["args"] == [4096, 8192, 5, 6, 7]

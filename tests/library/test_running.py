@@ -23,7 +23,14 @@ from tests.cache.samples import (
     operator,
     save,
 )
-from tests.cache.test_header import BAD_ARGUMENT, NO_KERNEL, NOT_INITIALISED, STRICT
+from tests.cache.test_header import (
+    BAD_ARGUMENT,
+    KERNEL_SPILLS,
+    NO_KERNEL,
+    NOT_INITIALISED,
+    OPERANDS_OVERLAP,
+    STRICT,
+)
 from tests.cli.conftest import run
 from tests.library import programs
 from tests.library.programs import FALLBACK, SIMILAR, TUNED, call
@@ -40,7 +47,7 @@ enum { H100 = 0x100, A100, MIG, H200, A40, B200, V100 };
 #define SHOW(value) std::printf("%d\n", value)
 #define ON(context) cuCtxSetCurrent(context), SHOW(ops_init())
 #define ORIGIN(op, n) status = op##_origin(n, &origin), SHOW(status ? status : origin)
-#define RUN(op, n) op((double *)8, (double *)16, n, n, n, nullptr)
+#define RUN(op, n) op((double *)8, (double *)(1L << 50), n, n, n, nullptr)
 int status, origin;
 int main() { STATEMENTS; }
 """
@@ -109,21 +116,50 @@ def test_each_card_takes_the_best_kind_of_kernel_that_it_has(path, two, execute)
     ]
 
 
-def test_a_fallback_is_the_newest_whose_code_and_shared_memory_suit_the_card(execute):
-    def choice(name, target, shared_kib):
-        tuned = make_tuning().winners[0].kernel
-        launch = tuned.launch._replace(target=target, shared_bytes=shared_kib << 10)
-        kernel = replace(tuned, ptx=name, launch=launch)
-        return untuned_choice(kernel, (9, 9), int(target[3:5]))
+def choice(name, target="sm_80", shared_kib=0, n=9):
+    tuned = make_tuning().winners[0].kernel
+    launch = tuned.launch._replace(target=target, shared_bytes=shared_kib << 10)
+    return untuned_choice(replace(tuned, ptx=name, launch=launch), (n, n), int(target[3:5]))
 
-    choices = choice("big", "sm_80", 100), choice("fits", "sm_80", 99), choice("only", "sm_90a", 9)
+
+def write_library(**choices):
+    options = make_tuning().problem.options
+    operators = [EmittedOperator(name, "", A.shape, options, choices[name]) for name in choices]
     Path("ops").mkdir()
-    first = EmittedOperator("first", "", A.shape, make_tuning().problem.options, choices)
-    for name, text in render_library([first], "ops").items():
+    for name, text in render_library(operators, "ops").items():
         Path("ops", name).write_text(text)
+
+
+def test_a_fallback_is_the_newest_whose_code_and_shared_memory_suit_the_card(execute):
+    write_library(
+        first=[choice("big", "sm_80", 100), choice("fits", "sm_80", 99), choice("only", "sm_90a")]
+    )
     cards = "A100", "A40", "H100", "B200"
     printed = execute("".join(f"ON({card}), ORIGIN(ops_first, 9);" for card in cards))
     assert brief(printed)[1::3] == ["load big", "load fits", "load only", "load big"]
+
+
+def test_a_kernel_that_the_driver_spills_or_cannot_read_gives_way_to_the_next(execute):
+    write_library(
+        first=[choice("spills"), choice("too new", n=10), choice("sound", n=1000)],
+        second=[choice("spills")],
+    )
+    printed = execute("ON(A100), RUN(ops_first, 9), RUN(ops_first, 9), SHOW(RUN(ops_second, 9))")
+    assert brief(printed) == [
+        *(0, "load spills", "unload spills", "load sound"),
+        *("launch sound", "launch sound", KERNEL_SPILLS),
+    ]
+
+
+def test_an_output_may_lie_beside_its_input_in_one_array_but_not_on_it(path, two, execute):
+    save(path)
+    run(f"emit first.npy {EMIT}")
+    printed = execute("""
+        ON(H100);
+        double array[6][20];
+        for (int column : {0, 9, 10}) SHOW(ops_first(*array, *array + column, 10, 20, 20, 0))""")
+    refusals = [OPERANDS_OVERLAP] * 2
+    assert brief(printed) == [0, *refusals, "load cubin only", "launch cubin only", 0]
 
 
 def test_one_similar_card_serves_every_n(path, two, execute):
@@ -215,13 +251,16 @@ program main
   end interface
   type(c_ptr) :: b, c
   b = transfer(8_c_intptr_t, b)
-  c = transfer(16_c_intptr_t, c)
+  c = transfer(8000_c_intptr_t, c)
   call use_context(256_c_intptr_t)
   if (ops_init() /= 0) error stop
   if (ops_batched(b, c, 9_8, ops_batched_K, ops_batched_M, &
       40_8, 60_8, 3_8, 2d0, -3d0, c) /= 0) error stop
   if (ops_fused_with_the_longest_name_that_fortran_will_permit( &
       b, c, 5_8, 6_8, 7_8, b, 8_8, 2d0, -3d0, c_null_ptr) /= 0) error stop
+  if (ops_batched(b, b, 1_8, 9_8, 9_8, 0_8, 0_8, 1_8, 1d0, 0d0, c) &
+      /= ops_OPERANDS_OVERLAP) error stop
+  if (.not. c_associated(ops_error_string(ops_OPERANDS_OVERLAP))) error stop
 end program
 """
 
@@ -241,9 +280,9 @@ def test_every_kind_of_argument_arrives_from_fortran(
     gcc("-std=f2008", *inputs, "-ldl", "-pthread", compiler="gfortran")
     printed = events(call("./a.out", env=mocked_environment | {"MOCK_ARGUMENTS": "9"}))
     batched, fused = (event for event in printed if "launch" in event)
-    assert batched["args"] == [8, 16, 9, 4, 6, 40, 60, bits(2), bits(-3)]
-    assert (batched["grid"], batched["stream"]) == ([2, 3, 1], 16)
-    assert fused["args"] == [8, 16, 5, 6, 7, 8, 8, bits(2), bits(-3)]
+    assert batched["args"] == [8, 8000, 9, 4, 6, 40, 60, bits(2), bits(-3)]
+    assert (batched["grid"], batched["stream"]) == ([2, 3, 1], 8000)
+    assert fused["args"] == [8, 8000, 5, 6, 7, 8, 8, bits(2), bits(-3)]
 
 
 @pytest.mark.slow

@@ -34,7 +34,7 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     problem, label = load_problem(paths, settings), label_of(paths)
     if target:
         report_rounding(problem, label)
-        bare = _generate(problem, target, n, settings)
+        bare = _generate(problem, target, n, form, settings)
         if form == "cubin":
             return _assemble(bare, problem)
         kernel = bare.complete(problem)
@@ -65,21 +65,20 @@ def _one_size(text: str) -> int:
     return low
 
 
-def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> BareKernel:
-    from autoptx import templates
+def _generate(
+    problem: Problem, target: Target, n: int, form: str, settings: Settings
+) -> BareKernel:
+    from autoptx.header.untuned import UntunedKernels, checkable_architectures
     from autoptx.plan import Planner
 
     families = parse_families(settings["family"])
     aligned = parse_align(settings["align"]) >= VECTOR_BYTES
     if settings["candidate"] is None:
-        planner = Planner(problem, target, families)
-        candidate = planner.first_choice(n, aligned)
+        planner, nearest = Planner(problem, target, families), checkable_architectures(target)[:1]
+        bare = UntunedKernels(planner, nearest).best(n, aligned)
     else:
-        planner = Planner(problem, target)
-        candidate = planner.find(settings["candidate"])
-        if families and not set(families) & set(candidate.families):
-            raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
-    bare = templates.render(planner.plan(candidate))
+        bare = _named_kernel(problem, target, settings["candidate"], families)
+        _report_spills(bare, target, form)
     kernel = bare.kernel
     if n > kernel.launch.max_n:
         raise UsageError(f"{kernel.candidate} takes n up to {kernel.launch.max_n}, not {n}")
@@ -88,6 +87,35 @@ def _generate(problem: Problem, target: Target, n: int, settings: Settings) -> B
         "After `autoptx tune`, --gpu in place of --target gives tuned kernels."
     )
     return bare
+
+
+def _named_kernel(
+    problem: Problem, target: Target, name: str, families: Sequence[str]
+) -> BareKernel:
+    from autoptx import templates
+    from autoptx.plan import Planner
+
+    planner = Planner(problem, target)
+    candidate = planner.find(name)
+    if families and not set(families) & set(candidate.families):
+        raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
+    return templates.render(planner.plan(candidate))
+
+
+def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
+    """A kernel that the user names is written, unless it is for a header that would not load it."""
+    from autoptx.header.untuned import checkable_architectures, is_spilling
+    from autoptx.ptxas import AssemblerError
+
+    name = bare.kernel.candidate
+    try:
+        if is_spilling(bare, checkable_architectures(target)[:1]):
+            risk = f"{name} spills registers, and ptxas miscompiles a few such kernels"
+            if form == "c":
+                raise UsageError(f"{risk}, so a header would not load it; leave out --candidate")
+            say(f"Warning: {risk}. Check its results, or leave out --candidate.")
+    except AssemblerError as error:
+        say(f"Warning: {name} was not checked for spills: {error}")
 
 
 def _assemble(bare: BareKernel, problem: Problem) -> bytes:
