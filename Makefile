@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-HAS_PTXAS := from autoptx.ptxas import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
+HAS_PTXAS := from autoptx.assembler.ptxas import find_ptxas; raise SystemExit(not find_ptxas(arch="sm_120"))
 DEMO := build/demo.mtx --cache build/demo.sqlite
 # The test processes fill the cores, so BLAS threads would only compete with them.
 PYTEST_ON_ALL_CORES := OMP_NUM_THREADS=1 \

@@ -42,7 +42,7 @@ class Kernel(TunedKernel):
     @property
     def outdated(self) -> bool:
         """Whether tuning again with this autoptx might find a faster kernel."""
-        from autoptx.kernel import GENERATOR
+        from autoptx.problem.kernel import GENERATOR
 
         return self.generator < GENERATOR
 

@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
-from autoptx.kernel import FAMILIES
 from autoptx.lookup.errors import RequestError
 from autoptx.lookup.key import KEY_DEFAULTS, MAX_ALIGN, MAX_N, canonical_options, chop_tolerance
 from autoptx.lookup.paths import FilePath
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem import Problem
-from autoptx.results import Ranges
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Ranges
 
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _SIZE = re.compile(rf"[+-]?{_DIGITS}(?:\.{_DIGITS})?(?:[eE][+-]?[0-9]{{1,6}})?")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.options import make_problem
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
 
 STREAMING_BYTES = 512 << 20
 STREAMING_STEP = 256

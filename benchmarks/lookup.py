@@ -18,6 +18,7 @@ import click
 import numpy as np
 import scipy.sparse
 
+from autoptx.assembler.ptxas import assemble_with_any
 from autoptx.cache.lone_reader import reader_source
 from autoptx.cache.store import Store
 from autoptx.dtypes import Matrix
@@ -25,10 +26,9 @@ from autoptx.lookup.find import open_cache
 from autoptx.lookup.gpu import Gpu
 from autoptx.options import make_problem
 from autoptx.plan import Planner
-from autoptx.problem import Problem
-from autoptx.ptxas import assemble_with_any
-from autoptx.results import Breadth, Tuning, Winner
-from autoptx.target import find_target
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Breadth, Tuning, Winner
+from autoptx.problem.target import find_target
 from autoptx.templates import render
 from examples.demo_operator import face_interpolation
 

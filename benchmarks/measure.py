@@ -13,8 +13,8 @@ from autoptx.measure.baselines import CUSPARSE, Libraries, LibraryTime, Variant,
 from autoptx.measure.placement import Case, Placement
 from autoptx.measure.timing import copy_rate, time_launchers, warm_up
 from autoptx.measure.verify import Verifier
-from autoptx.problem import Problem
-from autoptx.results import Winner
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Winner
 from autoptx.search.workers.process import per_problem
 from benchmarks.peers import cusparselt
 from benchmarks.peers.gimmik_build import Recipe

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from autoptx.gpu.device import Device
 from autoptx.measure.timing import warm_up
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 from autoptx.search.workers.process import Process
 from autoptx.search.workers.spawn import Role
 from benchmarks.measure import Measurement, Task

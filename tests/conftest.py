@@ -38,6 +38,6 @@ def device():
 
 @pytest.fixture(scope="session")
 def ptxas():
-    from autoptx.ptxas import find_ptxas
+    from autoptx.assembler.ptxas import find_ptxas
 
     return find_ptxas() or pytest.skip("no ptxas was found")

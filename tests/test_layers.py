@@ -28,20 +28,14 @@ LAYERS = [
     "search",
     "measure",
     "gpu",
-    "header",
+    "export",
     "templates",
     "plan",
     "cache",
     "options",
-    "ptxas",
-    "results",
-    "tables",
-    "elf",
-    "kernel",
     "problem",
+    "assembler",
     "matrix",
-    "operands",
-    "target",
     "dtypes",
     "config",
     "integers",
@@ -138,3 +132,25 @@ def test_only_an_algorithm_knows_its_candidates(algorithm):
         for path, text in sources_outside(algorithm.name)
         if others.isdisjoint(path.parts) and named.search(text)
     ]
+
+
+TEMPLATES = {
+    path.relative_to(PACKAGE / "templates").as_posix(): path.read_text(encoding="utf-8")
+    for path in (PACKAGE / "templates").rglob("*.mako")
+}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "owners"),
+    [
+        (r"%ld|\.ld\b|pitches\(", {"entry.mako", "address.mako"}),
+        (r"(min|sub)\.s64 .*%n\b", {"address.mako"}),
+        (r"b_load|c_store|\b(st|red)\.global", {"access.mako", "epilogue.mako"}),
+        (r"plan\.epilogue\(|setp\.nan", {"epilogue.mako"}),
+        (r"%alpha|%beta", {"entry.mako"}),
+        (r"mbarrier\.(init|try_wait|arrive\.expect)", {"ring.mako"}),
+    ],
+    ids=["addresses", "tails", "accesses", "epilogue", "factors", "ring"],
+)
+def test_only_the_shared_templates_print_what_all_kernels_share(pattern, owners):
+    assert {name for name, text in TEMPLATES.items() if re.search(pattern, text)} == owners

@@ -71,7 +71,7 @@ class KernelSource:
             if launcher.kernel.n_range[0] <= n <= launcher.kernel.n_range[1]:
                 return launcher
         label = self._settings.label or "MATRIX"
-        request = options | {"gpu": model, "nearest": nearest, "label": label}
+        request: dict[str, Any] = options | {"gpu": model, "nearest": nearest, "label": label}
 
         def look_in(cache: Cache) -> ArrayLauncher:
             launcher = ArrayLauncher(cache.find(self._matrix.entries, n, **request))

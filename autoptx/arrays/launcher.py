@@ -15,7 +15,7 @@ from autoptx.gpu.contexts import KernelCode, context_on, device_of
 from autoptx.gpu.streams import ordered_stream, stream_handle
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.key import RUNTIME
-from autoptx.operands import Operand, signature_of
+from autoptx.problem.operands import Operand, signature_of
 
 # How many combinations of shape, strides and type are remembered, by a kernel or an operator.
 KEPT_CALLS = 1024

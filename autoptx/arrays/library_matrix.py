@@ -7,7 +7,7 @@ from autoptx.arrays import columns
 from autoptx.arrays.libraries import library_of
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.options import make_problem
-from autoptx.problem import may_spread_nan
+from autoptx.problem.product import may_spread_nan
 
 
 class LibraryMatrix:

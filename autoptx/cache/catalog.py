@@ -28,7 +28,6 @@ from sqlalchemy.exc import DBAPIError
 
 from autoptx.cache import schema
 from autoptx.dtypes import Matrix
-from autoptx.kernel import GENERATOR, Arithmetic, PtxKernel
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
 from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.entries import checksum, make_seal, read_facts, unpack
@@ -43,8 +42,9 @@ from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
 from autoptx.lookup.withdrawn import INACCURATE, why_withdrawn
 from autoptx.matrix.checks import Sparse, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem import Problem
-from autoptx.results import Breadth, Ranges, Status, Trial
+from autoptx.problem.kernel import GENERATOR, Arithmetic, PtxKernel
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Breadth, Ranges, Status, Trial
 
 _LATEST_DATE = 2**35  # seconds since 1970: a thousand years on
 

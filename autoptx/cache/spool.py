@@ -22,8 +22,8 @@ from autoptx.lookup.gpu import Gpu, match_gpus
 from autoptx.lookup.paths import FilePath, absolute_path, make_folder
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_align, parse_sizes
-from autoptx.problem import Problem
-from autoptx.results import Ranges
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Ranges
 
 POLL_SECONDS = 1.0
 _REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")

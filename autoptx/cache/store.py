@@ -30,7 +30,6 @@ from autoptx.cache.catalog import (
 )
 from autoptx.cache.locks import is_shared
 from autoptx.cache.publish import clear_leftovers, replacing
-from autoptx.kernel import GENERATOR
 from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.entries import checksum
 from autoptx.lookup.errors import CacheError
@@ -48,8 +47,9 @@ from autoptx.lookup.file import (
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.paths import make_folder
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem import Problem
-from autoptx.results import Baseline, Tuning, Winner
+from autoptx.problem.kernel import GENERATOR
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Baseline, Tuning, Winner
 from autoptx.version import __version__
 
 # The rows that no entry leads to. In this order, the cache is sound after each table has lost them.

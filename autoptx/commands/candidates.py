@@ -30,7 +30,7 @@ def candidates(paths: tuple[str, ...], target: str, as_json: bool, **settings: A
     from autoptx.commands.shared.problems import label_of, load_problem, report_rounding
     from autoptx.options import parse_align, parse_families
     from autoptx.plan import Planner
-    from autoptx.target import find_target
+    from autoptx.problem.target import find_target
 
     architecture, families = find_target(target), parse_families(settings["family"])
     parse_align(settings["align"])

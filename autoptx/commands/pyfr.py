@@ -55,9 +55,9 @@ def run(
       autoptx pyfr run box.pyfrm vortex.ini
     """
     from autoptx import pyfr as solver
-    from autoptx.pyfr.supplier import Supplier
     from autoptx.lookup.paths import absolute_path
     from autoptx.options import parse_budget
+    from autoptx.pyfr.supplier import Supplier
 
     supplier = Supplier(
         cache, _say, budget=parse_budget(budget), spool=record_misses, similar=similar
@@ -81,8 +81,8 @@ def tune(mesh: str, config: str, pname: str | None, cache: str | None) -> None:
     Example:
       autoptx pyfr tune box.pyfrm vortex.ini
     """
-    from autoptx.errors import AutoptxError
     from autoptx import pyfr as solver
+    from autoptx.errors import AutoptxError
     from autoptx.pyfr.supplier import Supplier
 
     if tally := solver.tune(mesh, config, Supplier(cache, _say), pname=pname):

@@ -12,7 +12,7 @@ from autoptx.gpu.buffers import Operands
 from autoptx.gpu.code import Dimensions, LoadedCode, assemble_with_driver
 from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
-from autoptx.kernel import PtxKernel
+from autoptx.problem.kernel import PtxKernel
 
 _USABLE_SHARE = 0.9  # of the free memory
 _ARENA_STEP = 256 << 20  # growing by less would mean an allocation for nearly every n

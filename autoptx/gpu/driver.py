@@ -7,7 +7,7 @@ from typing import Any
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.gpu.bindings import cuda, driver_library
 from autoptx.lookup.gpu import Gpu
-from autoptx.target import Target, target_for_gpu
+from autoptx.problem.target import Target, target_for_gpu
 from autoptx.text import format_cuda_version
 
 __all__ = ["Card", "CudaError", "check", "cuda", "describe_gpu", "driver_version", "list_gpus"]

@@ -7,7 +7,7 @@ INACCURATE = "it is an old 3xTF32 kernel, which is less accurate than FP32"
 SPREADS_NAN = "it is an old kernel that may spread a NaN in B to rows of C that do not use it"
 
 # From this generator on, an entry of C is finite if the entries of B that it depends on are.
-FIRST_FINITE_GENERATOR = 2
+FIRST_FINITE_GENERATOR = 3
 
 # Before it, only these candidates skipped every zero of A, and not in their compact form, whose
 # steps are padded. Tensor cores multiply whole tiles, and factors may mix mirrored points.

@@ -15,7 +15,7 @@ import numpy as np
 from autoptx.dtypes import F32, Matrix
 from autoptx.matrix.constant import ConstantMatrix, Csr
 from autoptx.measure.reference import Reference, log2_row_sum, trial_factors
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 _UNIT = 2.0**-24  # of rounding, in f32
 _ALLOWED_UNITS, _ALLOWED_LOOP_RATIO = 8, 2  # the promise in docs/tuning.md

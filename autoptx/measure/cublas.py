@@ -11,8 +11,8 @@ from autoptx.dtypes import U8, Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
 from autoptx.gpu.libraries import LibraryError, load_library
-from autoptx.kernel import VECTOR_BYTES
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
 
 _FACTOR_TYPES: dict[str, Any] = {"f64": ctypes.c_double, "f32": ctypes.c_float}
 

@@ -9,7 +9,7 @@ import numpy as np
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.gpu.device import Allocation, Device
 from autoptx.gpu.libraries import LibraryError, load_library
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 ORDERS = {"col": 1, "row": 2}  # cusparseOrder_t
 

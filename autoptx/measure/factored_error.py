@@ -12,7 +12,7 @@ import numpy as np
 
 from autoptx.dtypes import Matrix
 from autoptx.matrix.kronecker import Factoring, NotFactored, find_factors, is_identity, mirror_sign
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 # In a sweep, beside one for each product: two of the literal, the sum or difference of mirrored
 # points, that of the even and odd results, and one for working out K here.

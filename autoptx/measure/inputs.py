@@ -5,11 +5,12 @@ from functools import cached_property
 from autoptx.dtypes import F64, Element, Matrix
 from autoptx.gpu.buffers import Operands
 from autoptx.gpu.device import Device
-from autoptx.kernel import Arithmetic
+from autoptx.measure.non_finite import with_non_finite
 from autoptx.measure.pattern import Pattern, fill, period_for, upload_pattern
 from autoptx.measure.placement import Case, Placement
 from autoptx.measure.reference import Reference, make_reference
-from autoptx.problem import Problem
+from autoptx.problem.kernel import Arithmetic
+from autoptx.problem.product import Problem
 
 
 class DeviceReference:
@@ -48,11 +49,13 @@ class Inputs:
     def __init__(self, device: Device, problem: Problem) -> None:
         self.device, self.problem = device, problem
         self.period = period_for(problem)
-        self._references: dict[float | None, DeviceReference] = {}
+        self._references: dict[tuple[float | None, bool], DeviceReference] = {}
 
     def reference_for(self, case: Case) -> DeviceReference:
-        beta = case.runtime_beta
-        if beta not in self._references:
-            reference = make_reference(self.problem, self.period, runtime_beta=beta)
-            self._references[beta] = DeviceReference(self.device, reference)
-        return self._references[beta]
+        key = case.runtime_beta, case.non_finite
+        if key not in self._references:
+            reference = make_reference(self.problem, self.period, runtime_beta=case.runtime_beta)
+            if case.non_finite:
+                reference = with_non_finite(reference)
+            self._references[key] = DeviceReference(self.device, reference)
+        return self._references[key]

@@ -83,6 +83,15 @@ next:
     ld.global.nc.f64 wanted, [t];
     mad.lo.u64 t, index, 8, bounds;
     ld.global.nc.f64 bound, [t];
+    setp.nan.f64 p, wanted, wanted;
+    @!p bra compare;
+    abs.f64 got, got;                       // it must not be finite, unless it has a bound
+    setp.lt.f64 p, got, 0d${infinity[2:]};
+    setp.eq.and.f64 p, bound, 0d0000000000000000, p;
+    setp.eq.or.u64 p, bits, poison, p;
+    selp.b64 share, ${infinity}, 0, p;
+    bra judge;
+compare:
     mov.b64 share, 0;
     setp.eq.f64 p, got, wanted;
     @p bra judge;

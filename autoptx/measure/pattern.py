@@ -11,7 +11,7 @@ from autoptx.dtypes import Element, Matrix
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.integers import ceil_div
 from autoptx.measure.placement import Placement, Region
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 # Primes, so that a kernel which is off by whole tiles or warps meets different data. The shortest
 # still has one of each special column of `make_reference`.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from autoptx.dtypes import Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
-from autoptx.operands import Operand, Side
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.operands import Operand, Side
+from autoptx.problem.product import Problem
 
 GUARD_BYTES = 4096  # what a whole block of 256 threads writes with one 16-byte store each
 _BATCH = 3  # enough for a first, a middle and a last product
@@ -36,6 +36,7 @@ class Case:
     padded: bool = False  # no two buffers have the same pitch
     odd_stride: bool = False
     runtime_beta: float | None = None
+    non_finite: bool = False  # B holds some inf and NaN
 
     def __str__(self) -> str:
         traits = [f"n = {self.n}"]
@@ -44,6 +45,7 @@ class Case:
         traits += [f"align {self.align}"] * (self.align != VECTOR_BYTES)
         traits += ["odd stride"] * self.odd_stride
         traits += [f"beta = {self.runtime_beta}"] * (self.runtime_beta is not None)
+        traits += ["with inf and NaN in B"] * self.non_finite
         return ", ".join(traits)
 
 

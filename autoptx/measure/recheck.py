@@ -7,6 +7,7 @@ from autoptx.cache.catalog import Catalog, Entry
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import CudaError
 from autoptx.lookup.errors import Miss
+from autoptx.lookup.withdrawn import FIRST_FINITE_GENERATOR
 from autoptx.measure.placement import Case
 from autoptx.measure.timing import largest_n, timely_n
 from autoptx.measure.verify import Verifier
@@ -31,7 +32,8 @@ def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
                 loaded = device.load(kernel)  # as a solver would
             with loaded:
                 bounded = partial(timely_n, verifier.inputs, loaded)
-                verdict = verifier.check_awkward(loaded, bounded)
+                keeps_finite = entry.generator >= FIRST_FINITE_GENERATOR
+                verdict = verifier.check_awkward(loaded, bounded, keeps_finite)
                 if verdict.ok:
                     n = max(1, largest_n(device, problem, entry.timed_n))
                     verdict = verifier.verify(loaded, bounded(Case(n)))

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from autoptx.dtypes import DType, Element, Matrix
-from autoptx.kernel import Arithmetic
 from autoptx.lookup.key import RUNTIME
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.measure.factored_error import factored_error
-from autoptx.problem import Problem
+from autoptx.problem.graph import evaluate
+from autoptx.problem.kernel import Arithmetic
+from autoptx.problem.product import Problem
 
 # Per way of multiplying: roundings for each nonzero product, and the relative error of one product.
 # Tensor cores align and truncate, which costs four roundings; B may be truncated to tf32.
@@ -46,12 +47,14 @@ class Reference:
     @cached_property
     def expected(self) -> Matrix:
         """C afterwards, from A as it was given."""
-        product = self.problem.a @ self.b
-        if self.problem.dtype.c.is_integer:
-            total = int(self.alpha) * product.astype(np.int64)
-            total += int(self.beta) * self.c.astype(np.int64)
-            return total.astype(np.int32).astype(np.float64)  # wraps, as the GPU does
-        return self.alpha * product + (self.beta * self.c if self.beta else 0.0)
+        problem, product = self.problem, self.problem.a @ self.b
+        if not problem.dtype.c.is_integer:
+            inputs = {"sum": product, "old": self.c, "alpha": self.alpha, "beta": self.beta}
+            return np.asarray(evaluate(problem.epilogue(), inputs))
+        whole = product.astype(np.int64), self.c.astype(np.int64), int(self.alpha), int(self.beta)
+        inputs = dict(zip(("sum", "old", "alpha", "beta"), whole, strict=True))
+        total = np.asarray(evaluate(problem.epilogue(), inputs, int))
+        return total.astype(np.int32).astype(np.float64)  # wraps, as the GPU does
 
     def bound(self, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> Matrix:
         """The largest error of each entry, for any order of summation."""
@@ -87,9 +90,11 @@ class Reference:
 
     def error(self, got: Matrix, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> float:
         """The largest error of `got` as a share of its bound: a right kernel gives at most 1."""
+        bound = self.bound(arithmetic, k_parts)
         with np.errstate(all="ignore"):
             distance = np.abs(got - self.expected)
-            shares = np.where(distance == 0, 0.0, distance / self.bound(arithmetic, k_parts))
+            is_allowed = np.isnan(self.expected) & ((bound > 0) | ~np.isfinite(got))
+            shares = np.where((distance == 0) | is_allowed, 0.0, distance / bound)
         return float(np.where(np.isnan(shares), np.inf, shares).max())
 
     @cached_property

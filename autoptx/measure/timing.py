@@ -13,7 +13,7 @@ from autoptx.gpu.device import Device
 from autoptx.gpu.timing import Action, graph_of, time_each
 from autoptx.measure.inputs import Inputs
 from autoptx.measure.placement import Case, Placement, shrink_to_fit
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 # Beside a launch this long, the delays of the host are small, so it need not be repeated.
 LONG_SECONDS = 0.02

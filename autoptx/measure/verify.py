@@ -11,7 +11,6 @@ from autoptx.dtypes import F64, Matrix
 from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.timing import time_each
-from autoptx.kernel import Arithmetic
 from autoptx.lookup.key import RUNTIME
 from autoptx.lookup.launch import Launch
 from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
@@ -19,7 +18,8 @@ from autoptx.measure.inputs import DeviceReference, Inputs
 from autoptx.measure.late_copy import copy_late
 from autoptx.measure.pattern import Checker, Pattern, fill
 from autoptx.measure.placement import Case, Placement, shrink_to_fit
-from autoptx.problem import Problem
+from autoptx.problem.kernel import Arithmetic
+from autoptx.problem.product import Problem, may_spread_nan
 
 _AWKWARD_BYTES = 1 << 30  # the most for one awkward case, which takes milliseconds to check
 _LATE_BYTES = 64 << 20  # the late copy leaves most of the GPU free, and so is slow
@@ -74,20 +74,25 @@ class Verifier:
         return self.verify(launch, case, arithmetic=arithmetic, k_parts=k_parts), seconds[0]
 
     def check_awkward(
-        self, kernel: LoadedKernel, timely_n: Callable[[Case], int] = lambda case: case.n
+        self,
+        kernel: LoadedKernel,
+        timely_n: Callable[[Case], int] = lambda case: case.n,
+        keeps_finite: bool = True,
     ) -> Verdict:
         """Verify at the sizes, alignments and launches that take a kernel off its main path.
 
         `timely_n` says how many of a case's columns the kernel may be given without overrunning.
+        An old kernel may not have promised that it `keeps_finite` what depends on no inf or NaN.
         """
         limit = min(_AWKWARD_BYTES, self.device.arena_limit())
         widest = shrink_to_fit(self.problem, Case(min(limit, kernel.kernel.launch.max_n)), limit)
         if (n := timely_n(Case(widest, align=1))) < widest:  # an odd pitch is the slowest
             limit = Placement(self.problem, Case(n)).size
         cases = awkward_cases(self.problem, kernel.kernel.launch, limit)
-        verdict = self.verify(kernel, *cases)
+        verdict = self.verify(kernel, *(c for c in cases if keeps_finite or not c.non_finite))
         if verdict.ok and self.problem.single_kernel:
-            same = self._check_same_bits(kernel, [c for c in cases if c.runtime_beta is None])
+            plain = [c for c in cases if c.runtime_beta is None and not c.non_finite]
+            same = self._check_same_bits(kernel, plain)
             if not same.ok:
                 return Verdict(math.inf, f"the bits depend on n or position: {same.detail}")
         if verdict.ok and kernel.kernel.launch.dependent_launch:
@@ -168,7 +173,7 @@ class Verifier:
 
 
 def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Case]:
-    """Sizes round a tile's edges, unaligned operands, and more tiles than the grid has.
+    """Sizes round a tile's edges and past the grid's, unaligned operands, and inf and NaN.
 
     A case whose operands would take more than `byte_limit` gets fewer columns.
     """
@@ -185,6 +190,8 @@ def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Cas
         cases.append(Case(2 * tile, odd_stride=True))
     if problem.beta == RUNTIME:
         cases.append(Case(tile + 1, runtime_beta=0.0))
+    if not (problem.dtype.c.is_integer or may_spread_nan(problem.rounded)):
+        cases += [Case(2 * tile + 32, non_finite=True), Case(tile + 1, align=1, non_finite=True)]
     cases = [
         replace(case, n=max(1, shrink_to_fit(problem, case, byte_limit)))
         for case in cases

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from autoptx.kernel import FAMILIES
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 if TYPE_CHECKING:
     from autoptx.plan.kernel_plan import Plan

@@ -2,33 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from autoptx.dtypes import Element
-from autoptx.kernel import Arithmetic
-from autoptx.lookup.key import RUNTIME
 from autoptx.lookup.launch import Launch
-from autoptx.operands import Operand
+from autoptx.plan.addressing import GlobalMatrix
 from autoptx.plan.algorithm import Candidate
-from autoptx.problem import Factor, Problem
-from autoptx.tables import Table
-from autoptx.target import Target
+from autoptx.plan.occupancy import MBARRIER_BYTES
+from autoptx.plan.ops import RegisterFile, Registers
+from autoptx.plan.pointwise import Instruction, literal, lower
+from autoptx.plan.repair import Nonzeros, needs_repair
+from autoptx.problem.graph import in_order
+from autoptx.problem.kernel import Arithmetic
+from autoptx.problem.operands import Operand
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
 
 ENTRY = "autoptx_mm"
 _MAX_GRID = 2**31 - 1
 _MAX_N = 2**40  # more columns than any card holds
 _ARGUMENT_BYTES_BEFORE_PTX_8_1 = 4352
-
-
-def literal(value: float, element: Element) -> str:
-    """A number as a PTX operand of 32 or 64 bits."""
-    bits = int(element.encode(value).view(f"u{element.size}"))
-    if element.is_integer:
-        return f"0x{bits:08X}"
-    return f"0d{bits:016X}" if element.size == 8 else f"0f{bits:08X}"
 
 
 class Grid(NamedTuple):
@@ -46,35 +41,26 @@ class Grid(NamedTuple):
     resident_blocks: int | None = None  # on an SM; given this, ptxas uses all their registers
 
 
-class Buffer(NamedTuple):
-    """An operand as the kernel addresses it. A pitch is in bytes: a register or a number."""
+class Ring(NamedTuple):
+    """The mbarriers of `stages` stages, which lie from `at` bytes into shared memory.
 
-    name: str
-    first_row: int
-    row_pitch: str
-    column_pitch: str
+    A stage is full once `fillers` threads have arrived, and empty again once `readers` have. With
+    no readers, it has no barrier for that.
+    """
 
+    at: int
+    stages: int
+    fillers: int
+    readers: int = 0
+    uses_bulk_copies: bool = True
 
-@dataclass(frozen=True)
-class GlobalMatrix:
-    """B or C in global memory, and the size of the vectors that the kernel moves it in."""
-
-    name: str
-    element: Element
-    buffers: list[Buffer]
-    access_bytes: int
-    alignment: int  # of base and pitch, without which it must go element by element
-
-    def holding(self, rows: tuple[int, ...]) -> list[Buffer]:
-        """The buffers that some rows lie in; all of them if the rows are not known."""
-        if not rows:
-            return self.buffers
-        first = max(i for i, buffer in enumerate(self.buffers) if buffer.first_row <= min(rows))
-        return [buffer for buffer in self.buffers[first:] if buffer.first_row <= max(rows)]
+    @property
+    def spacing(self) -> int:
+        return MBARRIER_BYTES * (2 if self.readers else 1)
 
 
 class Plan(ABC):
-    """One kernel, worked out in full. A subclass sets every attribute that is declared here."""
+    """One kernel, worked out in full. A subclass sets each attribute here that has no value."""
 
     template: ClassVar[str | Path]  # within `autoptx/templates`, or an absolute path
     shared_alignment = 128
@@ -84,6 +70,10 @@ class Plan(ABC):
     tables: Sequence[Table]
     b: GlobalMatrix
     c: GlobalMatrix
+    ring: Ring | None = None
+    multiplies_zeros = False  # of A, so that its sums need `epilogue.repair`
+    adds_atomically = False  # to C, which it then does not read
+    b_hint = ""  # what its reads of B tell the caches
 
     def __init__(self, problem: Problem, target: Target, candidate: Candidate) -> None:
         self.problem, self.target, self.candidate = problem, target, candidate
@@ -104,13 +94,18 @@ class Plan(ABC):
     def in_global(
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
     ) -> GlobalMatrix:
-        side, element = operands[0].side, operands[0].element
-        order = 1 if self.problem.layout == "row" else -1
-        buffers = [
-            Buffer(each.name, each.first_row, *(f"%{each.ld}", str(element.size))[::order])
-            for each in operands
-        ]
-        return GlobalMatrix(side, element, buffers, access_bytes, alignment or access_bytes)
+        is_by_row = self.problem.layout == "row"
+        return GlobalMatrix(operands, is_by_row, access_bytes, alignment or access_bytes)
+
+    @cached_property
+    def nonzeros(self) -> Nonzeros | None:
+        """The table that the repair reads, if the kernel has a repair."""
+        is_needed = self.multiplies_zeros and needs_repair(self.problem)
+        return Nonzeros.of(self.problem) if is_needed else None
+
+    @property
+    def all_tables(self) -> list[Table]:
+        return [*self.tables, self.nonzeros.table] if self.nonzeros else [*self.tables]
 
     @property
     def b_load(self) -> str:
@@ -119,12 +114,34 @@ class Plan(ABC):
         `.nc` is for data that nothing writes while the kernel runs. Under dependent launch the
         kernel before this one may still be writing B.
         """
-        return "ld.global" if self.launch.dependent_launch else "ld.global.nc"
+        return ("ld.global" if self.launch.dependent_launch else "ld.global.nc") + self.b_hint
 
-    def factor(self, name: str) -> str:
-        """alpha or beta as an operand."""
-        value: Factor = getattr(self.problem, name)
-        return f"%{name}" if value == RUNTIME else self.number(float(value))
+    @property
+    def c_store(self) -> str:
+        return "st.global"
+
+    def epilogue(self, total: str, old: str) -> list[Instruction]:
+        """The code that turns a sum into an entry of C, in the same register."""
+        return [
+            Instruction(opcode, tuple(each.format(sum=total, old=old) for each in operands))
+            for opcode, operands in self._epilogue
+        ]
+
+    @cached_property
+    def _epilogue(self) -> list[Instruction]:
+        inputs = {"sum": ["{sum}"], "old": ["{old}"], "alpha": ["%alpha"], "beta": ["%beta"]}
+        result = self.problem.epilogue(adds_old=not self.adds_atomically), inputs["sum"]
+        return lower([result], inputs, self.problem.dtype.accumulator, RegisterFile("%node"))
+
+    @property
+    def epilogue_registers(self) -> int:
+        return len(list(in_order([self.problem.epilogue()])))
+
+    def results(self, sums: Registers) -> Registers:
+        """Where `epilogue.finish` leaves the entries of C. Those of 16 bits are packed in pairs."""
+        if self.c.element.size > 2:
+            return sums
+        return [f"%packed{index}" for index in range((len(sums) + 1) // 2)]
 
     def number(self, value: float) -> str:
         return literal(value, self.problem.dtype.accumulator)

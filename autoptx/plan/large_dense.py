@@ -8,8 +8,8 @@ from autoptx.config import read_config
 from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.plan.algorithm import Algorithm, C, Menu, Unfit
 from autoptx.plan.units.select import require_instruction
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 
 class LargeDense(Algorithm[C]):

@@ -1,7 +1,7 @@
 """How an SM shares out its registers and shared memory, by the CUDA programming guide."""
 
 from autoptx.integers import ceil_div
-from autoptx.target import Target
+from autoptx.problem.target import Target
 
 WARP = 32  # threads
 LINE_BYTES = 128  # of L1 and L2, and of a row of shared memory's banks

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar, NamedTuple
 
+from autoptx.plan.repair import Sums
+
 Registers = Sequence[str]
 
 
@@ -38,6 +40,7 @@ class Rows:
     selector: str = ""
     choices: int = 1
     table: str = ""  # the address of this lane's 16-bit entry
+    is_of_c: bool = False  # every lane has a row of B, if only one that meets zeros
 
     @property
     def stride(self) -> int | None:
@@ -57,9 +60,9 @@ class Rows:
         return len(set(self.values)) == 1
 
     @property
-    def is_partial(self) -> bool:
-        """Whether some lanes may have no row."""
-        return len(self.values) < self.choices
+    def live(self) -> str:
+        """The predicate of the lanes that have a row, if some may have none."""
+        return "%live" if self.is_of_c and len(self.values) < self.choices else ""
 
     @property
     def packed(self) -> list[int]:
@@ -78,28 +81,37 @@ class Vector(NamedTuple):
 
 @dataclass
 class ReadB(Op):
-    printer = ("feed", "read_b")
+    printer = ("/gathered/feed", "read_b")
     rows: Rows
     vectors: list[Vector]
 
 
 @dataclass
 class ReadC(Op):
-    printer = ("epilogue", "read_c")
+    printer = ("/gathered/output", "read_c")
     rows: Rows
     vectors: list[Vector]
 
 
 @dataclass
 class WriteC(Op):
-    printer = ("epilogue", "write_c")
+    printer = ("/gathered/output", "write_c")
     rows: Rows
     vectors: list[Vector]
 
 
 @dataclass
+class Repair(Op):
+    """The offsets of the sums count entries past the address `table`, vectors and elements."""
+
+    printer = ("/gathered/output", "repair")
+    sums: Sums
+    table: str
+
+
+@dataclass
 class WritePartial(Op):
-    printer = ("partials", "write_partial")
+    printer = ("/gathered/partials", "write_partial")
     rows: Rows
     vectors: list[Vector]
     part: int
@@ -109,7 +121,7 @@ class WritePartial(Op):
 class ReadA(Op):
     """Reads 16 bytes of A's fragments for each lane. `home` is set once all reads are known."""
 
-    printer = ("fragments", "read_a")
+    printer = ("/gathered/fragments", "read_a")
     registers: Registers
     home: str = "global"
     offset: int = 0
@@ -117,17 +129,17 @@ class ReadA(Op):
 
 @dataclass
 class AwaitChunk(Op):
-    printer = ("feed", "await_chunk")
+    printer = ("/gathered/feed", "await_chunk")
 
 
 @dataclass
 class ReleaseChunk(Op):
-    printer = ("feed", "release_chunk")
+    printer = ("/gathered/feed", "release_chunk")
 
 
 @dataclass
 class Clear(Op):
-    printer = ("multiply", "clear")
+    printer = ("/arithmetic", "clear")
     registers: Registers
 
 
@@ -135,7 +147,7 @@ class Clear(Op):
 class Widen(Op):
     """Packed elements of B, each into a register of the accumulator's type."""
 
-    printer = ("multiply", "widen_b")
+    printer = ("/arithmetic", "widen")
     values: Registers
     words: Registers
 
@@ -144,7 +156,7 @@ class Widen(Op):
 class SplitTf32(Op):
     """`low` gets what `high` misses, if there is one. Cutting is cheaper than rounding."""
 
-    printer = ("multiply", "split_tf32")
+    printer = ("/arithmetic", "split_tf32")
     high: Registers
     low: Registers
     values: Registers
@@ -153,7 +165,7 @@ class SplitTf32(Op):
 
 @dataclass
 class Permute(Op):
-    printer = ("multiply", "permute")
+    printer = ("/arithmetic", "permute")
     result: str
     first: str
     second: str
@@ -164,24 +176,14 @@ class Permute(Op):
 class Shuffle(Op):
     """Each lane takes these registers from the lane whose number is its own rotated left."""
 
-    printer = ("multiply", "shuffle")
+    printer = ("/arithmetic", "rotate_lanes")
     registers: Registers
     rotation: int
 
 
 @dataclass
-class Exchange(Op):
-    """Lanes `distance` apart swap: the lower gives its `second` for the upper's `first`."""
-
-    printer = ("multiply", "exchange")
-    first: Registers
-    second: Registers
-    distance: int
-
-
-@dataclass
 class Fma(Op):
-    printer = ("multiply", "fma")
+    printer = ("/arithmetic", "fma")
     sums: Registers
     values: Registers
     coefficient: str
@@ -191,14 +193,14 @@ class Fma(Op):
 class Add(Op):
     """Adds `terms` to `sums` in f32, rounding to nearest."""
 
-    printer = ("multiply", "add")
+    printer = ("/arithmetic", "add")
     sums: Registers
     terms: Registers
 
 
 @dataclass
 class MultiplyTile(Op):
-    printer = ("multiply", "multiply_tile")
+    printer = ("/arithmetic", "multiply_tile")
     opcode: str
     sums: Registers
     left: Registers
@@ -210,7 +212,7 @@ class MultiplyTile(Op):
 class MultiplyWide(Op):
     """Sets `sums` to a sum of wgmma products, each (B, a tile of A, whether its low part)."""
 
-    printer = ("multiply", "multiply_wide")
+    printer = ("/arithmetic", "multiply_wide")
     sums: Registers
     products: Sequence[tuple[Registers, ReadA, bool]]
 
@@ -219,14 +221,14 @@ class MultiplyWide(Op):
 class Fence(Op):
     """Keeps ptxas from merging a pass with the last, which runs it out of registers."""
 
-    printer = ("program", "fence")
+    printer = ("/gathered/program", "fence")
 
 
 @dataclass
 class TableLoops(Op):
     """The compact form: for each pass `before`, then `round` along the tables, then `after`."""
 
-    printer = ("program", "table_loops")
+    printer = ("/gathered/program", "table_loops")
     before: list[Op]
     round: list[Op]
     after: list[Op]

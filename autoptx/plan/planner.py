@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 from autoptx.errors import UsageError
-from autoptx.kernel import FAMILIES
 from autoptx.plan.algorithm import Algorithm, Candidate, Declined, Menu, Skipped, Unfit
 from autoptx.plan.blocked import Blocked
 from autoptx.plan.factored import Factored
@@ -16,8 +15,9 @@ from autoptx.plan.kernel_plan import Plan
 from autoptx.plan.packed import Packed
 from autoptx.plan.rows import Rows
 from autoptx.plan.skinny import Skinny
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 ALGORITHMS: tuple[Algorithm[Any], ...] = (
     Gathered(),

@@ -4,8 +4,8 @@ from typing import Any
 
 from autoptx.dtypes import DType
 from autoptx.plan.units.instructions import find_instruction
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 CLOCK_GHZ = 1.75  # about what data-centre cards sustain under load
 LAUNCH_NS = 1500  # an empty kernel in a graph, on an H200

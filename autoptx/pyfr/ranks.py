@@ -14,7 +14,7 @@ from typing import Any
 from autoptx.cache.catalog import explained
 from autoptx.cache.store import Store
 from autoptx.lookup.file import snapshot
-from autoptx.results import Tuning
+from autoptx.problem.results import Tuning
 
 _WRITER = 0
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from autoptx.cache.catalog import Entry, group_rivals
+from autoptx.problem.results import Breadth, Trial
 from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (
     baseline_table,
@@ -15,7 +16,6 @@ from autoptx.report.winners import (
     winner_notes,
     winner_table,
 )
-from autoptx.results import Breadth, Trial
 from autoptx.text import format_seconds
 
 _TRIAL_HEADINGS = (">n", "candidate", "status", ">time", ">error/bound", "detail")

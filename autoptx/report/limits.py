@@ -8,7 +8,7 @@ from autoptx.cache.catalog import Entry
 from autoptx.dtypes import DTYPES
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import roofline
-from autoptx.target import target_for_gpu
+from autoptx.problem.target import target_for_gpu
 
 
 class Limit:

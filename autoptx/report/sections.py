@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 from autoptx.cache.catalog import Catalog, Entry, group_rivals
-from autoptx.kernel import FAMILIES
 from autoptx.lookup.paths import absolute_path, default_cache_path
 from autoptx.lookup.words import changed_options, option_flags, path_argument
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.results import Status
 from autoptx.report.limits import Limit, limit_of
 from autoptx.report.winners import fastest_libraries, winner_json
-from autoptx.results import Status
 
 Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) in order of n
 

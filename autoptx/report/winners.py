@@ -8,9 +8,9 @@ from autoptx.cache.catalog import Entry
 from autoptx.lookup.baselines import TIE, StoredBaseline, nearest_baseline
 from autoptx.lookup.key import KEY_DEFAULTS, key_options
 from autoptx.lookup.words import describe_option, format_ranges
+from autoptx.problem.results import Baseline
 from autoptx.report.console import print_line, print_table
 from autoptx.report.limits import MEMORY, flops_per_second, limit_of
-from autoptx.results import Baseline
 from autoptx.search import Outcome
 from autoptx.text import format_seconds, format_span
 

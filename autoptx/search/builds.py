@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from statistics import median
 
-from autoptx.ptxas import AssemblerError
-from autoptx.results import Status
+from autoptx.assembler.ptxas import AssemblerError
+from autoptx.problem.results import Status
+from autoptx.problem.tables import BareKernel
 from autoptx.search.failures import GPU_FAILURES, Limits, name_failure
 from autoptx.search.job import Job, Notice
 from autoptx.search.strategy import Ask
@@ -14,7 +15,6 @@ from autoptx.search.workers.build_pool import Pool, Task
 from autoptx.search.workers.build_tasks import Builder, Pick
 from autoptx.search.workers.machine import GpuWorker
 from autoptx.search.workers.process import Stopped
-from autoptx.tables import BareKernel
 
 _POLL_SECONDS = 0.05  # how soon a slow assembly or the end of the budget is noticed
 

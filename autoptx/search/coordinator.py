@@ -14,7 +14,7 @@ from autoptx.gpu import list_gpus
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.key import MAX_N
 from autoptx.options import parse_sizes
-from autoptx.results import Breadth, Tuning, Winner
+from autoptx.problem.results import Breadth, Tuning, Winner
 from autoptx.search.job import Event, Finished, Job, Notice, OnEvent, Outcome, Progress
 from autoptx.search.local import LocalExecutor
 from autoptx.search.run_job import Assignment

@@ -6,11 +6,11 @@ from autoptx.config import read_config
 from autoptx.gpu import CudaError
 from autoptx.measure.placement import products_per_launch
 from autoptx.measure.timing import LONGEST_SECONDS
-from autoptx.problem import Problem
-from autoptx.results import Status
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Status
+from autoptx.problem.target import Target
 from autoptx.search.sizes import is_large, least_seconds, saturating_n
 from autoptx.search.workers.process import ProcessDied, ProcessHung
-from autoptx.target import Target
 
 GPU_FAILURES = (CudaError, ProcessDied, ProcessHung, MemoryError)
 

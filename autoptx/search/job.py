@@ -7,8 +7,8 @@ from typing import Any
 from autoptx.errors import AutoptxError
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import Algorithm
-from autoptx.problem import Problem
-from autoptx.results import Baseline, Ranges, Status, Trial, Tuning
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Baseline, Ranges, Status, Trial, Tuning
 
 
 @dataclass(frozen=True)

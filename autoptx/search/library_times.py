@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from autoptx.measure.placement import Case
-from autoptx.results import Baseline, Trial
+from autoptx.problem.results import Baseline, Trial
 from autoptx.search.budget import Budget
 from autoptx.search.job import Job
 from autoptx.search.workers.machine import GpuWorker

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from autoptx.assembler.ptxas import lost_families, ptxas_advice
 from autoptx.errors import AutoptxError
 from autoptx.gpu.libraries import LibraryError
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import ALGORITHMS
-from autoptx.ptxas import lost_families, ptxas_advice
-from autoptx.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner
+from autoptx.problem.tables import BareKernel
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES
@@ -23,7 +24,6 @@ from autoptx.search.winners import explain_no_winner, make_winners
 from autoptx.search.workers.build_pool import Task
 from autoptx.search.workers.machine import GpuWorker, Machine
 from autoptx.search.workers.process import Stopped
-from autoptx.tables import BareKernel
 
 _QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker
 _COMPARED_KERNELS = 4  # a comparison may take as long as so many trials, one for each variant

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from autoptx.config import read_config
 from autoptx.integers import round_up
 from autoptx.plan import roofline
-from autoptx.problem import Problem
-from autoptx.results import Ranges
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Ranges
+from autoptx.problem.target import Target
 
 # A size within these factors of the saturating one serves as the cap. They are as far apart as the
 # sizes of a range, so that a range needs no extra one.

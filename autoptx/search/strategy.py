@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import NamedTuple, Protocol
 
 from autoptx.config import read_config
-from autoptx.results import Status, Trial
+from autoptx.problem.results import Status, Trial
 
 # A kernel that did one of these at any n is trusted at none.
 UNSAFE = frozenset({Status.WRONG, Status.INACCURATE, Status.FAULT, Status.HANG})

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from autoptx.measure.placement import Case
-from autoptx.results import Status, Trial
+from autoptx.problem.results import Status, Trial
+from autoptx.problem.tables import BareKernel
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES, Limits, name_failure
@@ -15,7 +16,6 @@ from autoptx.search.sizes import Sizes
 from autoptx.search.strategy import UNSAFE, Ask, TrialKey
 from autoptx.search.workers.loaded_kernels import table_bytes
 from autoptx.search.workers.machine import GpuWorker
-from autoptx.tables import BareKernel
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cache
 
 from autoptx.errors import AutoptxError
-from autoptx.kernel import PtxKernel
-from autoptx.results import Trial, Winner
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.results import Trial, Winner
+from autoptx.problem.tables import BareKernel, Table
 from autoptx.search.job import Job
 from autoptx.search.sizes import Sizes, Span, are_joined
-from autoptx.tables import BareKernel, Table
 
 
 def make_winners(

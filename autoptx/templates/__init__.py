@@ -9,11 +9,11 @@ from typing import Any
 from mako.lookup import TemplateLookup
 from mako.template import Template
 
-from autoptx.kernel import PtxKernel
 from autoptx.plan import Candidate, Plan, Planner
-from autoptx.problem import Problem
-from autoptx.tables import BareKernel
-from autoptx.target import Target
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import Target
 
 
 @cache
@@ -74,7 +74,7 @@ def render(plan: Plan) -> BareKernel:
         plan.k_parts,
         candidate.algorithm,
     )
-    return BareKernel(kernel, tuple(table for table in plan.tables if table.is_large))
+    return BareKernel(kernel, tuple(table for table in plan.all_tables if table.is_large))
 
 
 def generate(problem: Problem, target: Target, candidate: Candidate) -> PtxKernel:

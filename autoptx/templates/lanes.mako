@@ -27,6 +27,14 @@
 ${exchange(registers[::2], registers[1::2], 1)}${exchange(registers[:2], registers[2:], 2)}\
 </%def>\
 \
-<%def name="permute(op)">\
-    prmt.b32 ${op.result}, ${op.first}, ${op.second}, ${hex(op.selector)};
+## Takes a sum or a word from another lane. It may overwrite %r1 and %r2.
+<%def name="shuffle(result, source, how, lane)">\
+% if word == "b64":
+    mov.b64 {%r1, %r2}, ${source};
+    shfl.sync.${how}.b32 %r1, %r1, ${lane}, 31, 0xffffffff;
+    shfl.sync.${how}.b32 %r2, %r2, ${lane}, 31, 0xffffffff;
+    mov.b64 ${result}, {%r1, %r2};
+% else:
+    shfl.sync.${how}.b32 ${result}, ${source}, ${lane}, 31, 0xffffffff;
+% endif
 </%def>\

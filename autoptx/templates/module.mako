@@ -9,7 +9,7 @@
 .target ${plan.launch.target}
 .address_size 64
 
-% for table in plan.tables:
+% for table in plan.all_tables:
     ${table.bare_declaration(problem)}
 % endfor
 % if plan.grid.shared_bytes:

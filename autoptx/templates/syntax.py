@@ -1,6 +1,6 @@
 """Spellings that several templates need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from autoptx.integers import ceil_div
 
@@ -14,6 +14,24 @@ def words(registers: Sequence[str], word: str) -> tuple[str, str]:
     if len(registers) == 1:
         return word, registers[0]
     return f"v{len(registers)}.{word}", braces(registers)
+
+
+def vectors(registers: Sequence[str], word: str) -> Iterator[tuple[int, str, str]]:
+    """The offset, the type suffix and the operand of each 16-byte access to consecutive words."""
+    size = int(word[1:]) // 8
+    for first in range(0, len(registers), 16 // size):
+        yield first * size, *words(registers[first : first + 16 // size], word)
+
+
+def moved(registers: Sequence[str], first: int, count: int, size: int) -> tuple[str, str, int]:
+    """The type suffix and the operand of an access to `count` elements of `size` bytes, from number
+    `first` of those that `registers` hold. The last result is that element's place in its register.
+    """
+    word_size = max(4, size)
+    index, within = divmod(first, word_size // size)
+    if count * size < word_size:
+        return f"u{8 * count * size}", registers[index], within
+    return *words(registers[index:][: count * size // word_size], f"b{8 * word_size}"), 0
 
 
 def guard(predicate: str) -> str:

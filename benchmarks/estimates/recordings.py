@@ -11,10 +11,10 @@ import click
 
 from autoptx.gpu import Card, describe_gpu
 from autoptx.options import make_problem, parse_sizes
-from autoptx.problem import Problem
-from autoptx.results import Trial
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Trial
+from autoptx.problem.target import Target, find_target
 from autoptx.search import Job, tune_jobs
-from autoptx.target import Target, find_target
 from benchmarks.cases import streaming_size
 from benchmarks.matrices.dense import KINDS, random_matrix
 from benchmarks.matrices.pyfr import pyfr_operator

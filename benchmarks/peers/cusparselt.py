@@ -15,7 +15,7 @@ from autoptx.measure.cublas import dense_entries
 from autoptx.measure.cusparse import ORDERS
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 from autoptx.search.workers.process import per_problem
 
 NAME = "cuSPARSELt"

@@ -15,11 +15,11 @@ from typing import Any
 import gimmik
 from cuda.bindings import nvrtc
 
+from autoptx.assembler.ptxas import AssemblerError, assemble, find_ptxas
 from autoptx.errors import AutoptxError
 from autoptx.measure.placement import Case, Placement
-from autoptx.problem import Problem
-from autoptx.ptxas import AssemblerError, assemble, find_ptxas
-from autoptx.target import find_target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import find_target
 from benchmarks.cases import SuiteCase
 from benchmarks.peers.survey import Finding
 

@@ -12,8 +12,8 @@ from autoptx.gpu import Card, device, timing
 from autoptx.gpu.driver import cuda
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import Planner
-from autoptx.results import Breadth, Tuning, Winner
-from autoptx.target import find_target
+from autoptx.problem.results import Breadth, Tuning, Winner
+from autoptx.problem.target import find_target
 from autoptx.templates import generate
 from tests.ptx import Memory, run_kernel
 

@@ -12,11 +12,11 @@ from unittest.mock import patch
 import numpy as np
 
 from autoptx.cache.store import Store
-from autoptx.kernel import GENERATOR, PtxKernel
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.launch import Launch
 from autoptx.options import make_problem
-from autoptx.results import Breadth, Status, Trial, Tuning, Winner
+from autoptx.problem.kernel import GENERATOR, PtxKernel
+from autoptx.problem.results import Breadth, Status, Trial, Tuning, Winner
 
 ROOT = Path(__file__).parents[2]
 H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)

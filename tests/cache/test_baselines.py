@@ -7,7 +7,7 @@ import pytest
 from autoptx.cache import prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.lookup.find import open_cache
-from autoptx.results import Baseline, Status, Trial
+from autoptx.problem.results import Baseline, Status, Trial
 from tests.cache.samples import A, execute, make_tuning, save
 
 TIMES = (

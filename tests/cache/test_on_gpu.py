@@ -17,7 +17,7 @@ from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.options import make_problem
 from autoptx.plan import Planner
-from autoptx.results import Winner
+from autoptx.problem.results import Winner
 from autoptx.templates import generate
 from tests.cache.samples import ROOT, make_tuning, operator
 

@@ -13,9 +13,9 @@ import autoptx
 from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
 from autoptx.cache.store import Store
-from autoptx.header import render_header
+from autoptx.export import render_header
 from autoptx.lookup.words import format_ranges
-from autoptx.results import Status
+from autoptx.problem.results import Status
 from tests.cache.samples import ROOT, execute, layout, save
 
 CACHE = ROOT / "tests/data/cache-v1.sqlite"

@@ -10,7 +10,7 @@ from autoptx.cache import locks, prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.lookup.errors import CacheError, Miss, RequestError
 from autoptx.lookup.find import open_cache
-from autoptx.results import Breadth
+from autoptx.problem.results import Breadth
 from tests.cache.samples import A100, H100, A, execute, layout, make_tuning, operator, save
 
 

@@ -16,7 +16,7 @@ from autoptx.cache import prune, upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.lookup.file import connect
-from autoptx.results import Breadth
+from autoptx.problem.results import Breadth
 from tests.cache.samples import A100, ROOT, A, execute, layout, make_tuning, operator, save
 
 

@@ -10,9 +10,9 @@ from autoptx import Miss, open_cache
 from autoptx.cache import upkeep
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import GENERATOR
 from autoptx.lookup.withdrawn import FIRST_FINITE_GENERATOR
-from autoptx.results import Breadth
+from autoptx.problem.kernel import GENERATOR
+from autoptx.problem.results import Breadth
 from tests.cache.samples import H100, H100_PCIE, A, layout, save
 from tests.cache.test_spool import Site
 from tests.cache.test_upkeep import document, run

@@ -16,10 +16,10 @@ from click.testing import CliRunner
 
 from autoptx.cache.store import Store
 from autoptx.cli import main
-from autoptx.kernel import PtxKernel
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.launch import Launch
-from autoptx.results import Baseline, Breadth, Status, Trial, Tuning, Winner
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.results import Baseline, Breadth, Status, Trial, Tuning, Winner
 from autoptx.search import Finished, Outcome, Progress, Started
 
 ROOT = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.results import Baseline
+from autoptx.problem.results import Baseline
 from tests.cli.conftest import GPU, MATRICES, run
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from autoptx.lookup.gpu import Gpu
-from autoptx.results import Baseline
+from autoptx.problem.results import Baseline
 from tests.cli.conftest import ROOT, all_commands, examples, run, spawn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

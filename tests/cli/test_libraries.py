@@ -9,8 +9,8 @@ import pytest
 
 import autoptx
 from autoptx.cache.store import Store
+from autoptx.problem.results import Baseline
 from autoptx.report.progress import show_progress
-from autoptx.results import Baseline
 from autoptx.search import Finished, Progress, Started
 from tests.cache.samples import make_tuning
 from tests.cli.conftest import GPU, MATRICES, run

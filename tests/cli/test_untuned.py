@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx import ptxas as assemblers
+from autoptx.assembler import ptxas as assemblers
+from autoptx.export import untuned
 from autoptx.gpu.driver import check, cuda
-from autoptx.header import untuned
 from autoptx.options import make_problem
 from autoptx.plan import Planner
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from tests.cli.conftest import MATRICES, run
 
 EMIT = "emit m6.mtx --n 1e5 --target sm_80"

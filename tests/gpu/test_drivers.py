@@ -133,7 +133,7 @@ def test_doctor_tells_what_will_work(environment, settings, driver, gpu, words):
 
 
 def test_doctor_advises_an_assembler_that_a_cuda_12_driver_can_use(environment):
-    script = "from autoptx import ptxas; ptxas._places = lambda: []\n"
+    script = "from autoptx.assembler import ptxas; ptxas._places = lambda: []\n"
     script += "from autoptx.cli import main; main()"
     printed = run_python(script, "doctor", "--json", env=environment | {"MOCK_CUDA": R535})
     (check,) = (each for each in json.loads(printed)["checks"] if each["name"] == "assembler")

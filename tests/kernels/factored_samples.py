@@ -7,7 +7,7 @@ import numpy as np
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.plan.factored import Factored
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import render
 from benchmarks.matrices.tensor import kron, lagrange, one_axis_each, tensor_operator
 

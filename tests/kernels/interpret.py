@@ -3,6 +3,7 @@
 import numpy as np
 
 from autoptx.measure.accuracy import make_accuracy_probe
+from autoptx.measure.non_finite import with_non_finite
 from autoptx.measure.reference import make_reference
 from tests.ptx import Memory, run_kernel
 
@@ -33,10 +34,12 @@ class Buffer:
         return lines if self.layout == "row" else lines.swapaxes(1, 2)
 
 
-def interpret(problem, kernel, n, *, runtime_beta=None, **placement):
+def interpret(problem, kernel, n, *, runtime_beta=None, non_finite=False, **placement):
     """Returns the largest error as a share of its bound."""
     count = 2 if problem.batch else 1
     reference = make_reference(problem, count * n, runtime_beta=runtime_beta)
+    if non_finite and not problem.dtype.c.is_integer:
+        reference = with_non_finite(reference)
     got = product(kernel, reference, count, **placement)
     return reference.error(got, kernel.arithmetic, kernel.k_parts)
 

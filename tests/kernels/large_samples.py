@@ -51,5 +51,6 @@ def cases(name, target, shapes, each=1, dtypes=tuple(DTYPES), seed=0):
         problem = make_problem(a, dtype=dtype, layout=layout, **OPTIONS[index % len(OPTIONS)])
         menu = ALGORITHMS[name].candidates(problem, target, ()).candidates
         offered = [candidate for candidate in menu if candidate.sparse == sparse]
+        assert offered, f"{name} has no candidate for {problem.options} and {a.shape}"
         for candidate in rng.sample(offered, min(each, len(offered))):
             yield problem, candidate

@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -10,14 +11,14 @@ import pytest
 from scipy import sparse
 
 from autoptx.dtypes import DTYPES
-from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.plan.gathered import Gathered, GatheredCandidate
 from autoptx.plan.packed import Packed
 from autoptx.plan.units.instructions import INSTRUCTIONS
 from autoptx.plan.units.tensor import TensorUnit
-from autoptx.target import find_target
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.target import find_target
 from autoptx.templates import generate
 
 HEIGHTS = (1, 7, 8, 9, 17)
@@ -117,6 +118,26 @@ def design_cases(target_name, dtypes, every=1):
         picks = list(one_of_each_kind(problem, find_target(target_name), seed=index))
         for candidate in picks[index % every :: every]:
             yield problem, candidate
+
+
+@cache
+def _menus(target):
+    """Small problems that between them have a candidate of every design."""
+    problems = (
+        make_problem(any_matrix(m, 69, dtype, density), dtype=dtype, **options)
+        for (m, dtype, density), options in zip(
+            [(37, "f64", 0.15), (37, "f32", 0.5), (21, "f16", 0.3), (70, "f32", 0.2)],
+            [*OPTIONS[:3], OPTIONS[-2]],
+            strict=True,
+        )
+    )
+    return [(each, gathered_planner(each, target).menu().candidates) for each in problems]
+
+
+def case_of_design(design, target):
+    """A random problem and candidate. It is an error if the design has none."""
+    cases = [(p, each) for p, menu in _menus(target) for each in menu if each.design == design]
+    return random.Random(design).choice(cases)
 
 
 def column_major(a, **options):

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.gpu.device import Device
 from autoptx.options import make_problem
-from autoptx.ptxas import assemble, find_ptxas
 from autoptx.templates import generate
 from tests.kernels import factored_samples, large_samples, rows_samples, samples
 
@@ -17,7 +17,7 @@ def gathered_cases(target):
     for dtype, beta in (("f32", 0), ("f16", 1)):
         problem = make_problem(samples.any_matrix(37, 69, dtype, 0.3), dtype=dtype, beta=beta)
         for candidate in samples.one_of_each_kind(problem, target):
-            if dtype == "f32" or candidate.unit in ("mma-ld", "mma-sp"):
+            if dtype == "f32" or candidate.unit == "mma-sp":
                 yield problem, candidate
     yield from samples.large_sparse_cases(target)
 

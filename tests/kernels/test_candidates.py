@@ -8,13 +8,13 @@ from multiprocessing import get_context
 import numpy as np
 import pytest
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
-from autoptx.kernel import FAMILIES
 from autoptx.options import make_problem
 from autoptx.plan import Planner, Unfit
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target, target_names
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.target import find_target, target_names
 from autoptx.templates import generate
 from autoptx.templates.syntax import divide
 from tests.kernels import samples

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from autoptx.assembler.ptxas import assemble
 from autoptx.matrix.kronecker import find_factors
 from autoptx.measure.reference import Reference, make_reference
 from autoptx.options import make_problem
@@ -12,13 +13,12 @@ from autoptx.plan import Planner
 from autoptx.plan.factored import Factored, FactoredCandidate
 from autoptx.plan.factored.schedule import Schedule
 from autoptx.plan.gathered import Gathered
-from autoptx.ptxas import assemble
-from autoptx.target import find_target, target_names
+from autoptx.problem.target import find_target, target_names
 from benchmarks.matrices.tensor import KINDS, kron, lagrange, one_axis_each, tensor_operator
 from tests.kernels import interpret as harness
 from tests.kernels.factored_samples import MATRICES, candidates_for, cases, kernel_for, planner_for
 from tests.kernels.interpret import interpret, product, rms_share
-from tests.ptx import PtxError, memory
+from tests.ptx import PtxError
 
 
 class PackedBuffer(harness.Buffer):
@@ -65,24 +65,6 @@ def test_columns_that_are_padded_in_shared_memory_take_any_pitch(padding):
     plan = planner_for(problem).plan(candidate)
     assert plan.bulk_load.runs == plan.bulk_store.runs == 4
     assert interpret(problem, kernel_for(problem, candidate), 9, padding=padding) <= 1
-
-
-@pytest.mark.parametrize("n", [128 + 127, 3 * 128 + 5])
-def test_blocks_prefetch_every_later_row_once_and_nothing_past_b(monkeypatch, n):
-    monkeypatch.setattr("autoptx.plan.factored.plan._PREFETCH_DISTANCE_BYTES", 1000)
-    problem = make_problem(MATRICES["restrict"])
-    kernel = kernel_for(problem, FactoredCandidate(16, 2, 64, prefetches=True))
-    prefetched, check_bounds = [], memory.Buffer.check_bounds
-
-    def note(buffer, addresses, size, verb):
-        if verb == "prefetch":
-            prefetched.extend(addresses.tolist())
-        check_bounds(buffer, addresses, size, verb)
-
-    monkeypatch.setattr(memory.Buffer, "check_bounds", note)
-    assert interpret(problem, kernel, n) <= 1
-    whole_groups = n // 128 - 1
-    assert len(set(prefetched)) == len(prefetched) == whole_groups * problem.k * 1024 // 16
 
 
 @pytest.mark.parametrize("layout", ["row", "col"])

@@ -6,11 +6,11 @@ from multiprocessing import get_context
 
 import pytest
 
+from autoptx.assembler.ptxas import assemble_with_any
 from autoptx.measure.placement import Case
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
-from autoptx.ptxas import assemble_with_any
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from benchmarks.matrices.tensor import tensor_operator
 from tests.kernels.factored_samples import candidates_for, cases, kernel_for
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.matrix.pairing import merge_rows, order_in_pairs
 from autoptx.options import make_problem
 from autoptx.plan import Planner, Unfit
 from autoptx.plan.gathered import Gathered, GatheredCandidate
 from autoptx.plan.gathered.large_partition import ordering_of
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
 from benchmarks.matrices.sparse import elasticity, power_law
 from tests.kernels.interpret import interpret

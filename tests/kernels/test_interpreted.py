@@ -1,21 +1,23 @@
 """Generated kernels against numpy, in the interpreter."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
+from autoptx.config import read_config
 from autoptx.dtypes import DTYPES
 from autoptx.options import make_problem
-from autoptx.plan import Planner
+from autoptx.plan import ALGORITHMS, Planner
 from autoptx.plan.gathered import GatheredCandidate
 from autoptx.templates import generate
 from tests.kernels import samples
 from tests.kernels.interpret import interpret, rms_share
-from tests.kernels.samples import any_matrix, integer_matrix, slow_except, small_card
+from tests.kernels.samples import any_matrix, integer_matrix, small_card
 from tests.ptx import PtxError
 
 HOPPER = small_card("sm_90a")
@@ -25,12 +27,20 @@ def check(problem, candidate, target=HOPPER):
     """Whole tiles and a tail, more of them than a pipeline has stages; then off every boundary."""
     kernel = generate(problem, target, candidate)
     tile = kernel.launch.tile_columns
-    laps = candidate.stages + 1 if candidate.is_persistent else 1
-    assert interpret(problem, kernel, laps * tile + 3) <= 1, candidate.name
+    laps = getattr(candidate, "stages", 1)
+    n = (laps + 1 if laps > 1 else 1) * tile + 3
+    assert interpret(problem, kernel, n) <= 1, candidate.name
     assert interpret(problem, kernel, tile + 1, padding=1, offset=1) <= 1, candidate.name
 
 
-@pytest.mark.parametrize("dtype", slow_except("f64", DTYPES))
+@pytest.mark.parametrize("design", [each["name"] for each in read_config("spaces")["design"]])
+def test_every_design(design):
+    problem, candidate = samples.case_of_design(design, HOPPER)
+    check(problem, candidate)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_every_kind_of_candidate(dtype):
     every = 4 if dtype in ("f64", "f32") else 12
     for problem, candidate in samples.design_cases("sm_90a", [dtype], every):
@@ -66,24 +76,37 @@ def test_every_instruction(record, problem, candidate):
     check(problem, candidate, target)
 
 
+@st.composite
+def problems_for(draw, name):
+    """A problem of the kind that an algorithm serves."""
+    dtypes = ["f64", "f32", "tf32"] if name in ("packed", "factored") else list(DTYPES)
+    dtype, seed = draw(st.sampled_from(dtypes)), draw(st.integers(0, 99))
+    options = draw(st.sampled_from(samples.OPTIONS[:-1]))
+    options = options | {"layout": "col"} if name in ("packed", "factored") else options
+    sides = {"skinny": (33, 70), "blocked": (182, 200), "factored": (2, 6), "rows": (300, 400)}
+    densities = {"gathered": [0.0, 0.03, 0.3, 1.0], "rows": [0.003, 0.02]}.get(name, [0.7, 1.0])
+
+    def matrix():
+        m, k = (draw(st.integers(*sides.get(name, (1, 70)))) for _ in "mk")
+        return any_matrix(m, k, dtype, draw(st.sampled_from(densities)), seed)
+
+    a = np.kron(matrix(), matrix()) if name == "factored" else matrix()
+    return make_problem(a, dtype=dtype, **options)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 @settings(
-    max_examples=25,
+    max_examples=5,
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-@given(
-    m=st.integers(1, 70),
-    k=st.integers(1, 70),
-    density=st.sampled_from([0.0, 0.03, 0.3, 1.0]),
-    dtype=st.sampled_from(list(DTYPES)),
-    options=st.sampled_from(samples.OPTIONS[:-1]),
-    pick=st.integers(0, 10**6),
-)
-def test_any_candidate_on_any_shape(m, k, density, dtype, options, pick):
-    problem = make_problem(any_matrix(m, k, dtype, density), dtype=dtype, **options)
-    candidates = Planner(problem, HOPPER).menu().candidates
+@given(data=st.data(), pick=st.integers(0, 10**6))
+def test_any_candidate_on_any_shape(algorithm, data, pick):
+    problem = data.draw(problems_for(algorithm.name))
+    candidates = Planner(problem, HOPPER, algorithms=[algorithm]).menu().candidates
+    assume(candidates)  # hypothesis fails if no draw has any
     check(problem, candidates[pick % len(candidates)])
 
 
@@ -170,7 +193,7 @@ def test_a_bulk_copy_is_fenced_from_the_reads_before_it():
     kernel = generate(
         problem, HOPPER, GatheredCandidate("mma", "bulk", held=1, stages=2, producers=1)
     )
-    unfenced = replace(kernel, ptx=kernel.ptx.replace("fence.proxy.async.shared::cta;", ""))
+    unfenced = replace(kernel, ptx=re.sub(".*fence.proxy.async.*", "", kernel.ptx))
     assert interpret(problem, kernel, 64) <= 1
     with pytest.raises(PtxError, match="proxy fence"):
         interpret(problem, unfenced, 64)

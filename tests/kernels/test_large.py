@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from autoptx import templates
+from autoptx.assembler.ptxas import assemble_with_any
 from autoptx.dtypes import DTYPES
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.plan.blocked import BlockedCandidate
 from autoptx.plan.skinny import SkinnyCandidate
-from autoptx.ptxas import assemble_with_any
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import generate
 from tests.kernels.interpret import interpret, rms_share
 from tests.kernels.large_samples import ALGORITHMS, cases, half_empty, with_empty_tiles

@@ -3,7 +3,7 @@
 import pytest
 
 from autoptx.measure.verify import Verifier
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import generate
 from tests.kernels.large_samples import ALGORITHMS, cases
 from tests.kernels.test_on_gpu import built, pool  # noqa: F401

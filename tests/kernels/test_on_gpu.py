@@ -12,16 +12,16 @@ from multiprocessing import get_context
 
 import pytest
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.dtypes import DTYPES
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.plan.gathered import GatheredCandidate
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
 from benchmarks.matrices.sparse import elasticity
-from tests.kernels import samples, sanitized
+from tests.kernels import finite_samples, samples, sanitized
 
 pytestmark = pytest.mark.gpu
 
@@ -139,3 +139,13 @@ def test_compute_sanitizer_finds_nothing(device, algorithm, tool):
     )
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-1000:]
     assert re.search(r"ran [1-9]\d* kernels", run.stdout)
+
+
+@pytest.mark.parametrize("name", finite_samples.CASES)
+def test_each_repair(device, name):
+    if device.card.target.name != "sm_90a":
+        pytest.skip("the cases include Hopper's own instructions")
+    problem, kernel = finite_samples.CASES[name](device.card.target)
+    with device.load(kernel) as loaded:
+        verdict = Verifier(device, problem).check_awkward(loaded)
+    assert verdict.ok, verdict.detail

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.options import make_problem
 from autoptx.plan import Planner, Unfit
 from autoptx.plan.packed import Packed, PackedCandidate
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from autoptx.templates import generate
 from tests.kernels.interpret import interpret, rms_share
 from tests.kernels.samples import any_matrix, column_major, packed_cases, small_card

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.measure.reference import make_reference
@@ -13,8 +14,7 @@ from autoptx.options import make_problem
 from autoptx.plan import Planner, Unfit
 from autoptx.plan.rows import Rows, RowsCandidate
 from autoptx.plan.rows.structure import structure_of
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target, target_names
+from autoptx.problem.target import find_target, target_names
 from tests.kernels import rows_samples as samples
 from tests.kernels.interpret import interpret, product, rms_share
 from tests.kernels.rows_samples import build, listed

@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from autoptx.assembler.ptxas import assemble, find_ptxas
 from autoptx.dtypes import DTYPES
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import Planner
 from autoptx.plan.rows import Rows, RowsCandidate
-from autoptx.ptxas import assemble, find_ptxas
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from tests.kernels import rows_samples as samples
 
 pytestmark = pytest.mark.gpu

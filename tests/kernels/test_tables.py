@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 
-from autoptx import tables, templates
+from autoptx import templates
+from autoptx.assembler.ptxas import assemble_with_any
 from autoptx.errors import AutoptxError
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import ALGORITHMS, Planner
 from autoptx.plan.gathered import GatheredCandidate
-from autoptx.ptxas import assemble_with_any
-from autoptx.tables import Table
-from autoptx.target import find_target
+from autoptx.problem import tables
+from autoptx.problem.tables import Table
+from autoptx.problem.target import find_target
 from tests.kernels.samples import any_matrix
 
 PROBLEM = make_problem(any_matrix(200, 100, "f64", 1.0))

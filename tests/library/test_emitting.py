@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.header.fallback import fallback_choices
+from autoptx.export.fallback import fallback_choices
 from autoptx.options import make_problem
-from autoptx.target import find_target
+from autoptx.problem.target import find_target
 from tests.cache.samples import A100, A, operator, save
 from tests.cli.conftest import run, search  # noqa: F401
 
@@ -112,7 +112,7 @@ def test_a_mistake_names_its_cause_and_writes_nothing(words, cause):
 
 
 def test_more_code_than_a_program_can_hold_is_refused(monkeypatch):
-    monkeypatch.setattr("autoptx.header.render._MAX_IMAGE_BYTES", 10)
+    monkeypatch.setattr("autoptx.export.render._MAX_IMAGE_BYTES", 10)
     assert "past the limit" in run(f"emit a.npy {EMIT}", status=2).stderr
 
 

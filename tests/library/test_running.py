@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx.header.operators import EmittedOperator, untuned_choice
-from autoptx.header.render import render_library
+from autoptx.export.operators import EmittedOperator, untuned_choice
+from autoptx.export.render import render_library
 from autoptx.lookup.gpu import Gpu
 from tests.cache.samples import (
     A100,

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from autoptx import plan, templates
+from autoptx.assembler.ptxas import assemble
 from autoptx.measure import verify
 from autoptx.measure.late_copy import LATE_COPY_PTX
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
-from autoptx.ptxas import assemble
 from tests.gpu.interpreted import InterpretedDevice, InterpretedKernel
 from tests.search.handmade import make_kernel
 

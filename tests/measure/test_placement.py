@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from autoptx.assembler.ptxas import assemble
 from autoptx.dtypes import DTYPES
 from autoptx.measure.pattern import pattern_ptx
 from autoptx.measure.placement import Case, Placement
 from autoptx.options import make_problem
-from autoptx.ptxas import assemble
 
 A = np.ones((3, 5))
 

@@ -11,12 +11,12 @@ import pytest
 
 import autoptx
 from autoptx import gpu, search
+from autoptx.assembler.ptxas import assemble_with_any
 from autoptx.cache.store import Store
 from autoptx.gpu import contexts, driver
 from autoptx.gpu.driver import cuda
 from autoptx.plan import Planner
-from autoptx.ptxas import assemble_with_any
-from autoptx.results import Breadth, Tuning, Winner
+from autoptx.problem.results import Breadth, Tuning, Winner
 from autoptx.templates import generate
 from tests.benchmarks.fake_driver import CARD
 from tests.ptx import Memory, run_kernel

@@ -16,7 +16,7 @@ import scipy.sparse
 from autoptx import MatrixError, Miss, Operator, UsageError, open_cache
 from autoptx.arrays.libraries import library_of
 from autoptx.lookup.kernel import TunedKernel
-from autoptx.results import Baseline
+from autoptx.problem.results import Baseline
 from tests.cache.samples import ROOT, run_python
 from tests.operator.conftest import CAPTURED_STREAM, A, expected, whole_numbers
 

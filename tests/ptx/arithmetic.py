@@ -31,7 +31,6 @@ _COMPARISONS = {
     **{"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge},
     "ne": lambda a, b: (a < b) | (a > b),
     "neu": operator.ne,
-    "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
 
 
@@ -180,6 +179,27 @@ def permute_bytes(operands):
 @instruction(rf"selp\.{ANY}")
 def select(operands, kind):
     return rearrange(operands, lambda a, b, p: np.where(p, a, b), kind, [kind] * 2, ["pred"])
+
+
+@instruction(rf"setp\.nan(\.or)?\.{FLOAT}")
+def is_nan(operands, combine, kind):
+    """An undefined value counts as NaN, since what a kernel then does must be safe too."""
+    dest, *texts = operands.expect(4 if combine else 3)
+    dest, slots = operands.dest(dest, "pred"), [operands.source(each, kind) for each in texts[:2]]
+    earlier = operands.source(texts[2], "pred") if combine else None
+
+    def step(machine, lanes):
+        found = np.zeros(machine.width, bool)
+        for slot in slots:
+            found |= np.isnan(machine.values[slot].view(TYPES[kind]))
+            if machine.taints[slot]:
+                found |= machine.shadow(slot) != 0
+        if combine:
+            machine.write(dest, lanes, found | machine.values[earlier], machine.taints[earlier])
+        else:
+            machine.write(dest, lanes, found)
+
+    return step
 
 
 @instruction(rf"setp\.({'|'.join(_COMPARISONS)})(?:\.(and|or|xor))?\.{ANY}")

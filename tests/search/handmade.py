@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autoptx.kernel import PtxKernel
+from autoptx.assembler.ptxas import assemble
 from autoptx.lookup.launch import Launch
-from autoptx.ptxas import assemble
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.tables import BareKernel
 from autoptx.search.workers.build_tasks import Builder, Pick
-from autoptx.tables import BareKernel
 
 Candidate = namedtuple("Candidate", "name families", defaults=[("scalar",)])
 

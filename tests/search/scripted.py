@@ -9,20 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
+from autoptx.assembler.ptxas import AssemblerError
 from autoptx.errors import NoGpuError
 from autoptx.gpu import Card, CudaError
-from autoptx.kernel import PtxKernel
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.launch import Launch
 from autoptx.options import make_problem, parse_sizes
-from autoptx.ptxas import AssemblerError
-from autoptx.results import Baseline, Status, Trial
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.results import Baseline, Status, Trial
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import find_target
 from autoptx.search import Job
 from autoptx.search.workers.build_tasks import Builder, Pick
 from autoptx.search.workers.gpu_tasks import GpuTasks
 from autoptx.search.workers.machine import Parts
-from autoptx.tables import BareKernel
-from autoptx.target import find_target
 from benchmarks.estimates.recordings import read_recordings
 from tests.search.handmade import Candidate
 

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
 
-from autoptx import ptxas as module
-from autoptx.options import make_problem
-from autoptx.plan.units.instructions import INSTRUCTIONS
-from autoptx.ptxas import (
+from autoptx.assembler import ptxas as module
+from autoptx.assembler.ptxas import (
     AssemblerError,
     Ptxas,
     assemble,
@@ -13,9 +11,11 @@ from autoptx.ptxas import (
     lost_families,
     ptxas_advice,
 )
+from autoptx.options import make_problem
+from autoptx.plan.units.instructions import INSTRUCTIONS
+from autoptx.problem.target import find_target
 from autoptx.search.strategy import Ask
 from autoptx.search.workers.build_tasks import Builder
-from autoptx.target import find_target
 from tests.search.handmade import make_kernel
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from autoptx.config import read_config
 from autoptx.plan import Planner
-from autoptx.results import Status, Trial
+from autoptx.problem.results import Status, Trial
 from autoptx.search.strategy import Strategy, search
 from benchmarks.estimates.fit import CONFIGS, current_tables, timings_of
 from benchmarks.estimates.recordings import read_recordings

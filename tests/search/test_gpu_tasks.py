@@ -12,9 +12,9 @@ from autoptx.measure import cublas
 from autoptx.measure.placement import Case
 from autoptx.measure.timing import LONGEST_SECONDS
 from autoptx.options import make_problem
-from autoptx.results import Status
+from autoptx.problem.results import Status
+from autoptx.problem.tables import BareKernel, Table
 from autoptx.search.workers import gpu_tasks, loaded_kernels
-from autoptx.tables import BareKernel, Table
 from tests.benchmarks.fake_driver import COPY_BYTES_PER_SECOND, FakeCublas, FakeDriver
 from tests.search.handmade import make_kernel
 

@@ -6,9 +6,9 @@ import pytest
 from autoptx import open_cache
 from autoptx.options import make_problem
 from autoptx.plan import ALGORITHMS, Planner
+from autoptx.problem.target import find_target
 from autoptx.search import Job, tune_jobs
 from autoptx.search.workers.machine import Parts
-from autoptx.target import find_target
 from tests.kernels.interpret import interpret
 from tests.search.scripted import MODELS, ScriptedGpuTasks
 from tests.search.toy import Toy

@@ -14,7 +14,7 @@ from autoptx.measure.recheck import recheck_winners
 from autoptx.measure.verify import Verifier
 from autoptx.options import make_problem
 from autoptx.plan import Planner
-from autoptx.results import Status
+from autoptx.problem.results import Status
 from autoptx.search import Job, Notice, tune_jobs
 from autoptx.search.workers.build_tasks import Builder
 from autoptx.search.workers.machine import Parts

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from autoptx.options import make_problem, parse_sizes
+from autoptx.problem.target import find_target
 from autoptx.search.sizes import Sizes, Span, least_seconds, saturating_n, split_ranges
-from autoptx.target import find_target
 
 SIZES = st.integers(0, 12).flatmap(lambda digits: st.integers(1, 10**digits))
 RANGES = st.lists(st.tuples(SIZES, SIZES).map(sorted), min_size=1, max_size=4).map(parse_sizes)

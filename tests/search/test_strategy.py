@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from autoptx.results import Status, Trial
+from autoptx.problem.results import Status, Trial
 from autoptx.search.strategy import Strategy, search
 
 DEFAULT = Strategy.default()

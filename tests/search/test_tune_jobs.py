@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autoptx import ptxas
+from autoptx.assembler import ptxas
 from autoptx.cache.store import Store
 from autoptx.config import read_config
 from autoptx.options import make_problem
-from autoptx.results import Breadth, Status
+from autoptx.problem.results import Breadth, Status
 from autoptx.search import Finished, Notice, Progress, Started, tune_jobs
 from autoptx.search.workers import machine
 from tests.search.scripted import BROKEN_DEVICE, LARGEST_N, MODELS, PARTS, make_job

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from autoptx.plan import Algorithm, Candidate, Grid, Menu, Plan, Unfit
-from autoptx.tables import Table
+from autoptx.problem.tables import Table
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def matrices_argument(*, required: bool = True) -> Decorator:
 
 
 def target_option(*, required: bool, help: str) -> Decorator:
-    complete = _complete_from("autoptx.target", "target_names")
+    complete = _complete_from("autoptx.problem.target", "target_names")
     return click.option(
         "--target", metavar="sm_XX", required=required, shell_complete=complete, help=help
     )
@@ -91,7 +91,7 @@ problem_options = _together(
         "--family",
         multiple=True,
         metavar="NAME",
-        shell_complete=_complete_from("autoptx.kernel", "FAMILIES"),
+        shell_complete=_complete_from("autoptx.problem.kernel", "FAMILIES"),
         help="Keep only scalar, mma, mma-sp, split-k or pipelined candidates. Repeatable.",
     ),
 )

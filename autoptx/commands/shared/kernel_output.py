@@ -13,15 +13,15 @@ from autoptx.commands.shared.problems import (
     report_rounding,
 )
 from autoptx.errors import UsageError
-from autoptx.header.operators import describe_baseline
-from autoptx.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
+from autoptx.export.operators import describe_baseline
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
-from autoptx.problem import Problem
-from autoptx.tables import BareKernel
-from autoptx.target import Target, find_target
+from autoptx.problem.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import Target, find_target
 from autoptx.text import format_span
 
 _LABEL = "MATRIX"
@@ -39,13 +39,13 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
             return _assemble(bare, problem)
         kernel = bare.complete(problem)
         if form == "c":
-            from autoptx.header import render_untuned_header
+            from autoptx.export import render_untuned_header
 
             return render_untuned_header(problem, kernel, settings["name"], label).encode()
         return _as_text(kernel, form, n)
     cache = open_cache(settings["cache"])
     if form == "c":
-        from autoptx.header import render_header
+        from autoptx.export import render_header
 
         winners = look_up(cache.find_all, problem, paths, settings)
         report_fit(winners, n=0)
@@ -68,7 +68,7 @@ def _one_size(text: str) -> int:
 def _generate(
     problem: Problem, target: Target, n: int, form: str, settings: Settings
 ) -> BareKernel:
-    from autoptx.header.untuned import UntunedKernels, checkable_architectures
+    from autoptx.export.untuned import UntunedKernels, checkable_architectures
     from autoptx.plan import Planner
 
     families = parse_families(settings["family"])
@@ -104,8 +104,8 @@ def _named_kernel(
 
 def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
     """A kernel that the user names is written, unless it is for a header that would not load it."""
-    from autoptx.header.untuned import checkable_architectures, is_spilling
-    from autoptx.ptxas import AssemblerError
+    from autoptx.assembler.ptxas import AssemblerError
+    from autoptx.export.untuned import checkable_architectures, is_spilling
 
     name = bare.kernel.candidate
     try:
@@ -119,7 +119,7 @@ def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
 
 
 def _assemble(bare: BareKernel, problem: Problem) -> bytes:
-    from autoptx.ptxas import assemble_with_any
+    from autoptx.assembler.ptxas import assemble_with_any
 
     cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
     return bare.with_cubin(cubin).cubin(problem)

@@ -11,10 +11,9 @@ from autoptx.commands.shared.kernel_output import look_up, report_fit, report_lo
 from autoptx.commands.shared.output import say, write_output
 from autoptx.commands.shared.problems import Settings, load_problem, report_rounding
 from autoptx.errors import MatrixError, UsageError
-from autoptx.header.names import check_library_names, operator_name
-from autoptx.header.operators import Choice, EmittedOperator, tuned_choice
-from autoptx.header.render import library_files, library_in_banner, render_library
-from autoptx.kernel import VECTOR_BYTES
+from autoptx.export.names import check_library_names, operator_name
+from autoptx.export.operators import Choice, EmittedOperator, tuned_choice
+from autoptx.export.render import library_files, library_in_banner, render_library
 from autoptx.lookup.choice import REACH, subtract_ranges
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache, open_cache
@@ -22,7 +21,8 @@ from autoptx.lookup.paths import make_folder
 from autoptx.lookup.words import format_ranges, path_argument
 from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
-from autoptx.target import Target, find_target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.target import Target, find_target
 from autoptx.text import printable
 
 _DEFAULT_SIZES = "1..1e6"  # as for `tune`
@@ -106,7 +106,7 @@ def _gather(
         if options["n"] is not None and (far := subtract_ranges(ranges, served)):
             say(f"{lead}n = {format_ranges(far)} was not tuned, and takes the nearest kernel.")
     if targets:
-        from autoptx.header.fallback import fallback_choices
+        from autoptx.export.fallback import fallback_choices
 
         report_rounding(problem, source.label)
         families = parse_families(options["family"])

@@ -13,7 +13,7 @@ from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.round_off import count_round_off
 from autoptx.options import make_problem, read_constant
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 from autoptx.text import printable
 
 Settings = Mapping[str, Any]  # option values, by the names that click gives them

@@ -14,8 +14,8 @@ from autoptx.plan.blocked.schedule import filled_entries
 from autoptx.plan.blocked.shape import Shape
 from autoptx.plan.blocked.space import estimate_ns, list_shapes
 from autoptx.plan.large_dense import LargeDense
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _LEAST_DENSITY = 0.03  # below this, even wgmma's rate does not make up for the zeros
 

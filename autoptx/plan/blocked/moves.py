@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.blocked.shape import GROUP_THREADS
 from autoptx.plan.blocked.stage import LINE_BYTES, Stage
-from autoptx.plan.ops import Permute, RegisterFile, Registers
+from autoptx.plan.ops import Op, Permute, RegisterFile, Registers, SplitTf32
 from autoptx.plan.units.base import LaneBits
 from autoptx.plan.units.tensor import pack_along_k
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, WarpTile
+from autoptx.problem.kernel import VECTOR_BYTES
 
 _LINE_CHUNKS = LINE_BYTES // VECTOR_BYTES
 
@@ -47,6 +47,15 @@ class Loading:
         size = stage.problem.dtype.b.size
         self.piece_bytes = 4 * size if stage.transposes else VECTOR_BYTES
         (self._turn if stage.transposes else self._copy)(stage, VECTOR_BYTES // size)
+        self.splits = [self._split(stage, chunk.registers) for chunk in self.chunks]
+
+    def _split(self, stage: Stage, values: Registers) -> tuple[list[Op], list[Registers]]:
+        """The ops that prepare a chunk, and what then goes to each plane."""
+        if stage.planes > 1:
+            high, low = self.file.take(len(values)), self.file.take(len(values))
+            return [SplitTf32(high, low, values, rounded=False)], [high, low]
+        rounds = stage.problem.dtype.name == "tf32" and not stage.is_copied
+        return [SplitTf32(values, (), values, rounded=True)] if rounds else [], [values]
 
     def _copy(self, stage: Stage, per_chunk: int) -> None:
         chunks = stage.plane_bytes // stage.lines // VECTOR_BYTES

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.moves import Loading, Reading
-from autoptx.plan.blocked.shape import Shape
-from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_PLANE_BYTES, SLAB_ROWS
-from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.blocked.products import spans, wide_products
+from autoptx.plan.blocked.shape import GROUP_THREADS, Shape
+from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_ROWS
+from autoptx.plan.kernel_plan import Grid, Plan, Ring
 from autoptx.plan.ops import RegisterFile
 from autoptx.plan.units import packing
 from autoptx.plan.units.instructions import Mma, tensor_arithmetic
-from autoptx.plan.units.warp_tile import TILE_ROWS, Access
-from autoptx.problem import Problem
-from autoptx.tables import Table
-from autoptx.target import Target
+from autoptx.plan.units.warp_tile import TILE_ROWS, Run
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
 
 SLAB_TILES = SLAB_ROWS // TILE_ROWS
 _SWIZZLE_BYTES = 8 * LINE_BYTES  # after so many, the pattern repeats
@@ -68,6 +69,7 @@ class BlockedPlan(Plan):
     template = "blocked/kernel.mako"
     shared_alignment = _SWIZZLE_BYTES
     candidate: BlockedCandidate
+    multiplies_zeros = True
 
     def __init__(self, problem: Problem, target: Target, candidate: BlockedCandidate) -> None:
         super().__init__(problem, target, candidate)
@@ -76,7 +78,14 @@ class BlockedPlan(Plan):
         self.arithmetic, self.k_parts = tensor_arithmetic(problem.dtype), candidate.cluster
         self.loading = Loading(shape.stage)
         self.reading = None if candidate.wgmma else Reading(shape.stage, shape.tile)
-        width = shape.partials.width if shape.partials else len(shape.tile.c_accesses()[0].sums)
+        self.spans = list(spans(shape, self.reading)) if self.reading else []
+        self.wide_products = list(wide_products(shape)) if candidate.wgmma else []
+        fillers, readers = (
+            GROUP_THREADS + shape.uses_bulk_copies,
+            candidate.warps * shape.releasing_lanes,
+        )
+        self.ring = Ring(shape.barriers_at, shape.stages, fillers, readers, shape.uses_bulk_copies)
+        width = shape.partials.width if shape.partials else len(shape.tile.c_runs()[0].sums)
         self.b = self.in_global(problem.signature.b, self.loading.piece_bytes)
         self.c = self.in_global(problem.signature.c, width * problem.dtype.c.size)
         # Padding all heights of tile alike lets them share a table.
@@ -108,35 +117,18 @@ class BlockedPlan(Plan):
         leading = stage.panel_bytes if is_b and not stage.is_along_k else VECTOR_BYTES
         return leading // 16 << 16 | _SWIZZLE_BYTES // 16 << 32 | 1 << 62
 
-    def b_offset(self, step: int, plane: int) -> int:
-        stage, depth = self.shape.stage, self.instruction.k
-        if stage.is_along_k:
-            panel, within = divmod(step * depth * self.problem.dtype.b.size, LINE_BYTES)
-            return plane * stage.plane_bytes + panel * stage.panel_bytes + within
-        return step * depth * LINE_BYTES
+    @property
+    def wide_opcode(self) -> str:
+        mma, sums = self.instruction, self.problem.dtype.accumulator.name
+        shape, types = f"m64n{self.shape.tile.columns}k{mma.k}", ".".join(mma.types(self.problem))
+        return f"wgmma.mma_async{'.sp' * mma.sparse}.sync.aligned.{shape}.{sums}.{types}"
 
-    def a_offset(self, step: int, plane: int, row_tile: int) -> int:
-        """From the warp's first operand of A in a stage."""
-        stage = self.shape.stage
-        if self.candidate.wgmma:
-            within = row_tile * stage.slab_bytes + step * LINE_BYTES // stage.steps
-        else:
-            within = (row_tile * stage.steps + step) * TILE_ROWS * LINE_BYTES // stage.steps
-        return plane * SLAB_PLANE_BYTES + within
-
-    def metadata(self, step: int, row_tile: int) -> tuple[str, int] | None:
-        """The register and the selector of a sparse step."""
-        if not self.candidate.sparse:
-            return None
-        word, selector = divmod(step, self.instruction.selectors)
-        return f"%meta{row_tile * self.shape.stage.metadata_words + word}", selector
-
-    def _deferred_parts(self) -> list[list[tuple[Access, list[str]]]]:
+    def _deferred_parts(self) -> list[list[tuple[Run, list[str]]]]:
         """For each stage, the previous tile's stores to make in it, and their registers."""
         shape, file = self.shape, RegisterFile("%deferred")
         words = self.c.access_bytes // 4
-        accesses = shape.tile.c_accesses()[: shape.deferred_words // words]
-        waiting = [(access, list(file.take(words))) for access in accesses]
+        runs = shape.tile.c_runs()[: shape.deferred_words // words]
+        waiting = [(run, file.take(words)) for run in runs]
         stages = min(_MOST_DEFERRED_PARTS, int(shape.needed.sum(axis=1).min()))
         each = max(1, ceil_div(len(waiting), stages))
         return [waiting[first : first + each] for first in range(0, len(waiting), each)]

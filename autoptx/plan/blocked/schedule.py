@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.plan.blocked.stage import SLAB_ROWS
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 _LEAST_DEPTH = 16  # of a stage, which is in f64
 

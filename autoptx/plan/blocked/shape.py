@@ -1,7 +1,6 @@
 """The sizes that follow from a blocked candidate, and whether they fit an SM."""
 
 from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.schedule import needed_stages
@@ -9,8 +8,9 @@ from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_ROWS, Stage
 from autoptx.plan.occupancy import MBARRIER_BYTES, register_limit, shared_limit
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 GROUP_THREADS = 128  # a warpgroup; one of them loads a whole stage
 BARRIER_BYTES = 2 * MBARRIER_BYTES  # for each stage: one that says full, and one that says empty

@@ -11,8 +11,8 @@ from autoptx.plan import roofline
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.shape import Shape
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 
 @lru_cache(8)

@@ -8,7 +8,7 @@ With 3xTF32, each of the two has a plane of high parts and a plane of low parts.
 from dataclasses import dataclass
 
 from autoptx.plan.units.instructions import Mma
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 LINE_BYTES = 128
 SLAB_ROWS = 64

@@ -14,8 +14,8 @@ from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.plan import FactoredPlan
 from autoptx.plan.factored.schedule import Schedule
 from autoptx.plan.factored.space import Resources, list_candidates
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _DTYPES = ("f64", "f32", "tf32")
 # With a row-major B, gathered kernels reach the memory floor up to about so many nonzeros.

@@ -10,14 +10,14 @@ from itertools import permutations
 
 import numpy as np
 
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.kronecker import Factoring
 from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.layout import COLUMN, Layout, Padding
 from autoptx.plan.factored.schedule import Schedule, Sweep
 from autoptx.plan.occupancy import LINE_BYTES, SECTOR_BYTES, WARP
 from autoptx.plan.roofline import FP32_FMA
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
 
 _SAMPLED_ITEMS = 256
 # Padded columns need a bulk copy each, from a lane of one warp. Short copies are not worth it.

@@ -16,15 +16,13 @@ class FactoredCandidate(Candidate):
     threads: int
     copies_b: bool = False  # B is copied to shared memory before the first sweep
     copies_c: bool = False  # C is put together in shared memory, and copied from there
-    prefetches: bool = False  # each block has L2 fetch a part of B for later blocks
 
     @property
     def traits(self) -> set[str]:
-        is_pipelined = self.copies_b or self.copies_c or self.prefetches
-        return {"scalar", "pipelined"} if is_pipelined else {"scalar"}
+        return {"scalar", "pipelined"} if self.copies_b or self.copies_c else {"scalar"}
 
     @property
     def name(self) -> str:
         copies = "in" * self.copies_b + "out" * self.copies_c
         sizes = f"n{self.columns}-v{self.width}-t{self.threads}"
-        return f"factored-{copies or 'direct'}-{sizes}" + "-ahead" * self.prefetches
+        return f"factored-{copies or 'direct'}-{sizes}"

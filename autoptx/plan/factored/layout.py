@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.factored.schedule import Box, Schedule, Sweep
 from autoptx.plan.occupancy import LINE_BYTES, MBARRIER_BYTES
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
 
 COLUMN = -1  # the axis across a tile's columns
 

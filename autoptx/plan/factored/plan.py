@@ -2,34 +2,42 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
+import numpy as np
+
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.kronecker import Factoring
+from autoptx.plan.addressing import Access, GlobalMatrix
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.factored.banks import best_layout, lane_order
 from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.layout import COLUMN
-from autoptx.plan.factored.schedule import Box, Sweep
+from autoptx.plan.factored.schedule import Box, Home, Sweep
 from autoptx.plan.factored.space import Resources
-from autoptx.plan.factored.sums import Operation, Point, Sums
-from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.factored.sums import mixed_pattern, total
+from autoptx.plan.kernel_plan import Grid, Plan, Ring
 from autoptx.plan.occupancy import LINE_BYTES, shared_limit
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.plan.ops import RegisterFile, Registers
+from autoptx.plan.pointwise import Instruction, lower
+from autoptx.plan.repair import Sums
+from autoptx.problem.graph import Node, named
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
-_PREFETCHED_ROW_BYTES = 1024
-_PREFETCH_DISTANCE_BYTES = 4 << 20  # of B: a few latencies of memory, and a small part of L2
 _COPIED_AT_ONCE = 8  # elements, by a thread that copies between packed columns
 
 
 class Piece(NamedTuple):
-    """One load or store, at so many leading dimensions and bytes from the start of a line."""
+    """An `access` to a `line` of B or C, or one at an `offset` in shared memory."""
 
-    pitches: int
+    line: int
     offset: int
-    registers: tuple[str, ...]
+    registers: Registers
+    access: Access | None = None
 
 
 class Line(NamedTuple):
@@ -38,7 +46,7 @@ class Line(NamedTuple):
     Those count bytes in shared memory. In B and C they count rows, and leave out the column.
     """
 
-    space: str  # b, c or shared
+    operand: GlobalMatrix | None  # None in shared memory
     start: int
     strides: list[tuple[str, int]]
     pieces: list[Piece]
@@ -48,6 +56,8 @@ class Result(NamedTuple):
     line: Line
     is_scaled: bool  # by alpha, with beta times `old` added
     old: Line | None
+    tested: Sums | None  # their offsets count rows and columns
+    row_strides: list[tuple[str, int]]  # of C, for each index
 
 
 class Loop(NamedTuple):
@@ -58,7 +68,7 @@ class Loop(NamedTuple):
     indices: list[tuple[str, int]]  # the registers that an item's number is cut into, with extents
     column_step: int
     sources: list[Line]
-    operations: list[Operation]
+    instructions: list[Instruction]
     results: list[Result]
 
 
@@ -74,22 +84,12 @@ class Body(NamedTuple):
 class BulkCopy(NamedTuple):
     """A column-major tile in `runs` of `size` bytes, `stride` apart in shared memory."""
 
-    side: str
+    operand: GlobalMatrix
     start: int
     runs: int
     size: int
     stride: int
-    packed_pitch: int | None  # the pitch that it needs, if all columns are one run
-
-
-class Prefetch(NamedTuple):
-    """Groups of `blocks` blocks share out the rows of B for the group `ahead` columns later.
-
-    Each row is then one wide request to memory, however narrow a tile is.
-    """
-
-    blocks: int
-    ahead: int
+    is_packed: bool  # all columns are one run, so they may have no gaps between them
 
 
 class FactoredPlan(Plan):
@@ -119,17 +119,12 @@ class FactoredPlan(Plan):
         is_narrow = layout.is_row_major and row_bytes < LINE_BYTES
         self.b_hint = f".L2::{LINE_BYTES}B" if is_narrow and target.sm >= 80 else ""
 
-        self.prefetch = None
-        if candidate.prefetches:
-            group = _PREFETCHED_ROW_BYTES // row_bytes
-            distance = _PREFETCH_DISTANCE_BYTES // (problem.k * layout.size)
-            self.prefetch = Prefetch(group, round_up(distance, group * candidate.columns))
-
         has_bulk = target.sm >= 90 and not layout.is_row_major
-        self.bulk_load = self._bulk_copy("b", "in") if has_bulk and candidate.copies_b else None
+        self.bulk_load = self._bulk_copy(self.b, "in") if has_bulk and candidate.copies_b else None
         stores_in_bulk = has_bulk and candidate.copies_c and problem.beta == 0
-        self.bulk_store = self._bulk_copy("c", "out") if stores_in_bulk else None
-        self.mbarrier = layout.mbarrier
+        self.bulk_store = self._bulk_copy(self.c, "out") if stores_in_bulk else None
+        self.ring = Ring(layout.mbarrier, stages=1, fillers=1)
+        self.multiplies_zeros = _mixes_in_other_rows(factoring, problem.rounded)
         self.value_registers = 0
         self.whole, self.ragged = (self._body(candidate.width, flag) for flag in (False, True))
 
@@ -137,17 +132,19 @@ class FactoredPlan(Plan):
         return {}
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
-        uses_bulk = any((self.bulk_load, self.bulk_store, self.prefetch))
+        uses_bulk = bool(self.bulk_load or self.bulk_store)
         return [(8, 0)] * uses_bulk + [(7, 4)] * bool(self.b_hint)
 
-    def _bulk_copy(self, side: str, space: str) -> BulkCopy | None:
+    def _bulk_copy(self, operand: GlobalMatrix, space: str) -> BulkCopy | None:
         layout = self._layout
         start = layout.starts[space] * layout.size
-        length, stride = (layout.column_strides[name] * layout.size for name in (side, space))
+        length, stride = (
+            layout.column_strides[name] * layout.size for name in (operand.name, space)
+        )
         if stride > length:
-            return BulkCopy(side, start, layout.columns, length, stride, None)
+            return BulkCopy(operand, start, layout.columns, length, stride, False)
         size = layout.columns * length
-        return None if size % VECTOR_BYTES else BulkCopy(side, start, 1, size, size, length)
+        return None if size % VECTOR_BYTES else BulkCopy(operand, start, 1, size, size, True)
 
     def _body(self, width: int, is_ragged: bool) -> Body:
         schedule = self._layout.schedule
@@ -165,18 +162,24 @@ class FactoredPlan(Plan):
         return math.gcd(self._layout.columns, 1 << columns.bit_length() - 1)
 
     def _loop(self, sweep: Sweep, width: int, is_copy: bool) -> Loop:
-        layout, sums, axis = self._layout, Sums(width, self.number), sweep.axis
-        points = {box: sums.new_line(box.shape[axis]) for box in sweep.sources}
-        # A bulk store cannot scale, so the sweeps before it do.
-        scaled_in = "out" if self.bulk_store else "c"
-        results = []
+        layout, file, axis = self._layout, RegisterFile("%v"), sweep.axis
+
+        def new_line(box: Box) -> list[Registers]:
+            return [file.take(width) for _ in range(box.shape[axis])]
+
+        sources = {box: new_line(box) for box in sweep.sources}
+        points = {box: [named(point[0]) for point in line] for box, line in sources.items()}
+        results, totals = [], list[tuple[Node, Registers]]()
         for box in sweep.results:
-            total = sums.total([(factor, points[source]) for factor, source in box.parts])
-            old = None
+            line, old = new_line(box), None
+            nodes = total([(factor, points[source]) for factor, source in box.parts])
+            totals += zip(nodes, line, strict=True)
             if box.home.space == "c" and self.problem.beta != 0:
-                old = self._line(box, axis, sums.new_line(len(total)))
-            results.append(Result(self._line(box, axis, total), box.home.space == scaled_in, old))
-        self.value_registers = max(self.value_registers, sums.registers)
+                old = self._line(box, axis, new_line(box))
+            results.append(self._result(box, axis, line, old, is_copy))
+        inputs = {point[0]: point for line in sources.values() for point in line}
+        instructions = lower(totals, inputs, self.problem.dtype.accumulator, file)
+        self.value_registers = max(self.value_registers, file.used)
 
         extents = layout.extents(sweep, width)
         order = (1, COLUMN) if is_copy and not layout.is_row_major else None
@@ -185,12 +188,32 @@ class FactoredPlan(Plan):
             math.prod(extents.values()),
             [(_index(each), extents[each]) for each in order or lane_order(layout, sweep, width)],
             layout.column_steps(width)[0],
-            [self._line(box, axis, line) for box, line in points.items()],
-            sums.operations,
+            [self._line(box, axis, line) for box, line in sources.items()],
+            instructions,
             results,
         )
 
-    def _line(self, box: Box, axis: int, points: list[Point]) -> Line:
+    def _result(
+        self, box: Box, axis: int, points: list[Registers], old: Line | None, is_copy: bool
+    ) -> Result:
+        """The sums are tested in the sweep that finishes them, wherever that puts them."""
+        tested, (space, number) = None, box.home
+        start, strides = self._layout.place(replace(box, home=Home("c", number)))
+        if space in ("c", "out") and not is_copy:
+            spacing = self._layout.column_steps(len(points[0]))[1]
+            tested = Sums.at(
+                [
+                    ((start + row * strides[axis], column * spacing), register)
+                    for row, point in enumerate(points)
+                    for column, register in enumerate(point)
+                ]
+            )
+        others = [(_index(x), strides[x]) for x in range(len(box.shape)) if x != axis]
+        # A bulk store cannot scale, so the sweeps before it do.
+        is_scaled = space == ("out" if self.bulk_store else "c")
+        return Result(self._line(box, axis, points), is_scaled, old, tested, others)
+
+    def _line(self, box: Box, axis: int, points: list[Registers]) -> Line:
         layout, size, width = self._layout, self._layout.size, len(points[0])
         start, strides = layout.place(box)
         if layout.is_row_major:
@@ -204,17 +227,26 @@ class FactoredPlan(Plan):
             ]
         others = [other for other in range(len(box.shape)) if other != axis]
         if box.home.space in ("b", "c"):
-            pieces = [
-                Piece(row, 0, run) if layout.is_row_major else Piece(column, row * size, run)
-                for row, column, run in runs
-            ]
-            return Line(box.home.space, start, [(_index(x), strides[x]) for x in others], pieces)
+            operand, pieces = getattr(self, box.home.space), []
+            for row, column, run in runs:
+                line, place = operand.line_first(row, column)
+                pieces.append(
+                    Piece(line, 0, run, Access(place, len(run), is_down=not operand.is_by_row))
+                )
+            return Line(operand, start, [(_index(x), strides[x]) for x in others], pieces)
         pieces = [
             Piece(0, (row + column * strides[COLUMN]) * size, run) for row, column, run in runs
         ]
         steps = [(_index(other), strides[other] * size) for other in (*others, COLUMN)]
-        return Line("shared", start * size, steps, pieces)
+        return Line(None, start * size, steps, pieces)
+
+
+@lru_cache(4)
+def _mixes_in_other_rows(factoring: Factoring, a: ConstantMatrix) -> bool:
+    """Whether any entry of C is computed from a row of B that A has a zero for."""
+    used = factoring.map(mixed_pattern).rows(np.arange(a.shape[0]))
+    return bool(used[a.dense() == 0].any())
 
 
 def _index(axis: int) -> str:
-    return "%column" if axis == COLUMN else f"%index{axis}"
+    return "%item_column" if axis == COLUMN else f"%index{axis}"

@@ -6,15 +6,15 @@ from functools import partial
 from typing import NamedTuple
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.kronecker import Factoring
 from autoptx.plan import roofline
 from autoptx.plan.factored.candidate import FactoredCandidate
 from autoptx.plan.factored.layout import Layout, Padding
 from autoptx.plan.factored.schedule import Schedule, Sweep
 from autoptx.plan.occupancy import WARP, resident_blocks
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _FEWEST_THREADS, _MOST_THREADS = 64, 512
 _MOST_COLUMNS, _WIDEST_ROW_BYTES = 128, 512
@@ -39,7 +39,6 @@ class Design(NamedTuple):
     tiles: tuple[int, int]  # how many sizes of tile it offers, for wide and for narrow items
     copies_b: bool = False
     copies_c: bool = False
-    prefetches: bool = False
     min_sm: int = 0
 
 
@@ -48,7 +47,6 @@ _DESIGNS = {
     "row": (
         Design("direct", (3, 3)),
         Design("in", (3, 1), copies_b=True, min_sm=80),  # of use only with cp.async
-        Design("ahead", (3, 1), prefetches=True, min_sm=90),
     ),
     "col": (
         Design("inout", (4, 4), copies_b=True, copies_c=True),

@@ -1,27 +1,20 @@
-"""The arithmetic that multiplies a line of points by a factor, as straight-line code.
+"""The arithmetic that multiplies a line of points by a factor, as a graph.
 
 A factor with mirror symmetry needs about half the products. The sums and the differences of
 mirrored points are multiplied by its even and its odd part, and the sum and the difference of the
 two results are a mirrored pair of outputs.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
 from autoptx.dtypes import Matrix
 from autoptx.matrix.kronecker import mirror_sign
+from autoptx.problem.graph import Node, apply, as_node
 
 # Even and odd parts round a little more, so they are used only if they leave this share of work.
 _EVEN_ODD_SHARE = 0.8
-
-Point = tuple[str, ...]  # a register for each of a thread's columns
-
-
-class Operation(NamedTuple):
-    opcode: str  # without its type
-    operands: tuple[str, ...]
 
 
 def count_operations(factor: Matrix | None) -> int:
@@ -46,64 +39,47 @@ def _even_and_odd(factor: Matrix) -> tuple[Matrix, Matrix]:
     return (half + half[:, ::-1])[:, : (width + 1) // 2], (half - half[:, ::-1])[:, : width // 2]
 
 
-class Sums:
-    """Hands out registers, and collects the operations on them."""
+def mixed_pattern(factor: Matrix) -> Matrix:
+    """Which points each output is computed from. Even and odd parts mix a point with its mirror."""
+    used = factor != 0
+    return np.asarray(used | used[:, ::-1] if _even_odd_operations(factor) else used, np.float64)
 
-    def __init__(self, width: int, literal: Callable[[float], str]) -> None:
-        self._width, self._literal = width, literal
-        self.registers = 0
-        self.operations: list[Operation] = []
 
-    def new_line(self, length: int) -> list[Point]:
-        return [self._new_point() for _ in range(length)]
+def total(parts: Sequence[tuple[Matrix | None, list[Node]]]) -> list[Node]:
+    """The sum of each factor times its line of points."""
+    first, line = parts[0]
+    totals: list[Node | None] = [None] * len(line if first is None else first)
+    # An identity's line is where the sums start, so that it costs nothing.
+    for factor, line in sorted(parts, key=lambda part: part[0] is not None):
+        if factor is None or _even_odd_operations(factor):
+            terms = line if factor is None else _by_even_and_odd(factor, line)
+            totals = [apply("add", x, y) if x else y for x, y in zip(totals, terms, strict=True)]
+        else:
+            totals = [_dot(row, line, x) for row, x in zip(factor, totals, strict=True)]
+    return [as_node(each or 0.0) for each in totals]
 
-    def total(self, parts: Sequence[tuple[Matrix | None, list[Point]]]) -> list[Point]:
-        """The sum of each factor times its line, in registers that nothing else uses."""
-        first, line = parts[0]
-        totals: list[Point | None] = [None] * len(line if first is None else first)
-        # An identity's line is where the sums start, so that it costs nothing.
-        for factor, line in sorted(parts, key=lambda part: part[0] is not None):
-            if factor is None or _even_odd_operations(factor):
-                terms = line if factor is None else self._by_even_and_odd(factor, line)
-                totals = [
-                    term if total is None else self._emit("add.rn", total, term)
-                    for total, term in zip(totals, terms, strict=True)
-                ]
-            else:
-                totals = [self._dot(row, line, x) for row, x in zip(factor, totals, strict=True)]
-        return [self._emit("mov", total or 0.0) for total in totals]
 
-    def _by_even_and_odd(self, factor: Matrix, line: list[Point]) -> list[Point]:
-        half, sign = len(line) // 2, mirror_sign(factor)
-        pairs = list(zip(line[:half], line[::-1], strict=False))
-        sums = [self._emit("add.rn", *pair) for pair in pairs] + line[half : len(line) - half]
-        differences = [self._emit("sub.rn", *pair) for pair in pairs]
-        upper: list[Point] = []
-        lower: list[Point] = []
-        for even_row, odd_row in zip(*_even_and_odd(factor), strict=True):
-            even, odd = self._dot(even_row, sums) or 0.0, self._dot(odd_row, differences) or 0.0
-            if len(upper) == len(factor) // 2:  # the middle row is all even or all odd
-                upper.append(self._emit("mov", even or odd))
-            else:
-                upper.append(self._emit("add.rn", even, odd))
-                lower.append(self._emit("sub.rn", *(even, odd)[::sign]))
-        return upper + lower[::-1]
+def _by_even_and_odd(factor: Matrix, line: list[Node]) -> list[Node]:
+    half, sign = len(line) // 2, mirror_sign(factor)
+    pairs = list(zip(line[:half], line[::-1], strict=False))
+    sums = [apply("add", *pair) for pair in pairs] + line[half : len(line) - half]
+    differences = [apply("sub", *pair) for pair in pairs]
+    upper: list[Node] = []
+    lower: list[Node] = []
+    for even_row, odd_row in zip(*_even_and_odd(factor), strict=True):
+        even, odd = _dot(even_row, sums) or 0.0, _dot(odd_row, differences) or 0.0
+        if len(upper) == len(factor) // 2:  # the middle row is all even or all odd
+            upper.append(as_node(even or odd))
+        else:
+            upper.append(apply("add", even, odd))
+            lower.append(apply("sub", *(even, odd)[::sign]))
+    return upper + lower[::-1]
 
-    def _dot(self, row: Matrix, line: list[Point], total: Point | None = None) -> Point | None:
-        for weight, point in zip(row.tolist(), line, strict=True):
-            if weight and total:
-                total = self._emit("fma.rn", point, weight, total)
-            elif weight:
-                total = point if weight == 1 else self._emit("mul.rn", point, weight)
-        return total
 
-    def _emit(self, opcode: str, *operands: Point | float) -> Point:
-        """One instruction for each column. They follow each other, to share an f64 literal."""
-        result = self._new_point()
-        spelt = [x if isinstance(x, tuple) else (self._literal(x),) * self._width for x in operands]
-        self.operations += [Operation(opcode, each) for each in zip(result, *spelt, strict=True)]
-        return result
-
-    def _new_point(self) -> Point:
-        self.registers += self._width
-        return tuple(f"%v{index}" for index in range(self.registers - self._width, self.registers))
+def _dot(row: Matrix, line: list[Node], start: Node | None = None) -> Node | None:
+    for weight, point in zip(row.tolist(), line, strict=True):
+        if weight and start:
+            start = apply("fma", point, weight, start)
+        elif weight:
+            start = point if weight == 1 else apply("mul", point, weight)
+    return start

@@ -13,8 +13,8 @@ from autoptx.plan.gathered.cost import estimate_ns
 from autoptx.plan.gathered.plan import GatheredPlan
 from autoptx.plan.gathered.roofline import best_ns
 from autoptx.plan.gathered.space import list_candidates
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 # The looped form gathers A in doubles, and makes a few copies on the way to its table.
 _BUILD_BYTES_PER_ENTRY = 32

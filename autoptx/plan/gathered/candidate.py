@@ -12,7 +12,7 @@ class GatheredCandidate(Candidate):
 
     algorithm = "gathered"
 
-    unit: str  # fma, mma, mma-ld, wgmma or mma-sp
+    unit: str  # fma, mma, wgmma or mma-sp
     feed: str  # direct, staged, ring or bulk
     vector_bytes: int = 16
     strips: int = 1  # side by side in one warp
@@ -61,14 +61,12 @@ class GatheredCandidate(Candidate):
     def unit_choice(self) -> UnitChoice:
         # The compact form reads A for every tile of columns, so half the bytes beat the work saved.
         splits_a = self.is_compact
-        return UnitChoice(
-            self.unit, self.height, self.vector_bytes, self.is_staged, self.shuffled, splits_a
-        )
+        return UnitChoice(self.unit, self.height, self.vector_bytes, self.shuffled, splits_a)
 
     @property
     def traits(self) -> set[str]:
         return {
-            {"fma": "scalar", "mma-ld": "mma", "wgmma": "mma"}.get(self.unit, self.unit),
+            {"fma": "scalar", "wgmma": "mma"}.get(self.unit, self.unit),
             "split-k" if self.k_parts > 1 else "",
             "pipelined" if self.is_staged else "",
         }

@@ -14,8 +14,8 @@ from autoptx.config import read_config
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.workload import Workload, count_work
 from autoptx.plan.roofline import smooth_max
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 # With an odd pitch, the ends of each run of C share their 32-byte sectors with another warp's.
 _RAGGED_STORE_BYTES = 24

@@ -9,11 +9,12 @@ from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.large_partition import LargeStructure
 from autoptx.plan.gathered.partition import Structure, structure_of
 from autoptx.plan.occupancy import MBARRIER_BYTES
+from autoptx.plan.repair import needs_repair
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.select import select_unit
 from autoptx.plan.units.tensor import TensorUnit
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 PACKET_BYTES = 512  # sixteen bytes of A's fragments for each lane
 # Registers set aside for reads in flight. Shared memory answers much sooner than global memory.
@@ -78,6 +79,15 @@ class Geometry:
     def structure(self) -> Structure:
         """The groups themselves, which only an A with sides up to 4096 has listed."""
         return structure_of(self.problem, self.unit)
+
+    @property
+    def multiplies_zeros(self) -> bool:
+        return self.unit.instruction is not None or self.candidate.is_compact
+
+    @property
+    def repairs_in_warps(self) -> bool:
+        """Whether the warps' programs test their sums. Partial sums are tested once added up."""
+        return self.multiplies_zeros and not self.has_partials and needs_repair(self.problem)
 
     def registers_for(self, words: int) -> int:
         """Registers that hold so many words in each of a warp's strips."""

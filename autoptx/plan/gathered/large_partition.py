@@ -16,7 +16,7 @@ from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.partition import Outline
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.tensor import TransposedUnit
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

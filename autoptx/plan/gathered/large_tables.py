@@ -11,8 +11,8 @@ from autoptx.plan.gathered.looped import CompactCode, in_packets
 from autoptx.plan.gathered.tables import FragmentTable
 from autoptx.plan.units.instructions import Mma
 from autoptx.plan.units.tensor import TransposedUnit
-from autoptx.problem import Problem
-from autoptx.tables import Table
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
 
 
 class _Passes:

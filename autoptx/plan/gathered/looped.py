@@ -63,10 +63,11 @@ class CompactCode:
         sums = [strips.new_sums() for _ in range(self.held)]
         before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
         after = [op for group in sums for op in strips.finish(group)]
+        after += strips.repair(sums, "%c_table", chunks)
         for group in range(self.held):
             for output in unit.outputs:
                 at = size * (chunks + group * unit.height + output.rows[0])
-                rows = Rows(table=f"%c_table+{at}")
+                rows = Rows(table=f"%c_table+{at}", is_of_c=True)
                 read, write = strips.write(sums[group], output, rows)
                 before += read
                 after.append(write)

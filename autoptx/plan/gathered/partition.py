@@ -15,7 +15,7 @@ from autoptx.matrix.clustering import Group, cluster_rows, column_mask, cut_even
 from autoptx.matrix.sparse24 import conforms
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.units.base import Unit
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 Pass = Sequence[int]  # groups whose sums a warp holds together
 

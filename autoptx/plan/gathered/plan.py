@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.checks import is_small
+from autoptx.plan.addressing import Access, GlobalMatrix, by_element
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.large_tables import LargeCompactWarp
@@ -15,11 +15,12 @@ from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.steps import BlockWork, plan_block
 from autoptx.plan.gathered.tables import NO_ROW, IndexTable, house_packets
 from autoptx.plan.gathered.unrolled import UnrolledWarp
-from autoptx.plan.kernel_plan import Grid, Plan
-from autoptx.plan.ops import Op
-from autoptx.problem import Problem
-from autoptx.tables import Table
-from autoptx.target import Target
+from autoptx.plan.kernel_plan import Grid, Plan, Ring
+from autoptx.plan.ops import Op, Vector
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
 
 
 class RowList(NamedTuple):
@@ -41,6 +42,11 @@ class GatheredPlan(Plan):
         self.resources = Resources(geometry)
         self.unit = unit = geometry.unit
         self.arithmetic, self.k_parts = unit.arithmetic, candidate.k_parts
+        self.multiplies_zeros, self.adds_atomically = geometry.multiplies_zeros, candidate.atomic
+        if candidate.producers:
+            threads = 32 * candidate.producers, geometry.consumers
+            is_bulk = candidate.feed == "bulk"
+            self.ring = Ring(geometry.barriers_at, candidate.stages, *threads, is_bulk)
         signature, dtype = problem.signature, problem.dtype
         copied = VECTOR_BYTES * candidate.is_staged
         self.b = self.in_global(signature.b, unit.columns * dtype.b.size, alignment=copied)
@@ -77,8 +83,7 @@ class GatheredPlan(Plan):
             self.staged_rows = self._row_list([block.b_rows for block in blocks], spare)
         if geometry.has_partials:
             self.partial_rows = self._row_list([block.c_rows for block in blocks], NO_ROW)
-        indices = Table.of("indices", np.array(self.indices.values, np.uint16))
-        return [self.fragments.table, indices, *starts]
+        return [self.fragments.table, self.indices.table, *starts]
 
     def _use_compact(self, warp: CompactCode) -> None:
         self.compact = warp
@@ -130,6 +135,17 @@ class GatheredPlan(Plan):
             resident_blocks=blocks if told else None,
         )
 
+    def accesses(
+        self, operand: GlobalMatrix, vector: Vector, mode: str, count: int = 0
+    ) -> list[Access]:
+        """How a lane reaches a vector, or the first `count` of its elements."""
+        count = count or self.unit.columns
+        if mode == "element":
+            spread = Access(vector.offset, count, room=f"%{operand.name}_room")
+            return by_element(spread, self.geometry.vectors)
+        whole = Access(vector.offset * self.unit.columns, count)
+        return by_element(whole) if self.adds_atomically and operand is self.c else [whole]
+
     @property
     def copy_modes(self) -> tuple[str, ...]:
         """The ways in which a tile may be moved between global and shared memory."""
@@ -144,8 +160,7 @@ class GatheredPlan(Plan):
 
     def pick_spacing(self, operand: str) -> int:
         """Entries of `indices` between the rows of neighbouring lanes."""
-        by_quads = operand == "b" and not self.unit.uses_ldmatrix
-        packed = self.compact and by_quads and self.unit.instruction
+        packed = self.compact and operand == "b" and self.unit.instruction
         return packed.per_register if packed else 1
 
     @property

@@ -52,9 +52,7 @@ class Resources:
         if candidate.is_compact and not candidate.producers:
             ahead = candidate.unroll
         if candidate.held:
-            # ptxas places each ldmatrix just before its use.
-            operands = unit.operand_words // (2 if unit.uses_ldmatrix else 1)
-            words = outline.most_held * unit.sums + ahead * unit.step_words + operands
+            words = outline.most_held * unit.sums + ahead * unit.step_words + unit.operand_words
         else:
             words = steps * unit.operand_words + 2 * unit.sums
         if candidate.is_compact:

@@ -12,8 +12,8 @@ from autoptx.plan import roofline
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.large_partition import GROUP_ROWS
 from autoptx.plan.gathered.space import MOST_TILE_ENTRIES
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _SAMPLED_NONZEROS, _SAMPLED_GROUPS = 1 << 15, (4, 64)
 _COLUMN_MAJOR_SHARE = 0.8  # of the row-major speed, since tiles are turned element by element

@@ -10,7 +10,6 @@ import numpy as np
 
 from autoptx.config import read_config
 from autoptx.integers import ceil_div, round_up
-from autoptx.kernel import FAMILIES
 from autoptx.matrix.checks import is_small
 from autoptx.plan.algorithm import Menu, Skipped, Unfit
 from autoptx.plan.gathered.candidate import GatheredCandidate
@@ -18,9 +17,11 @@ from autoptx.plan.gathered.cost import estimate_ns
 from autoptx.plan.gathered.geometry import Geometry, counts_of
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.workload import code_size, table_bytes
+from autoptx.plan.repair import needs_repair
 from autoptx.plan.units.select import select_unit
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 # By (staged, scalar): about what ptxas assembles in three seconds.
 _MOST_INSTRUCTIONS = {
@@ -165,11 +166,12 @@ def _has_features(problem: Problem, target: Target, draft: GatheredCandidate) ->
     may_add = problem.atomics and problem.beta == 1 and problem.dtype.c.size >= 4
     needs = (
         (draft.atomic, may_add),
+        # No block has a whole sum to test.
+        (draft.atomic, not needs_repair(problem)),
         (draft.k_blocks > 1 and not draft.atomic, target.sm >= 90),
         (draft.is_persistent, target.sm >= 80),
         (draft.feed == "bulk", target.sm >= 90 and problem.layout == "row"),
         (draft.unit == "wgmma", target.specific and problem.dtype.name == "f32"),
-        (draft.unit == "mma-ld", problem.dtype.b.size == 2),
         (draft.vector_bytes < 16, draft.vector_bytes >= problem.dtype.accumulator.size),
         (draft.vector_bytes < 16, problem.dtype.b.size > 1),
     )

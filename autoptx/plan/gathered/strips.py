@@ -10,11 +10,13 @@ from autoptx.plan.ops import (
     ReadC,
     RegisterFile,
     Registers,
+    Repair,
     Rows,
     Vector,
     WriteC,
     WritePartial,
 )
+from autoptx.plan.repair import Sums
 from autoptx.plan.units.base import Fragment, Output, Product
 
 
@@ -58,6 +60,19 @@ class Strips:
 
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         return [op for strip in sums for op in self.unit.finish(strip)]
+
+    def repair(self, groups: Sequence[Sequence[Registers]], table: str, first: int) -> list[Op]:
+        """Tests the finished sums of some groups, whose rows `table` lists from entry `first`."""
+        unit = self.unit
+        places = [
+            ((first + g * unit.height + output.rows[0], s * unit.across + offset, e), strip[index])
+            for g, sums in enumerate(groups)
+            for output in unit.outputs
+            for s, strip in enumerate(sums)
+            for offset, indices in output.vectors.items()
+            for e, index in enumerate(indices)
+        ]
+        return [Repair(Sums.at(places), table)] if self._geometry.repairs_in_warps else []
 
     def write(
         self, sums: Sequence[Registers], output: Output, rows: Rows, part: int = 0

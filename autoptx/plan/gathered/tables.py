@@ -14,7 +14,7 @@ from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.ops import ReadA, RegisterFile, Rows
 from autoptx.plan.units.base import Fragment
 from autoptx.plan.units.tensor import TensorUnit
-from autoptx.tables import Table
+from autoptx.problem.tables import Table
 
 NO_ROW = 0xFFFF
 
@@ -26,6 +26,10 @@ class IndexTable:
         self.values: list[int] = []
         self._known: dict[tuple[int, ...], int] = {}
 
+    @property
+    def table(self) -> Table:
+        return Table.of("indices", np.array(self.values, np.uint16))
+
     def add(self, values: Iterable[int]) -> int:
         """The byte offset at which `values` are to be found."""
         run = tuple(values)
@@ -36,7 +40,7 @@ class IndexTable:
 
     def rows(self, values: Sequence[int], operand: str, choices: int) -> Rows:
         """Rows chosen by lane. Up to four fit an instruction; more need the table."""
-        rows = Rows(tuple(values), f"%{operand}_row", choices)
+        rows = Rows(tuple(values), f"%{operand}_row", choices, is_of_c=operand == "c")
         if choices <= 4 or rows.stride is not None:
             return rows
         offset = self.add([*values, *[values[0]] * (choices - len(values))])

@@ -1,7 +1,7 @@
 """Writes out the program of one warp, with every read issued ahead of its use."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from autoptx.matrix.tiling import PADDING
@@ -9,13 +9,14 @@ from autoptx.plan import ops
 from autoptx.plan.gathered.geometry import Geometry
 from autoptx.plan.gathered.steps import BlockWork, PassWork, Step
 from autoptx.plan.gathered.strips import Strips
-from autoptx.plan.gathered.tables import FragmentStream, IndexTable, Packet
-from autoptx.plan.kernel_plan import literal
+from autoptx.plan.gathered.tables import NO_ROW, FragmentStream, IndexTable, Packet
 from autoptx.plan.ops import Op, Registers
+from autoptx.plan.pointwise import literal
 from autoptx.plan.units.base import Fragment
 from autoptx.plan.units.tensor import TensorUnit
 
 _PACKETS_AHEAD = 2
+_TESTED_REGISTERS = 32  # of sums, that a warp which holds B gathers before it tests them
 
 
 class _Reads:
@@ -89,6 +90,7 @@ class UnrolledWarp:
         sums: dict[int, list[Registers]] = {}
         windows: dict[int, list[tuple[list[Any], Fragment]]] = defaultdict(list)
         begun: set[int] = set()
+        finished: dict[int, list[Registers]] = {}
         for index, group in products:
             if index not in operands:
                 operands[index] = self._read(steps[index])
@@ -101,10 +103,23 @@ class UnrolledWarp:
                     self._beat(self.strips.multiply(sums[group], window, empty=empty))
                     begun.add(group)
             if last_step[group] == index:
-                self._write(group, sums[group])
+                finished[group] = sums[group]
+                if len(finished) == self._groups_written_together:
+                    self._write(finished)
+                    finished = {}
+        self._write(finished)
         for group in one.groups:
             if group not in sums:
-                self._write(group, self._start_sums())
+                self._write_group(group, self._start_sums())
+
+    @property
+    def _groups_written_together(self) -> int:
+        """Each test of the sums is a branch, which ptxas moves nothing across, so they are few."""
+        geometry = self.geometry
+        if not geometry.repairs_in_warps:
+            return 1
+        words = geometry.registers_for(self.unit.sums)
+        return geometry.candidate.held or max(1, _TESTED_REGISTERS // words)
 
     def _start_sums(self) -> list[Registers]:
         sums = self.strips.new_sums()
@@ -141,9 +156,20 @@ class UnrolledWarp:
             return [Fragment([literal(tile.item(), self.unit.dtype.accumulator)])]
         return self.stream.add(tile)
 
-    def _write(self, group: int, sums: list[Registers]) -> None:
-        geometry = self.geometry
-        code = self.strips.finish(sums)
+    def _write(self, finished: dict[int, list[Registers]]) -> None:
+        geometry, height = self.geometry, self.unit.height
+        code = [op for sums in finished.values() for op in self.strips.finish(sums)]
+        if finished and geometry.repairs_in_warps:
+            groups = (geometry.structure.groups[group] for group in finished)
+            at = self.indices.add(row for g in groups for row in (*g, *[NO_ROW] * height)[:height])
+            first = at // geometry.index_bytes
+            code += self.strips.repair(list(finished.values()), "%c_picks", first)
+        for group, sums in finished.items():
+            self._write_group(group, sums, code)
+            code = []
+
+    def _write_group(self, group: int, sums: list[Registers], before: Sequence[Op] = ()) -> None:
+        geometry, code = self.geometry, [*before]
         members = geometry.structure.groups[group]
         for output in self.unit.outputs:
             present = [members[index] for index in output.rows if index < len(members)]

@@ -8,8 +8,8 @@ from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.occupancy import LINE_BYTES
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _KEPT_LITERALS = 24  # f64 constants that ptxas keeps in registers, two registers for each
 _L1_BEYOND_SHARED = 28 << 10  # Hopper has 256 KiB for L1 and shared memory, and shares out 228
@@ -94,7 +94,7 @@ def _instructions(geometry: Geometry, tiles: float, steps: float, groups: float)
         products = unit.sums // (mma.m // 4) * (3 if unit.arithmetic == "3xtf32" else wide)
         per_tile = strips * products + (candidate.a_home != "registers")
     converts = unit.word_size == 4 and (mma is not None or unit.b_words != unit.columns)
-    prepare = unit.operand_words * (converts and not unit.uses_ldmatrix)
+    prepare = unit.operand_words * converts
     prepare += candidate.shuffled * unit.step_words * wide
     address = (1 if candidate.is_staged else 3) + (mma is not None) + candidate.is_compact
     per_step = len(unit.loads) * (address + strips) + strips * prepare

@@ -14,8 +14,8 @@ from autoptx.plan.packed.cost import estimate_ns
 from autoptx.plan.packed.geometry import PackedGeometry, moved_bytes
 from autoptx.plan.packed.plan import PackedPlan
 from autoptx.plan.packed.space import list_candidates
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 __all__ = ["Packed", "PackedCandidate"]
 

@@ -10,14 +10,14 @@ from math import gcd
 from typing import NamedTuple
 
 from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
-from autoptx.operands import Operand
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.gathered.geometry import Geometry, padded_pitch
 from autoptx.plan.occupancy import LINE_BYTES, MBARRIER_BYTES
 from autoptx.plan.packed.candidate import PackedCandidate
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.operands import Operand
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 RUNS = 8
 _FETCHED_BYTES = 64  # what L2 takes from memory at a time

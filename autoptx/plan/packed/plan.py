@@ -5,12 +5,13 @@ from typing import Any
 
 from autoptx.plan.gathered.geometry import PACKET_BYTES
 from autoptx.plan.gathered.resources import Resources
-from autoptx.plan.kernel_plan import Grid, Plan
+from autoptx.plan.gathered.tables import IndexTable
+from autoptx.plan.kernel_plan import Grid, Plan, Ring
 from autoptx.plan.packed.candidate import PackedCandidate
 from autoptx.plan.packed.geometry import PackedGeometry, Span, piece_bytes, spans, used_range
 from autoptx.plan.packed.programs import awaiting_stage, scalar_programs, tensor_programs
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 
 class PackedPlan(Plan):
@@ -26,11 +27,16 @@ class PackedPlan(Plan):
         signature = problem.signature
         self.b = self.in_global(signature.b, piece_bytes(signature.b))
         self.c = self.in_global(signature.c, piece_bytes(signature.c))
-        programs = (tensor_programs if unit.instruction else scalar_programs)(geometry)
+        self.multiplies_zeros, indices = geometry.multiplies_zeros, IndexTable()
+        if geometry.loads_in_bulk:
+            self.ring = Ring(geometry.barriers_at, candidate.stages, fillers=1)
+        programs = (
+            tensor_programs(geometry, indices) if unit.instruction else scalar_programs(geometry)
+        )
         self.roles, self.value_registers, self.fragment_registers, self.fragments = programs
         if candidate.one_c:
             self.roles = list(map(awaiting_stage, self.roles))
-        self.tables = [self.fragments.table] if unit.instruction else []
+        self.tables = [self.fragments.table, indices.table] if unit.instruction else []
         blocks = Resources(geometry).resident_blocks
         self.grid = Grid(
             threads=geometry.threads,

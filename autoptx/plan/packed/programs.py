@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from autoptx.integers import ceil_div
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.clustering import cut_evenly
 from autoptx.plan import ops
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.steps import block_work
 from autoptx.plan.gathered.tables import FragmentTable, IndexTable, house_packets
 from autoptx.plan.gathered.unrolled import UnrolledWarp
-from autoptx.plan.kernel_plan import literal
 from autoptx.plan.ops import Op, RegisterFile, Registers, Rows
 from autoptx.plan.packed.geometry import PackedGeometry, Stages
+from autoptx.plan.pointwise import literal
+from autoptx.problem.kernel import VECTOR_BYTES
 
 _WRITE_COST = 2  # of a row, in multiply-adds
 
@@ -45,6 +45,10 @@ class WriteStage(Op):
     rows: Rows | None = None
 
 
+class RepairStage(ops.Repair):
+    printer = ("/packed/stage", "repair")
+
+
 @dataclass
 class AwaitStage(Op):
     """Waits until the last tile has left the only stage of C."""
@@ -68,11 +72,11 @@ class Programs(NamedTuple):
     fragments: FragmentTable = FragmentTable(b"")
 
 
-def tensor_programs(geometry: PackedGeometry) -> Programs:
+def tensor_programs(geometry: PackedGeometry, indices: IndexTable) -> Programs:
     """The programs of the gathered algorithm, with each vector taken apart into its columns."""
     (outline,) = geometry.outline.blocks
     block = block_work(geometry, outline, list(range(geometry.problem.k)))
-    warps = [UnrolledWarp(geometry, block, passes, 0, IndexTable()) for passes in block.warps]
+    warps = [UnrolledWarp(geometry, block, passes, 0, indices) for passes in block.warps]
     fragments = house_packets(Resources(geometry), [[warp.packets for warp in warps]])
     return Programs(
         [list(_by_columns(geometry, warp.program())) for warp in warps],
@@ -96,6 +100,8 @@ def _by_columns(geometry: PackedGeometry, program: Iterable[Op]) -> Iterator[Op]
             yield ReadStage(accesses(op, geometry.b), op.rows)
         elif isinstance(op, ops.WriteC):
             yield WriteStage(accesses(op, geometry.c), op.rows)
+        elif isinstance(op, ops.Repair):
+            yield RepairStage(op.sums, op.table)
         elif not isinstance(op, ops.Shuffle):  # sums can be written from where they are
             yield op
 

@@ -8,8 +8,8 @@ from autoptx.plan.gathered.space import OutsideDesign, check_size, drafts, settl
 from autoptx.plan.packed.candidate import PackedCandidate
 from autoptx.plan.packed.cost import estimate_ns
 from autoptx.plan.packed.geometry import PackedGeometry
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 # Each feed of a design keeps so many for each n: for a stream of tiles, and for about one wave.
 _KEPT = {1 << 22: 10, 1 << 13: 3}

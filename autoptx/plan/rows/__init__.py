@@ -6,7 +6,6 @@ name are read straight from global memory. `docs/sparse.md` describes it.
 
 from collections.abc import Collection, Sequence
 
-from autoptx.kernel import FAMILIES
 from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.plan.algorithm import Algorithm, Declined, Menu, Skipped, Unfit
 from autoptx.plan.rows.candidate import RowsCandidate
@@ -14,8 +13,9 @@ from autoptx.plan.rows.cost import Estimate
 from autoptx.plan.rows.geometry import Geometry
 from autoptx.plan.rows.plan import RowsPlan
 from autoptx.plan.rows.space import list_candidates, plain_candidates
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 __all__ = ["Rows", "RowsCandidate"]
 

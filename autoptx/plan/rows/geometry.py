@@ -6,8 +6,8 @@ from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.schedule import Sharing
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.select import UnitChoice, select_unit
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _B_REGISTERS = 32  # for the reads that a lane has in flight
 _MOST_FMA_ENTRIES, _MOST_TILE_ENTRIES = 4, 16  # in a round; more would be mostly padding
@@ -16,7 +16,7 @@ _OTHER_REGISTERS = 20  # addresses and counters, as ptxas allots them
 
 def tensor_choice(shuffled: bool) -> UnitChoice:
     """Tiles of 8 rows. A is read for every tile of columns, so f32 is split only when used."""
-    return UnitChoice("mma", 8, 16, b_is_shared=False, shuffles_b=shuffled, splits_a=True)
+    return UnitChoice("mma", 8, 16, shuffles_b=shuffled, splits_a=True)
 
 
 class Geometry:

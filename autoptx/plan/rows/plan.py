@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.plan.kernel_plan import GlobalMatrix, Grid, Plan
+from autoptx.plan.addressing import Access, GlobalMatrix, by_element
+from autoptx.plan.kernel_plan import Grid, Plan
 from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.ops import Op, RegisterFile, Registers
+from autoptx.plan.repair import Sums
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.geometry import Geometry
 from autoptx.plan.rows.schedule import Schedule
 from autoptx.plan.rows.structure import structure_of
 from autoptx.plan.rows.table import ROW_BITS, SECTION_ALIGNMENT, Sections, TableOfBands
 from autoptx.plan.units.base import LaneBits, Product, Unit
-from autoptx.problem import Problem
-from autoptx.tables import Table
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
 
 _MOST_PREFETCHES = 4  # rows of B, for each lane
 _L2_BYTES = 48 << 20  # about that of a data-centre card
@@ -37,15 +39,6 @@ class OutputRow(NamedTuple):
 
     row: int
     vectors: list[Registers]
-
-
-class Access(NamedTuple):
-    """One read or write: its first column, counted from the lane's, and its part of a vector."""
-
-    column: int
-    vector: int
-    first: int
-    columns: int
 
 
 class RowsPlan(Plan):
@@ -92,6 +85,8 @@ class RowsPlan(Plan):
             [self.file.take(vector_words) for _ in range(candidate.vectors)]
             for _ in range(geometry.reads)
         ]
+        self.old_words = ceil_div(self.c.access_bytes, geometry.word_size) * (problem.beta != 0)
+        self.multiplies_zeros = tensor is not None
         self.products: list[Op] = []
         self.finish: list[Op] = []
         if tensor:
@@ -140,20 +135,26 @@ class RowsPlan(Plan):
         has_vectors = self.problem.layout == "row" and self.candidate.width > 1
         return ("vector", "element") if has_vectors else ("element",)
 
-    def accesses(self, mode: str) -> list[Access]:
-        """A lane's accesses to one row. In either mode, neighbouring lanes have adjacent ones."""
-        lanes, width, vectors = self.candidate.lanes, self.candidate.width, self.candidate.vectors
-        count = width if mode == "vector" else 1
-        return [
-            Access((vector * width + first) * lanes, vector, first, count)
-            for vector in range(vectors)
-            for first in range(0, width, count)
-        ]
+    def accesses(self, operand: GlobalMatrix, mode: str) -> list[list[Access]]:
+        """Those of each of a lane's vectors. Neighbouring lanes always have adjacent ones."""
+        lanes, width, room = self.candidate.lanes, self.candidate.width, f"%{operand.name}_room"
+        places = range(0, self.candidate.tile_columns, width * lanes)
+        whole = (Access(place, width, room=room) for place in places)
+        vectors = [[each] if mode == "vector" else by_element(each, lanes) for each in whole]
+        if lanes == 1:  # a tile's first column exists
+            vectors[0][0] = vectors[0][0]._replace(room="")
+        return vectors
 
-    @staticmethod
-    def pitches(operand: GlobalMatrix) -> tuple[str, str]:
-        """The bytes between rows, and between columns."""
-        return operand.buffers[0].row_pitch, operand.buffers[0].column_pitch
+    @property
+    def tested_sums(self) -> Sums:
+        return Sums.at(
+            [
+                ((output.row, vector, element), total)
+                for output in self.outputs
+                for vector, sums in enumerate(output.vectors)
+                for element, total in enumerate(sums)
+            ]
+        )
 
     @property
     def prefetched_rows(self) -> range:

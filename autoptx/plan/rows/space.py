@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import Menu, Skipped, Unfit
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.geometry import Geometry, tensor_choice
 from autoptx.plan.rows.structure import structure_of
 from autoptx.plan.units.select import select_unit
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _LANES_AND_VECTORS = ((2, 1), (4, 1), (8, 1), (8, 2), (16, 1), (8, 4), (16, 2), (32, 2))
 _COLUMN_MAJOR_VECTORS = (1, 2, 4, 8)

@@ -13,7 +13,7 @@ import numpy as np
 from autoptx.dtypes import Matrix
 from autoptx.integers import ceil_div
 from autoptx.matrix.constant import Csr, Indices
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 
 _SAMPLED_NONZEROS = 1 << 16
 _MOST_CODES = 256  # a code is one byte

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.integers import round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.constant import Indices
 from autoptx.plan.rows.schedule import Schedule, Sharing
 from autoptx.plan.rows.structure import Structure, structure_of
 from autoptx.plan.units.base import Unit
 from autoptx.plan.units.instructions import Mma
 from autoptx.plan.units.tensor import TransposedUnit
-from autoptx.problem import Problem
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
 
 SECTION_ALIGNMENT = 128
 ROW_BITS = 24  # of a slot's record; its level lies above them

@@ -11,8 +11,8 @@ from autoptx.plan.large_dense import LargeDense
 from autoptx.plan.skinny.candidate import Shape, SkinnyCandidate
 from autoptx.plan.skinny.plan import SkinnyPlan
 from autoptx.plan.skinny.space import estimate_ns, list_shapes
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _LEAST_DENSITY = 0.02  # below this, reading the zeros costs more than gathering the rest
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.plan.algorithm import Candidate, Unfit
 from autoptx.plan.occupancy import register_limit, resident_blocks
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 MOST_ROWS, MOST_ROUND_STEPS = 64, 8  # A is padded to these, so all candidates share one table
 _OTHER_REGISTERS = 36  # addresses, counters and guards

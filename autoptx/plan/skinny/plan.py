@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 from autoptx.integers import round_up
 from autoptx.plan.kernel_plan import Grid, Plan
-from autoptx.plan.ops import Permute, RegisterFile, Registers
+from autoptx.plan.occupancy import LINE_BYTES
+from autoptx.plan.ops import Op, RegisterFile, Registers, SplitTf32
 from autoptx.plan.skinny.candidate import MOST_ROWS, Shape, SkinnyCandidate
 from autoptx.plan.units import packing
 from autoptx.plan.units.base import LaneBits
 from autoptx.plan.units.instructions import Mma, tensor_arithmetic
 from autoptx.plan.units.tensor import pack_along_k
-from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS
-from autoptx.problem import Problem
-from autoptx.tables import Table
-from autoptx.target import Target
+from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, Step, multiply
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,11 @@ class ReadB(NamedTuple):
 
 
 class SkinnyPlan(Plan):
-    """`a[step][row tile]` and `b_operands[step][column tile]` are the registers of one round."""
+    """One round reads `a_reads`, `metadata_reads` and `b_reads`, and then runs `products`."""
 
     template = "skinny/kernel.mako"
     candidate: SkinnyCandidate
+    multiplies_zeros = True
 
     def __init__(self, problem: Problem, target: Target, candidate: SkinnyCandidate) -> None:
         super().__init__(problem, target, candidate)
@@ -65,14 +68,55 @@ class SkinnyPlan(Plan):
         )
 
         self.file = RegisterFile("%x")
-        steps = range(shape.round_steps)
-        self.a = [[self.file.take(4) for _ in range(shape.tile.row_tiles)] for _ in steps]
+        self.round_depth = shape.round_steps * self.instruction.k
+        self.a_reads: list[tuple[int, Registers]] = []
+        self.metadata_reads: list[tuple[int, str]] = []
         self.b_reads: list[ReadB] = []
-        self.b_permutes: list[Permute] = []
-        by_tile = self._read_rows() if problem.layout == "row" else self._read_columns()
-        self.b_operands = [
-            [words[step * shape.b_words :][: shape.b_words] for words in by_tile] for step in steps
+        self.products: list[Op] = []
+        self._multiply(self._read_rows() if self.b.is_by_row else self._read_columns())
+
+    def _multiply(self, b_by_tile: list[list[str]]) -> None:
+        """With 3xTF32, two steps share a window."""
+        shape, tile = self.shape, self.shape.tile
+        window = min(shape.round_steps, 2 if self.arithmetic == "3xtf32" else 1)
+        a = [
+            [self._read_a(row, step) for step in range(shape.round_steps)]
+            for row in range(tile.row_tiles)
         ]
+        for first in range(0, shape.round_steps, window):
+            steps = range(first, first + window)
+            a_parts = [[self._parts(row[step][0], is_a=True) for step in steps] for row in a]
+            b_parts = [
+                [self._parts(words[step * shape.b_words :][: shape.b_words]) for step in steps]
+                for words in b_by_tile
+            ]
+            for row, column in product(range(tile.row_tiles), range(tile.column_tiles)):
+                metadata = (a[row][step][1] for step in steps)
+                operands = list(map(Step, a_parts[row], b_parts[column], metadata))
+                sums = tile.sums(row, column)
+                self.products += multiply(
+                    self.problem, self.target, self.instruction, sums, operands
+                )
+
+    def _read_a(self, row_tile: int, step: int) -> tuple[Registers, tuple[str, int] | None]:
+        """The operand of one step, and its metadata if it is sparse."""
+        number, selectors = row_tile * self.shape.padded_steps + step, self.instruction.selectors
+        self.a_reads.append((number * self.step_bytes, registers := self.file.take(4)))
+        if not self.candidate.sparse:
+            return registers, None
+        if step % selectors == 0:
+            self.metadata_reads.append((number * LINE_BYTES // selectors, self.file.take(1)[0]))
+        return registers, (self.metadata_reads[-1][1], step % selectors)
+
+    def _parts(self, values: Registers, is_a: bool = False) -> list[Registers]:
+        """What the instruction takes for an operand. With tf32, A's table is rounded already."""
+        if self.arithmetic == "3xtf32":
+            high, low = self.file.take(len(values)), self.file.take(len(values))
+            self.products.append(SplitTf32(high, low, values, rounded=is_a))
+            return [high, low]
+        if self.arithmetic == "tf32" and not is_a:
+            self.products.append(SplitTf32(values, (), values, rounded=True))
+        return [values]
 
     def names(self) -> dict[str, Any]:
         return {"shape": self.shape, "tile": self.shape.tile}
@@ -112,7 +156,7 @@ class SkinnyPlan(Plan):
             rows = [self.file.take(max(1, shape.piece_bytes // shape.word_size)) for _ in lines]
             self.b_reads += map(ReadB, lines, [place] * len(lines), rows)
             permutes, columns = pack_along_k(rows, packed, self.file)
-            self.b_permutes += permutes
+            self.products += permutes
             by_tile += ([row[index] for row in columns] for index in range(tile.column_run))
         return by_tile
 

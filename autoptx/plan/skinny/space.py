@@ -11,8 +11,8 @@ from autoptx.integers import ceil_div
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.skinny.candidate import Shape, SkinnyCandidate
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _SPARSE_SHARE = 1 / 2 + 1 / 16  # of a dense A's bytes: the values that are kept, and their metadata
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from autoptx.dtypes import DType, Matrix
-from autoptx.kernel import Arithmetic
 from autoptx.plan import ops
 from autoptx.plan.ops import Op, RegisterFile, Registers
 from autoptx.plan.units.instructions import Mma
+from autoptx.problem.kernel import Arithmetic
 
 # A function of the lane number, as bit fields to move: (from bit, width, to bit).
 LaneBits = tuple[tuple[int, int, int], ...]
@@ -58,7 +58,6 @@ class Unit(ABC):
     arithmetic: Arithmetic
     instruction: Mma | None = None
     pitch_padding = 0  # bytes that put the rows of one load on different banks
-    uses_ldmatrix = False
     uses_wgmma = False
     math_excess = 1.0  # the products that it forms, over those that its arithmetic needs
     window = 1  # how many products `multiply` should be given at once

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.dtypes import DType
-from autoptx.kernel import Arithmetic
-from autoptx.problem import Problem
+from autoptx.problem.kernel import Arithmetic
+from autoptx.problem.product import Problem
 
 Index = NDArray[np.int64]
 FragmentMap = tuple[Index, Index]

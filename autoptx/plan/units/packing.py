@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.dtypes import F32, round_to_tf32
-from autoptx.kernel import VECTOR_BYTES
 from autoptx.matrix.sparse24 import compress, conforms
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.units.instructions import WIDE_F64, Mma
 from autoptx.plan.units.select import require_instruction
 from autoptx.plan.units.warp_tile import TILE_ROWS
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 Bits = NDArray[Any]  # elements of A as unsigned integers
 

@@ -9,23 +9,21 @@ from autoptx.plan.units.base import Unit
 from autoptx.plan.units.fma import FmaUnit
 from autoptx.plan.units.instructions import Mma, find_instruction
 from autoptx.plan.units.tensor import (
-    LdmatrixUnit,
     NarrowWarpgroupUnit,
     TransposedUnit,
     UprightUnit,
     WarpgroupUnit,
 )
-from autoptx.problem import Problem
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 _LARGEST_TF32 = 2.0**128 - 2.0**117
 
 
 class UnitChoice(NamedTuple):
-    kind: str  # fma, mma, mma-ld, wgmma or mma-sp
+    kind: str  # fma, mma, wgmma or mma-sp
     rows: int  # of a tile, where the kind leaves that open
     access_bytes: int  # of C, for each lane of the fma or wgmma unit
-    b_is_shared: bool
     shuffles_b: bool
     splits_a: bool  # with 3xTF32, A is stored whole and split when it is used
 
@@ -56,5 +54,4 @@ def _make_unit(choice: UnitChoice, dtype: DType, mma: Mma | None, a_element: Ele
         return warpgroup(dtype, mma, a_element, choice.rows)
     if choice.kind == "mma":
         return TransposedUnit(dtype, mma, a_element, choice.splits_a, choice.shuffles_b)
-    upright = LdmatrixUnit if choice.b_is_shared and dtype.b.size == 2 else UprightUnit
-    return upright(dtype, mma, a_element, choice.splits_a)
+    return UprightUnit(dtype, mma, a_element, choice.splits_a)

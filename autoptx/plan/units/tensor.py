@@ -275,12 +275,12 @@ class UprightUnit(TensorUnit):
         self.a_map = instruction.left
         self.pitch_padding = 32 if dtype.b.is_integer else 16
         self.outputs = [
-            Output(range(8 * h, 8 * h + 8), {4 * i: self._sums_of(h, i) for i in (0, 1)})
+            Output(
+                range(8 * h, 8 * h + 8),
+                {4 * i: range(2 * h + i, 4 * self.columns, 4) for i in (0, 1)},
+            )
             for h in (0, 1)
         ]
-
-    def _sums_of(self, half: int, vector: int) -> Sequence[int]:
-        return range(2 * half + vector, 4 * self.columns, 4)
 
     def _b_operands(self, registers: Sequence[Registers]) -> list[Registers]:
         return list(zip(*registers, strict=True))
@@ -288,33 +288,3 @@ class UprightUnit(TensorUnit):
     def _product(self, sums: Registers, b: Registers, a: Registers, fragment: Fragment) -> Op:
         opcode = self.instruction.opcode(self.a_type, self.b_type)
         return ops.MultiplyTile(opcode, sums, a, b, fragment.metadata)
-
-
-class LdmatrixUnit(UprightUnit):
-    """The upright product for 16-bit B in shared memory, which `ldmatrix` delivers ready packed."""
-
-    uses_ldmatrix = True
-    b_vector = ()
-
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element, splits_a: bool) -> None:
-        super().__init__(dtype, instruction, a_element, splits_a)
-        self.loads = [range(self.depth)]
-        self.b_row = ((0, self.depth.bit_length() - 1, 0),)
-
-    def _sums_of(self, half: int, vector: int) -> Sequence[int]:
-        return [16 * vector + 4 * pair + 2 * half + j for pair in range(4) for j in (0, 1)]
-
-    def prepare(self, loaded: Sequence[Registers], file: RegisterFile) -> tuple[list[Op], Any]:
-        each = self.depth // 8
-        return [], ([loaded[0][each * v : each * (v + 1)] for v in range(self.across)], [])
-
-    def finish(self, sums: Registers) -> list[Op]:
-        # Each lane has two columns of every vector; transposing within quads gives it whole ones.
-        return [
-            ops.Exchange(
-                [s for i, s in enumerate(sums) if not i // 4 & distance],
-                [s for i, s in enumerate(sums) if i // 4 & distance],
-                distance,
-            )
-            for distance in (1, 2)
-        ]

@@ -8,21 +8,69 @@ In C, and in shared memory, a *line* is a row in the row-major layout and a colu
 A *place* counts elements along a line.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autoptx.kernel import VECTOR_BYTES
-from autoptx.problem import Problem
+from autoptx.plan.ops import Add, Clear, MultiplyTile, Op, RegisterFile, Registers
+from autoptx.plan.repair import Sums
+from autoptx.plan.units.instructions import Mma
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 
 TILE_ROWS, TILE_COLUMNS = 16, 8
+TF32_PARTS = (0, 1), (1, 0), (0, 0)  # of A and of B in the products of 3xTF32, where 1 is the low
+_NARROW_F64 = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"  # all that sm_80 has
+_PARTS_IN_FLIGHT = 16  # reads of partial sums, for each thread
 
 
-class Access(NamedTuple):
+class Run(NamedTuple):
     """Sums that a lane moves at once, from a line and a place that count from the lane's first."""
 
     line: int
     place: int
     sums: list[str]
+
+
+def sums_of(runs: Sequence[Run]) -> Sums:
+    """Their offsets count lines, and then places."""
+    return Sums.at(
+        [((run.line, run.place + i), total) for run in runs for i, total in enumerate(run.sums)]
+    )
+
+
+class Step(NamedTuple):
+    """The operands of one mma. Each has one part or, with 3xTF32, the high and then the low."""
+
+    a: Sequence[Registers]
+    b: Sequence[Registers]
+    metadata: tuple[str, int] | None
+
+
+def multiply(
+    problem: Problem, target: Target, mma: Mma, sums: Registers, steps: Sequence[Step]
+) -> list[Op]:
+    """Adds the products of some steps to one result."""
+
+    def product(totals: Registers, step: Step, a_part: int, b_part: int) -> list[Op]:
+        a, b = step.a[a_part], step.b[b_part]
+        if target.sm >= mma.min_sm:
+            return [MultiplyTile(mma.opcode(*mma.types(problem)), totals, a, b, step.metadata)]
+        return [
+            MultiplyTile(_NARROW_F64, totals[2 * half :][:2], [a[2 * depth + half]], [b[depth]])
+            for depth in (0, 1)
+            for half in (0, 1)
+        ]
+
+    if problem.dtype.name != "f32":
+        return [op for step in steps for op in product(sums, step, 0, 0)]
+    # Tensor cores truncate, so the steps are summed in their own window, the small parts first.
+    window = [f"%window{index}" for index in range(len(sums))]
+    products = (
+        op for parts in TF32_PARTS for step in steps for op in product(window, step, *parts)
+    )
+    return [Clear(window), *products, Add(sums, window)]
 
 
 @dataclass(frozen=True)
@@ -75,7 +123,7 @@ class WarpTile:
         narrow_rows = self.problem.layout == "row" and self.problem.dtype.c.size == 2
         return narrow_rows and self.column_run == 1 and self.column_tiles % 4 == 0
 
-    def accesses(self, element_bytes: int) -> list[Access]:
+    def runs(self, element_bytes: int) -> list[Run]:
         """All of lane 0's sums, line by line, in the longest vectors that they allow."""
         by_row = self.problem.layout == "row"
         held = {}
@@ -87,14 +135,14 @@ class WarpTile:
         run = self.column(0, 2) if by_row else self.row_run
         width = min(run, VECTOR_BYTES // element_bytes)
         return [
-            Access(line, place, [held[line, place + index] for index in range(width)])
+            Run(line, place, [held[line, place + index] for index in range(width)])
             for line, place in sorted(held)
             if place % width == 0
         ]
 
-    def c_accesses(self) -> list[Access]:
-        """The accesses to C. If the lanes exchange, each lists the sums that the lane gives."""
-        pairs = self.accesses(self.problem.dtype.c.size)
+    def c_runs(self) -> list[Run]:
+        """Those that go to C. If the lanes exchange, each lists the sums that the lane gives."""
+        pairs = self.runs(self.problem.dtype.c.size)
         if not self.exchanges:
             return pairs
         return [
@@ -147,3 +195,10 @@ class PartialSums:
     @property
     def size(self) -> int:
         return self.parts * self.part_bytes
+
+    def batches(self, lines: range, parts: int) -> Iterator[list[Run]]:
+        """A thread's lines, so many at a time that the reads of all their parts are in flight."""
+        count = max(1, _PARTS_IN_FLIGHT // parts)
+        for first in range(0, len(lines), count):
+            file = RegisterFile("%term")
+            yield [Run(line, 0, file.take(self.width)) for line in lines[first : first + count]]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 from autoptx.search.workers.process import Process, Stopped
 from autoptx.search.workers.spawn import BUILDER
 

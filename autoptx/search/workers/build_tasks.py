@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from autoptx import templates
+from autoptx.assembler.ptxas import Ptxas, assemble
 from autoptx.plan import ALGORITHMS, Algorithm, Candidate, Planner
-from autoptx.problem import Problem
-from autoptx.ptxas import Ptxas, assemble
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import Target
 from autoptx.search.strategy import Ask
 from autoptx.search.workers.process import per_problem
-from autoptx.tables import BareKernel
-from autoptx.target import Target
 
 
 def prepare() -> None:

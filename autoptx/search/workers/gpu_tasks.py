@@ -22,11 +22,11 @@ from autoptx.measure.timing import (
     warm_up,
 )
 from autoptx.measure.verify import Verdict, Verifier
-from autoptx.problem import Problem
-from autoptx.results import Baseline, Status, Trial
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Baseline, Status, Trial
+from autoptx.problem.tables import BareKernel
 from autoptx.search.workers.loaded_kernels import LoadedKernels
 from autoptx.search.workers.process import forget_results, per_problem
-from autoptx.tables import BareKernel
 
 _IDLE_SECONDS = 0.5  # after so long the clock may have dropped
 _WARM_SECONDS = 0.02  # of copying, to raise it again

@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 
 from autoptx.gpu.device import Device, LoadedKernel
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
+from autoptx.problem.tables import BareKernel, Table
 from autoptx.search.workers.process import per_problem
-from autoptx.tables import BareKernel, Table
 
 _KEPT_TABLES = 8  # for each problem; each may be as large as A
 _KEPT_BYTES = 1 << 30  # the driver may hold a copy on the host too

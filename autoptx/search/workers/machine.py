@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from autoptx.assembler.ptxas import Ptxas, find_ptxas
 from autoptx.errors import NoGpuError
 from autoptx.gpu import CudaError
-from autoptx.ptxas import Ptxas, find_ptxas
 from autoptx.search.workers.build_pool import Pool
 from autoptx.search.workers.build_tasks import Builder
 from autoptx.search.workers.gpu_tasks import GpuTasks

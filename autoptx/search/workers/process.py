@@ -15,7 +15,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
-from autoptx.problem import Problem
+from autoptx.problem.product import Problem
 from autoptx.search.workers.spawn import Child, Role, spawn
 
 T = TypeVar("T")

@@ -1,17 +1,19 @@
 ## The body of a blocked kernel. Loaders and multipliers walk the same tiles and stages.
 <%inherit file="/module.mako"/>\
 <%! from autoptx.templates.syntax import divide %>\
+<%namespace name="address" file="/address.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
-<%namespace name="pieces" file="/pieces.mako"/>\
+<%namespace name="reduction" file="/reduction.mako"/>\
+<%namespace name="ring" file="/ring.mako"/>\
 <%namespace name="warp_tile" file="/warp_tile.mako"/>\
 <%namespace name="load" file="load.mako"/>\
 <%namespace name="multiply" file="multiply.mako"/>\
-<%namespace name="ring" file="ring.mako"/>\
 <%namespace name="store" file="store.mako"/>\
-${entry.declare()}${pieces.declare()}${warp_tile.declare(tile)}${ring.declare()}\
-    .reg .b32 %row_block, %row_hop, %next, %end, %b_shared;
+${entry.declare()}${warp_tile.declare(tile)}\
+    .reg .pred %elected;
+    .reg .b32 %row_block, %row_hop, %next, %end, %b_shared, %staged;
     .reg .b64 %column_hop;
-${entry.arguments()}${pieces.check_alignment()}${identity()}\
+${entry.arguments()}${identity()}\
     setp.ge.s64 %p, %column, %n;
     @%p ret;
 ${ring.set_up()}\
@@ -25,7 +27,7 @@ ${multiply.set_up()}${store.set_up()}${entry.await_earlier_kernel()}\
 ${multiply.run_stages()}\
 % if shape.partials:
 ## The partial sums go over the stages, which every warp must be done with.
-${warp_tile.meet(shape.partials)}\
+${reduction.meet(shape.multipliers)}\
 ${warp_tile.write_partial(tile, shape.partials, "%arena")}${warp_tile.reduce(shape.partials)}\
 % else:
 ${store.write_tile()}\
@@ -44,9 +46,6 @@ ${load.set_up()}${entry.await_earlier_kernel()}\
 \
 ## Neighbouring blocks share their columns, so that B comes from memory once.
 <%def name="identity()">\
-    mov.u32 %thread, %tid.x;
-    and.b32 %lane, %thread, 31;
-    shr.u32 %warp, %thread, 5;
 ## The shuffle tells ptxas that the lanes agree, so it keeps what follows in uniform registers.
     shfl.sync.idx.b32 %warp, %warp, 0, 31, 0xffffffff;
     mov.u32 %r1, %ctaid.x;
@@ -62,7 +61,7 @@ ${divide("%r1", "%row_hop", "%r2", shape.row_blocks)}\
 <% again = label("TILE") %>\
 ${again}:
     .pragma "nounroll";
-${pieces.count_columns(candidate.columns)}\
+${address.count_columns(candidate.columns)}\
     mul.lo.u32 %tile_row, %row_block, ${candidate.rows};
 % if shape.skips:
     mov.u64 %at, starts;

@@ -1,13 +1,14 @@
 ## The multipliers, by wgmma or by mma.sync.
 <%!
     from autoptx.plan.blocked.plan import SLAB_TILES
-    from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_PLANE_BYTES
-    from autoptx.templates.syntax import braces, divide, numbered, words
+    from autoptx.plan.blocked.stage import SLAB_PLANE_BYTES
+    from autoptx.templates.syntax import braces, divide, numbered, vectors, words
 %>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
-<%namespace name="numbers" file="/numbers.mako"/>\
+<%namespace name="ring" file="/ring.mako"/>\
 <%namespace name="warp_tile" file="/warp_tile.mako"/>\
-<%namespace name="ring" file="ring.mako"/>\
+<%namespace name="stages" file="stages.mako"/>\
 <%namespace name="store" file="store.mako"/>\
 \
 <%def name="set_up()">\
@@ -36,7 +37,7 @@ ${warp_tile.locate_lane(tile, in_c=not shape.partials)}\
 </%def>\
 \
 <%def name="find_operands()">\
-    .reg .${word} %y<${plan.reading.file.used}>, %y_low<${plan.reading.file.used}>, %z<16>;
+    .reg .${word} %y<${plan.reading.file.used}>;
     mad.lo.u32 %a_shared, %r3, ${SLAB_PLANE_BYTES // SLAB_TILES}, %a_shared;
     mad.lo.u32 %a_shared, %lane, 16, %a_shared;
 ${lanes.bit_fields("%r1", "%lane", plan.reading.line)}${lanes.bit_fields("%r2", "%lane", plan.reading.chunk)}\
@@ -46,7 +47,7 @@ ${lanes.bit_fields("%r1", "%lane", plan.reading.line)}${lanes.bit_fields("%r2", 
 ${divide("%r3", "%r0", "%lane_column", 16 // plan.b.element.size)}\
     add.u32 %r2, %r2, %r3;
 % endif
-${ring.locate("%r1", "%r2")}\
+${stages.locate("%r1", "%r2")}\
 </%def>\
 \
 <%def name="run_stages()">\
@@ -54,40 +55,36 @@ ${ring.locate("%r1", "%r2")}\
 % if candidate.wgmma and stage.planes == 1:
     setp.ne.u32 %begun, 0, 0;
 % else:
-${warp_tile.clear(tile)}\
+${arithmetic.zero(numbered("%sum", tile.words))}\
 % endif
-<%ring:each_stage>\
-${ring.wait(until_full=True)}${read_metadata()}\
+<%stages:each_stage>\
+${stages.wait(until_full=True)}${read_metadata()}\
 % if not candidate.wgmma:
 ${by_mma()}\
-${release("%barrier")}\
+${ring.release("%elected")}\
 % elif overlaps:
 ## One stage's products run while the next are issued. The next stage's fence waits for the stores,
 ## so they go first.
 ${by_wgmma()}${store.write_part()}\
     wgmma.wait_group.sync.aligned 1;
     and.pred %p, %elected, %begun;
-${release("%last_barrier", "%p")}\
+${ring.release("%p", "%last_barrier")}\
     mov.u32 %last_barrier, %barrier;
 % else:
 ## The metadata, or the window, is needed again for the next stage.
 ${by_wgmma()}${store.write_part()}\
     wgmma.wait_group.sync.aligned 0;
-${release("%barrier")}\
+${ring.release("%elected")}\
 % if stage.planes > 1:
-${numbers.add(numbered("%sum", tile.words), numbered("%window", tile.words))}\
+${arithmetic.add_to(numbered("%sum", tile.words), numbered("%window", tile.words))}\
 % endif
 % endif
     setp.eq.u32 %begun, 0, 0;
-</%ring:each_stage>\
+</%stages:each_stage>\
 % if overlaps:
     wgmma.wait_group.sync.aligned 0;
-${release("%last_barrier")}\
+${ring.release("%elected", "%last_barrier")}\
 % endif
-</%def>\
-\
-<%def name="release(barrier, guard='%elected')">\
-    @${guard} mbarrier.arrive.shared.b64 _, ${ring.empty(barrier)};
 </%def>\
 \
 <%def name="read_metadata()">\
@@ -102,20 +99,8 @@ ${release("%last_barrier")}\
 % endfor
 </%def>\
 \
-## With 3xTF32 a stage is one window: the small products go first, because tensor cores truncate.
 <%def name="by_wgmma()">\
-<%
-    mma, size = plan.instruction, plan.b.element.size
-    opcode = f"wgmma.mma_async{'.sp' * mma.sparse}.sync.aligned.m64n{tile.columns}k{mma.k}.{real}.{'.'.join(mma.types(problem))}"
-    # The signs of A and of B, and then whether either is transposed.
-    flags = {1: "", 2: f", 1, 1, 0, {int(not stage.is_along_k)}", 4: ", 1, 1"}[size]
-    planes = ((0, 1), (1, 0), (0, 0)) if stage.planes > 1 else ((0, 0),)
-    products = [(a_plane, b_plane, step) for a_plane, b_plane in planes for step in range(stage.steps)]
-    sums, each = numbered("%window" if stage.planes > 1 else "%sum", tile.words), 4 * tile.column_tiles
-%>\
-% if stage.is_copied:
-    fence.proxy.async.shared::cta;
-% endif
+${ring.fence() if stage.is_copied else ""}\
     add.u32 %shared, %a_shared, %staged;
 % for name, address in (("a", "%shared"), ("b", "%staged")):
     bfe.u32 %r0, ${address}, 4, 14;
@@ -123,52 +108,29 @@ ${release("%last_barrier")}\
     or.b64 %${name}_descriptor, %${name}_descriptor, ${hex(plan.descriptor_bits(is_b=name == "b"))};
 % endfor
     wgmma.fence.sync.aligned;
-% for index, (a_plane, b_plane, step) in enumerate(products):
-% for row_tile in range(tile.row_tiles):
-<%
-    adds = 1 if index else 0 if stage.planes > 1 else "%begun"
-    metadata = ", {}, {}".format(*plan.metadata(step, row_tile)) if mma.sparse else ""
-%>\
-    add.u64 %d0, %a_descriptor, ${plan.a_offset(step, a_plane, row_tile) // 16};
-    add.u64 %d1, %b_descriptor, ${plan.b_offset(step, b_plane) // 16};
-    ${opcode} ${braces(sums[row_tile * each :][:each])}, %d0, %d1${metadata}, ${adds}${flags};
-% endfor
+% for a_offset, b_offset, sums, flags in plan.wide_products:
+    add.u64 %d0, %a_descriptor, ${a_offset // 16};
+    add.u64 %d1, %b_descriptor, ${b_offset // 16};
+    ${plan.wide_opcode} ${braces(sums)}, %d0, %d1, ${", ".join(map(str, flags))};
 % endfor
     wgmma.commit_group.sync.aligned;
 </%def>\
 \
 <%def name="by_mma()">\
-<%
-    reading, planes, each = plan.reading, range(stage.planes), 16 // problem.dtype.accumulator.size
-    b_words = len(plan.instruction.right[0])
-
-    def in_plane(registers, plane):
-        return [register.replace("%y", "%y_low") for register in registers] if plane else registers
-%>\
-% for span, chunks in enumerate(reading.spans):
-% for chunk in chunks:
-${ring.address(chunk)}\
-% for plane in planes:
-    ${"ld.shared.v2.b64" if real == "f64" else f"ldmatrix.sync.aligned.m8n8.x4{'' if stage.is_along_k else '.trans'}.shared.b16"} ${braces(in_plane(chunk.registers, plane))}, [%shared+${chunk.offset + plane * stage.plane_bytes}];
-% endfor
+<% read = "ld.shared.v2.b64" if real == "f64" else f"ldmatrix.sync.aligned.m8n8.x4{'' if stage.is_along_k else '.trans'}.shared.b16" %>\
+% for span in plan.spans:
+% for chunk in span.b_reads:
+${stages.address(chunk)}\
+    ${read} ${braces(chunk.registers)}, [%shared+${chunk.offset}];
 % endfor
     add.u32 %shared, %a_shared, %staged;
-% for row_tile in range(tile.row_tiles):
-<%
-    steps = range(span * reading.span_steps, (span + 1) * reading.span_steps)
-    a = [[numbered("%z", 16)[8 * index + 4 * plane :][:4] for plane in planes] for index in range(len(steps))]
-%>\
-% for step, parts in zip(steps, a):
-% for plane, registers in enumerate(parts):
-% for first in range(0, 4, each):
-<% suffix, destination = words(registers[first : first + each], word) %>\
-    ld.shared.${suffix} ${destination}, [%shared+${plan.a_offset(step, plane, row_tile) + first // each * 512}];
+% for a_reads, products in span.row_tiles:
+% for offset, registers in a_reads:
+% for at, suffix, destination in vectors(registers, word):
+    ld.shared.${suffix} ${destination}, [%shared+${offset + 32 * at}];
 % endfor
 % endfor
-% endfor
-% for column_tile, b in enumerate(reading.operands):
-${warp_tile.multiply(tile.sums(row_tile, column_tile), [(a[index], [in_plane(b[index * b_words :][:b_words], plane) for plane in planes], plan.metadata(step, row_tile)) for index, step in enumerate(steps)])}\
-% endfor
+${arithmetic.run(products)}\
 % endfor
 % endfor
 </%def>\

@@ -2,10 +2,8 @@
 ##
 ## All SMs end a tile at about the same time, and memory is slow to take such a burst. So results
 ## that fit spare registers wait there, and go out in parts during the first stages of the next tile.
-<%! from autoptx.templates.syntax import numbered %>\
-<%namespace name="lanes" file="/lanes.mako"/>\
-<%namespace name="numbers" file="/numbers.mako"/>\
-<%namespace name="pieces" file="/pieces.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="warp_tile" file="/warp_tile.mako"/>\
 \
 <%def name="set_up()">\
@@ -16,29 +14,30 @@
 </%def>\
 \
 <%def name="write_tile()">\
-<%
-    accesses = tile.c_accesses()
-    batch = 8 if shape.register_split else 4  # reads of the old C in flight
-%>\
+## `batch` reads of the old C are in flight together.
+<% runs, batch = tile.c_runs(), 8 if shape.register_split else 4 %>\
     add.u32 %line, %tile_row, %lane_row;
-${pieces.aim(plan.c, "%line", "%lane_column")}\
-<%pieces:by_mode operand="${plan.c}" first_row="%tile_row" rows="${candidate.rows}" args="mode">\
-<% now = accesses[sum(map(len, plan.deferred)) * (mode == "vector") :] %>\
+${address.aim(plan.c, "%lane_column")}${address.descend(plan.c, "%line")}\
+## Lanes that will exchange their results are aimed 8 columns apart, but hold columns 2 apart.
+    and.b32 %r2, %lane, 3;
+    mul.lo.s32 %r2, %r2, ${-6 * tile.exchanges};
+${warp_tile.repair(tile.runs(plan.c.element.size), "%line", "%r2")}\
+<%address:by_line_mode operand="${plan.c}" first_row="%tile_row" rows="${candidate.rows}" args="mode">\
+<% now = runs[sum(map(len, plan.deferred)) * (mode == "vector") :] %>\
 % for first in range(0, len(now), batch):
 ${warp_tile.write(now[first : first + batch], mode, tile.exchanges)}\
 % endfor
 % if mode == "vector" and plan.deferred:
 ${defer()}\
 % endif
-</%pieces:by_mode>\
+</%address:by_line_mode>\
 </%def>\
 \
 <%def name="defer()">\
 % for part in plan.deferred:
-% for access, registers in part:
-<% narrow = plan.c.element.size == 2 %>\
-${numbers.scale(access.sums, ())}${numbers.narrow_sums(access.sums) if narrow else ""}\
-% for register, result in zip(registers, numbered("%packed", len(registers)) if narrow else access.sums):
+% for run, registers in part:
+${epilogue.finish(run.sums, ())}\
+% for register, result in zip(registers, plan.results(run.sums)):
     mov.b32 ${register}, ${result};
 % endfor
 % endfor
@@ -46,7 +45,7 @@ ${numbers.scale(access.sums, ())}${numbers.narrow_sums(access.sums) if narrow el
     mov.u32 %parts_left, ${len(plan.deferred)};
 </%def>\
 \
-## Writes the next deferred part, if one is left. %first still points at the tile that it is from.
+## Writes the next deferred part, if one is left. %c_lane still points at the tile that it is from.
 <%def name="write_part()">\
 % if plan.deferred:
 <% done = label("WRITTEN") %>\
@@ -57,9 +56,8 @@ ${numbers.scale(access.sums, ())}${numbers.narrow_sums(access.sums) if narrow el
 <% later = label("LATER_PART") %>\
     setp.ne.u32 %p, %parts_left, ${loop.reverse_index};
     @%p bra.uni ${later};
-% for access, registers in part:
-${lanes.transpose_quad(registers) if tile.exchanges else ""}\
-${pieces.seek(plan.c, access.line)}${pieces.store(access.place, registers, "vector")}\
+% for run, registers in part:
+${warp_tile.store(run, registers, "vector", tile.exchanges)}\
 % endfor
     bra.uni ${done};
 ${later}:

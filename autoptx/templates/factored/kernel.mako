@@ -1,30 +1,17 @@
 ## The body of a factored kernel. A block takes one tile of columns.
 <%inherit file="/module.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
-<%namespace name="pieces" file="/pieces.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
 <%namespace name="bulk" file="bulk.mako"/>\
 <%namespace name="sweep" file="sweep.mako"/>\
 ${entry.declare()}\
-    .reg .b32 %thread, %left, %item, %column, %index<3>, %arena, %shared;
-    .reg .b64 %first;
+    .reg .b32 %item, %item_column, %index<3>, %shared;
     .reg .${word} %v<${plan.value_registers}>;
 ${entry.arguments()}\
-    mov.u32 %thread, %tid.x;
     mov.u32 %r0, %ctaid.x;
-    mul.wide.u32 %first, %r0, ${candidate.columns};
-% for buffer in plan.b.buffers + plan.c.buffers:
-    mad.lo.u64 %${buffer.name}, %first, ${buffer.column_pitch}, %${buffer.name};
-% endfor
-% if plan.grid.shared_bytes:
-    mov.u32 %arena, arena;
-% endif
-${pieces.count_columns(candidate.columns, "%first")}\
-${entry.await_earlier_kernel()}\
-    setp.lt.or.s32 %p, %left, ${candidate.columns}, %misaligned;
-    @%p bra.uni RAGGED;
-% if plan.prefetch:
-${bulk.prefetch(plan.prefetch)}\
-% endif
+    mul.wide.u32 %column, %r0, ${candidate.columns};
+${address.measure_tile(candidate.columns)}${entry.await_earlier_kernel()}\
+    @%ragged bra.uni RAGGED;
 ${tile(plan.whole, plan.bulk_load, plan.bulk_store)}\
 RAGGED:
 ${tile(plan.ragged, None, None)}\

@@ -1,8 +1,11 @@
 ## One sweep: the threads take its items in turn. An item is a line of points in a few columns.
-<%! from autoptx.templates.syntax import divide, guard, words %>\
-<%namespace name="numbers" file="/numbers.mako"/>\
+<%! from autoptx.templates.syntax import divide, words %>\
+<%namespace name="access" file="/access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
 \
-## Runs the caller's body for each of the thread's items, with its indices and %column set.
+## Runs the caller's body for each of the thread's items, with its indices and %item_column set.
 <%def name="for_each_item(code, is_ragged)">\
 <% again, skip, done = label("ITEM"), label("NEXT"), label("SWEPT") %>\
     mov.u32 %item, %thread;
@@ -21,10 +24,10 @@ ${divide("%r1", index, "%r0", extent)}\
 % endfor
     mov.u32 ${code.indices[-1][0]}, %r0;
 % if code.column_step > 1:
-    mul.lo.u32 %column, %column, ${code.column_step};
+    mul.lo.u32 %item_column, %item_column, ${code.column_step};
 % endif
 % if is_ragged:
-    setp.ge.s32 %p, %column, %left;
+    setp.ge.s32 %p, %item_column, %left;
     @%p bra ${skip};
 % endif
 ${caller.body()}\
@@ -37,74 +40,69 @@ ${skip}:
 ${done}:
 </%def>\
 \
-## Points %shared, or %at for B and C, at the start of the thread's line.
-<%def name="aim(line)">\
-% if line.space == "shared":
-    add.u32 %shared, %arena, ${line.start};
-% for index, stride in line.strides:
-    mad.lo.u32 %shared, ${index}, ${stride}, %shared;
+<%def name="add_up(result, start, strides)">\
+    mov.u32 ${result}, ${start};
+% for index, stride in strides:
+    mad.lo.u32 ${result}, ${index}, ${stride}, ${result};
 % endfor
-% else:
-<% buffer = getattr(plan, line.space).buffers[0] %>\
-    mov.u32 %r0, ${line.start};
-% for index, stride in line.strides:
-    mad.lo.u32 %r0, ${index}, ${stride}, %r0;
-% endfor
-    cvt.u64.u32 %d0, %r0;
-    mad.lo.u64 %at, %d0, ${buffer.row_pitch}, %${buffer.name};
-    cvt.u64.u32 %d0, %column;
-    mad.lo.u64 %at, %d0, ${buffer.column_pitch}, %at;
-% endif
 </%def>\
 \
-## Gives the caller each piece of a line, with its address.
+## Gives the caller each piece of a line, with %at or %shared pointing at the piece's line.
 <%def name="for_each_piece(line)">\
-${aim(line)}\
-<% pitches = 0 %>\
-% for piece in line.pieces:
-% if piece.pitches != pitches:
-    mad.lo.u64 %at, %ld${line.space}, ${piece.pitches - pitches}, %at;
-<% pitches = piece.pitches %>\
+${add_up("%r1", line.start, line.strides)}\
+% if line.operand:
+${address.aim(line.operand, "%item_column")}${address.find_row(line.operand, "%r1")}\
+% else:
+    add.u32 %shared, %arena, %r1;
 % endif
-${caller.body(index=loop.index, piece=piece, address=f"[{'%shared' if line.space == 'shared' else '%at'}+{piece.offset}]")}\
+% for piece, before in zip(line.pieces, [0, *(each.line for each in line.pieces)]):
+% if piece.line != before:
+${address.skip_lines(line.operand, piece.line - before)}\
+% endif
+${caller.body(index=loop.index, piece=piece)}\
 % endfor
 </%def>\
 \
-<%def name="read(line, condition='')">\
-<% opcode = {"b": plan.b_load + plan.b_hint, "c": "ld.global", "shared": "ld.shared"}[line.space] %>\
-<%self:for_each_piece line="${line}" args="index, piece, address">\
-% for register in piece.registers if condition else ():
-    mov.${word} ${register}, 0;
-% endfor
+<%def name="read(line)">\
+<%self:for_each_piece line="${line}" args="index, piece">\
+% if line.operand is plan.c:
+${epilogue.read_old([piece.access], piece.registers)}\
+% elif line.operand:
+${access.load(plan.b, [piece.access], piece.registers)}\
+% else:
 <% suffix, registers = words(piece.registers, word) %>\
-    ${guard(condition)}${opcode}.${suffix} ${registers}, ${address};
+    ld.shared.${suffix} ${registers}, [%shared+${piece.offset}];
+% endif
 </%self:for_each_piece>\
 </%def>\
 \
 <%def name="write(result)">\
-<%self:for_each_piece line="${result.line}" args="index, piece, address">\
-% if result.is_scaled:
-${numbers.scale(piece.registers, result.old.pieces[index].registers if result.old else ())}\
+% if result.tested:
+<%epilogue:repair sums="${result.tested}">\
+${add_up("%sum_row", "%offset0", result.row_strides)}\
+    mov.u32 %c_column, %item_column;
+    mov.u32 %sum_column, %offset1;
+</%epilogue:repair>\
 % endif
+<%self:for_each_piece line="${result.line}" args="index, piece">\
+% if result.is_scaled:
+${epilogue.finish(piece.registers, result.old.pieces[index].registers if result.old else ())}\
+% endif
+% if result.line.operand:
+${access.store([piece.access], piece.registers)}\
+% else:
 <% suffix, registers = words(piece.registers, word) %>\
-    st.${"shared" if result.line.space == "shared" else "global"}.${suffix} ${address}, ${registers};
+    st.shared.${suffix} [%shared+${piece.offset}], ${registers};
+% endif
 </%self:for_each_piece>\
 </%def>\
 \
 <%def name="through_registers(code, is_ragged)">\
 <%self:for_each_item code="${code}" is_ragged="${is_ragged}">\
-% for line in code.sources:
+% for line in [*code.sources, *(result.old for result in code.results if result.old)]:
 ${read(line)}\
 % endfor
-## A beta that turns out to be 0 must not let an inf or NaN of the old C through.
-% for result in code.results:
-% if result.old:
-${read(result.old, "%reads_c" if "beta" in problem.args else "")}\
-% endif
-% endfor
-% for opcode, operands in code.operations:
-    ${opcode}.${real} ${", ".join(operands)};
-% endfor
+${arithmetic.pointwise(code.instructions)}\
 % for result in code.results:
 ${write(result)}\
 % endfor
@@ -115,10 +113,10 @@ ${write(result)}\
 <%def name="copy_async(code, is_ragged)">\
 <% destination = code.results[0].line %>\
 <%self:for_each_item code="${code}" is_ragged="${is_ragged}">\
-${aim(destination)}\
-<%self:for_each_piece line="${code.sources[0]}" args="index, piece, address">\
-<% size = len(piece.registers) * plan.b.element.size %>\
-    cp.async.${"cg" if size == 16 else "ca"}.shared.global${plan.b_hint} [%shared+${destination.pieces[index].offset}], ${address}, ${size};
+${add_up("%shared", destination.start, destination.strides)}\
+    add.u32 %shared, %shared, %arena;
+<%self:for_each_piece line="${code.sources[0]}" args="index, piece">\
+${access.copy(plan.b, piece.access, f"[%shared+{destination.pieces[index].offset}]")}\
 </%self:for_each_piece>\
 </%self:for_each_item>\
 </%def>\

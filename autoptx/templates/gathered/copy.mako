@@ -1,13 +1,15 @@
 ## Copies `count` rows of a tile of B, from slot `first` on, into a stage.
 <%!
+    from autoptx.plan.addressing import Access, by_element
     from autoptx.plan.gathered.sweeps import Sweep, Turn
-    from autoptx.templates.syntax import braces, divide, numbered
+    from autoptx.templates.syntax import divide
 %>\
-<%namespace name="access" file="access.mako"/>\
-<%namespace name="barriers" file="/barriers.mako"/>\
+<%namespace name="access" file="/access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="ring" file="/ring.mako"/>\
 \
 <%def name="rows(column, into, thread, threads, first, count, mode)">\
-% if problem.layout == "row":
+% if plan.b.is_by_row:
 ${along_rows(column, into, thread, threads, first, count, mode)}\
 % else:
 ${along_columns(column, into, thread, threads, first, count)}\
@@ -29,23 +31,6 @@ ${along_columns(column, into, thread, threads, first, count)}\
 % endif
 </%def>\
 \
-<%def name="piece(destination, source, size, wanted)">\
-% if plan.target.sm >= 80 and size >= 4:
-    @${wanted} cp.async.${"cg" if size == 16 else "ca"}.shared.global ${destination}, ${source}, ${size};
-% else:
-<%
-    registers = numbered("%piece", max(1, size // 4))
-    suffix = f"v{len(registers)}.b32" if size > 4 else f"u{8 * size}"
-    data = braces(registers) if size > 4 else registers[0]
-%>\
-% for register in registers:
-    mov.b32 ${register}, 0;
-% endfor
-    @${wanted} ${plan.b_load}.${suffix} ${data}, ${source};
-    @${wanted} st.shared.${suffix} ${destination}, ${data};
-% endif
-</%def>\
-\
 <%def name="along_rows(column, into, thread, threads, first, count, mode)">\
 <%
     size = plan.b.element.size
@@ -54,7 +39,7 @@ ${along_columns(column, into, thread, threads, first, count)}\
     again = label("COPY")
 %>\
 ${divide("%slot", "%r1", thread, sweep.across)}\
-${access.aim(plan.b, column, "%r1", piece_bytes // size, mode)}\
+${address.aim_at_vector(plan.b, "%r1", piece_bytes // size, mode, column)}\
     mad.lo.u32 %r1, %r1, ${piece_bytes}, ${into};
 ${again}:
     .pragma "nounroll";
@@ -63,16 +48,14 @@ ${look_up(f"%rows{trip}", f"%copies{trip}", first, count, trip * sweep.down)}\
 % endfor
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %r1;
 % for trip in range(sweep.unroll):
-${access.locate(plan.b.buffers, f"%rows{trip}")}\
+${address.find_row(plan.b, f"%rows{trip}")}\
 % for offset in sweep.offsets:
 <% at, wanted = trip * sweep.down * geometry.pitch + offset * piece_bytes, f"%copies{trip}" %>\
 % if mode == "vector":
-${piece(f"[%r2+{at}]", f"[%at+{16 * offset}]", 16, wanted)}\
+${access.copy(plan.b, Access(offset * 16 // size, 16 // size), f"[%r2+{at}]", wanted)}\
 % else:
-% for index in range(unit.columns):
-<%access:element operand="${plan.b}" distance="${offset + index * geometry.vectors}" condition="${wanted}" args="place">\
-${piece(f"[%r2+{at + index * size}]", place, size, "%p")}\
-</%access:element>\
+% for each in by_element(Access(offset, unit.columns, room="%b_room"), geometry.vectors):
+${access.copy(plan.b, each, f"[%r2+{at + each.first * size}]", wanted)}\
 % endfor
 % endif
 % endfor
@@ -97,7 +80,7 @@ ${divide("%r1", "%r2", "%rounds", unit.columns)}\
 ${divide("%r0", "%slot", "%r1", shape.rows)}\
     mad.lo.u32 %r1, %r2, ${geometry.vectors}, %r0;
     mad.lo.u32 %r2, %r0, ${unit.columns}, %r2;
-${access.aim(operand, column, "%r1", 1, "element")}\
+${address.aim(operand, "%r1", column)}\
 ${caller.body()}\
     add.u32 %rounds, %rounds, ${shape.threads};
     setp.lt.u32 %p, %rounds, ${shape.items};
@@ -109,37 +92,31 @@ ${done}:
 <% size, shape = plan.b.element.size, Turn(threads, geometry.chunk_slots, geometry.vectors, unit.columns) %>\
 <%self:turn operand="${plan.b}" column="${column}" thread="${thread}" shape="${shape}">\
 ${look_up("%rows0", "%copies0", first, count, 0)}\
-${access.locate(plan.b.buffers, "%rows0")}\
+${address.find_row(plan.b, "%rows0")}\
     mad.lo.u32 %r2, %r2, ${size}, ${into};
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %r2;
 % for offset in shape.offsets:
-<%access:element operand="${plan.b}" distance="${offset}" condition="%copies0" args="place">\
-${piece(f"[%r2+{offset * plan.b.access_bytes}]", place, size, "%p")}\
-</%access:element>\
+${access.copy(plan.b, Access(offset, 1, room="%b_room"), f"[%r2+{offset * plan.b.access_bytes}]", "%copies0")}\
 % endfor
 </%self:turn>\
 </%def>\
 \
 ## Each row is one copy. Every producer thread arrives, as it does for the other kinds of copy.
-<%def name="bulk_rows(full)">\
+<%def name="bulk_rows()">\
 <% again = label("BULK") %>\
-## The mbarrier does not order a read of the stage against the copy engine; without this fence a
-## read that is stuck behind global loads sees the next tile.
-    fence.proxy.async.shared::cta;
+## Without this, a read of the stage that is stuck behind global loads sees the next tile.
+${ring.fence()}\
     setp.eq.u32 %p, %thread, 0;
     mul.lo.u32 %r0, %count, ${geometry.row_bytes};
-    @%p mbarrier.arrive.expect_tx.shared.b64 _, ${full}, %r0;
-    @!%p mbarrier.arrive.shared.b64 _, ${full};
-    mov.u32 %r1, 0;
-${access.aim(plan.b, "%column", "%r1", 1, "vector")}\
+${ring.expect("%r0", "%p")}${ring.arrive("!%p")}${address.aim(plan.b, 0)}\
     shr.u32 %slot, %thread, 5;
     mad.lo.u32 %slot, %lane, ${candidate.producers}, %slot;
 ${again}:
     .pragma "nounroll";
 ${look_up("%rows0", "%copies0", "%first", "%count", 0)}\
-${access.locate(plan.b.buffers, "%rows0")}\
+${address.find_row(plan.b, "%rows0")}\
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %into;
-    @%copies0 ${barriers.bulk_copy()} [%r2], [%at], ${geometry.row_bytes}, ${full};
+${ring.bulk_load("[%r2]", geometry.row_bytes, "%copies0")}\
     add.u32 %slot, %slot, ${32 * candidate.producers};
     setp.lt.u32 %p, %slot, %count;
     @%p bra ${again};

@@ -2,7 +2,7 @@
 <%inherit file="/module.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
 <%! from autoptx.templates.syntax import divide %>\
-<%namespace name="access" file="access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
@@ -20,7 +20,7 @@ ${entry.await_earlier_kernel()}\
 ${feed.start()}\
 TILE:
 ${feed.next_tile()}\
-${access.measure_tile("%column")}\
+${address.measure_tile(geometry.tile_columns)}\
 ${program.bodies()}\
 % if geometry.has_partials:
 ${partials.reduce()}\
@@ -43,18 +43,11 @@ ${feed.produce()}\
 % endif
 \
 <%def name="declarations()">\
-    .reg .pred %p, %q, %live, %wanted, %misaligned, %ragged, %reads_c, %copies<8>;
-    .reg .b16 %half<2>;
-    .reg .b32 %r<4>, %thread, %lane, %warp, %role, %part, %left, %row, %rows<8>, %slot, %room;
-    .reg .b32 %b_row, %b_select, %b_vector, %b_room, %c_row, %c_select, %c_vector, %c_room;
-    .reg .b32 %arena, %b_shared, %a_shared, %stage, %phase, %staged, %into, %first, %count, %rounds;
-    .reg .b32 %piece<4>, %remote<8>, %zero, %tf32_mask, %start<4>, %passes, %chunk;
-    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table;
-    .reg .b64 %d<2>, %n, %column, %from, %hop, %at, %pitch, %a_global, %b_picks, %c_picks, %list;
-% for buffer in plan.b.buffers + plan.c.buffers:
-    .reg .b64 %${buffer.name}, %ld${buffer.name}, %${buffer.name}_lane;
-% endfor
-    .reg .${word} %alpha, %beta, %old<8>, %sum<8>, %term<8>, %packed<4>, %element;
+${entry.declare()}\
+    .reg .pred %live, %live_whole, %copies<8>;
+    .reg .b32 %role, %part, %row, %rows<8>, %slot, %b_row, %b_select, %b_vector, %c_row, %c_select, %c_vector;
+    .reg .b32 %b_shared, %a_shared, %staged, %into, %first, %count, %rounds, %start<4>, %passes, %chunk;
+    .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %from, %hop, %a_global, %b_picks, %c_picks, %list;
     .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
 % if unit.uses_wgmma:
     .reg .b32 %window<${unit.window_words}>;
@@ -62,9 +55,6 @@ ${feed.produce()}\
 </%def>\
 \
 <%def name="identity()">\
-    mov.u32 %thread, %tid.x;
-    and.b32 %lane, %thread, 31;
-    shr.u32 %warp, %thread, 5;
     mov.u32 %r1, %ctaid.x;
 ${divide("%r0", "%part", "%r1", geometry.blocks_per_tile)}\
     mul.wide.u32 %column, %r0, ${geometry.tile_columns};
@@ -84,7 +74,4 @@ ${lanes.bit_fields(f"%{name}_vector", "%lane", vector)}\
     mov.u64 %${name}_picks, indices;
     mad.wide.u32 %${name}_picks, %${name}_row, ${geometry.index_bytes * plan.pick_spacing(name)}, %${name}_picks;
 % endfor
-% if plan.launch.shared_bytes:
-    mov.u32 %arena, arena;
-% endif
 </%def>\

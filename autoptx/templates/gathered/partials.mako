@@ -1,54 +1,41 @@
 ## Sums that pass through shared memory, as [part of k][row][column], on their way to C.
 <%!
-    from autoptx.plan.ops import Vector
     from autoptx.plan.gathered.sweeps import Sweep, Turn
-    from autoptx.templates.syntax import divide, guard, numbered, words
+    from autoptx.plan.ops import Vector
+    from autoptx.plan.repair import Sums
+    from autoptx.templates.syntax import divide, guard, numbered
 %>\
-<%namespace name="access" file="access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
+<%namespace name="reduction" file="/reduction.mako"/>\
 <%namespace name="copy" file="copy.mako"/>\
-<%namespace name="epilogue" file="epilogue.mako"/>\
-<%namespace name="numbers" file="/numbers.mako"/>\
-<%namespace name="feed" file="feed.mako"/>\
+<%namespace name="output" file="output.mako"/>\
+<%namespace name="rows" file="rows.mako"/>\
 \
 <%def name="write_partial(op, mode)">\
 <%
-    vector_bytes, each = unit.columns * unit.word_size, 16 // unit.word_size
+    vector_bytes = unit.columns * unit.word_size
     row = geometry.partials_at + op.part * geometry.part_bytes + op.rows.origin * geometry.partial_pitch
 %>\
     mad.lo.u32 %r1, %c_vector, ${vector_bytes}, %arena;
-${access.shared_row(op.rows, "%r1", geometry.partial_pitch)}\
-% if op.rows.is_partial:
-${access.find_live(op.rows)}\
-% endif
+${rows.in_shared(op.rows, "%r1", geometry.partial_pitch)}\
 % for vector in op.vectors:
-% for first in range(0, unit.columns, each):
-<% suffix, source = words(vector.registers[first : first + each], word) %>\
-    ${guard("%live" if op.rows.is_partial else "")}st.shared.${suffix} [%r0+${row + vector.offset * vector_bytes + first * unit.word_size}], ${source};
+${reduction.store(vector.registers, "%r0", row + vector.offset * vector_bytes, guard(op.rows.live))}\
 % endfor
-% endfor
-</%def>\
-\
-<%def name="meet()">\
-% if geometry.cluster > 1:
-    barrier.cluster.arrive.aligned;
-    barrier.cluster.wait.aligned;
-% else:
-${feed.meet()}\
-% endif
 </%def>\
 \
 ## All the threads of the block, or of the cluster, share out the adding and the writing.
 <%def name="reduce()">\
-<% threads, rows = geometry.consumers * geometry.cluster, geometry.outline.most_block_rows %>\
-${meet()}\
+<% threads, height = geometry.consumers * geometry.cluster, geometry.outline.most_block_rows %>\
+${reduction.meet(geometry.consumers, geometry.cluster)}\
 ${divide("%r0", "%first", "%part", geometry.cluster)}\
     mad.lo.u32 %first, %first, ${geometry.consumers}, %thread;
-% if problem.layout == "row":
-<%access:by_mode modes="${plan.copy_modes}" args="mode">\
-${along_rows(Sweep(threads, rows, geometry.vectors), mode)}\
-</%access:by_mode>\
+% if plan.c.is_by_row:
+<%address:by_mode modes="${plan.copy_modes}" args="mode">\
+${along_rows(Sweep(threads, height, geometry.vectors), mode)}\
+</%address:by_mode>\
 % else:
-<% shape = Turn(threads, rows, geometry.vectors, unit.columns) %>\
+<% shape = Turn(threads, height, geometry.vectors, unit.columns) %>\
 <%copy:turn operand="${plan.c}" column="%column" thread="%first" shape="${shape}">\
     mad.lo.u32 %r1, %r2, ${unit.word_size}, %arena;
 ${finish_row(shape.offsets, 1, "element")}\
@@ -56,14 +43,14 @@ ${finish_row(shape.offsets, 1, "element")}\
 % endif
 ## No warp may overwrite its sums, and no block exit, while another still reads them.
 % if geometry.cluster > 1 or candidate.producers:
-${meet()}\
+${reduction.meet(geometry.consumers, geometry.cluster)}\
 % endif
 </%def>\
 \
 <%def name="along_rows(sweep, mode)">\
 <% again, done = label("REDUCE"), label("REDUCED") %>\
 ${divide("%slot", "%r1", "%first", sweep.across)}\
-${access.aim(plan.c, "%column", "%r1", unit.columns, mode)}\
+${address.aim_at_vector(plan.c, "%r1", unit.columns, mode)}\
     mad.lo.u32 %r1, %r1, ${unit.columns * unit.word_size}, %arena;
     setp.ge.u32 %p, %slot, ${sweep.rows};
     @%p bra ${done};
@@ -80,9 +67,13 @@ ${done}:
 <%def name="finish_row(offsets, width, mode)">\
 <%
     skip = label("NO_ROW")
+    row = "%row" if plan.partial_rows else "%slot"
     old_words = max(1, width * plan.c.element.size // unit.word_size) * plan.reads_old_c
-    olds = [numbered(f"%old{index}_", old_words) for index in range(len(offsets))]
-    vectors = [Vector(offset, numbered("%sum", width), old) for offset, old in zip(offsets, olds)]
+    vectors = [
+        Vector(offset, numbered(f"%sum{offset}_", width), numbered(f"%old{offset}_", old_words)) for offset in offsets
+    ]
+    parts = [geometry.partials_at + part * geometry.part_bytes for part in range(candidate.k_warps)]
+    sums = Sums.at([((0, each.offset, index), total) for each in vectors for index, total in enumerate(each.registers)])
 %>\
 % if plan.partial_rows:
     mov.u64 %list, indices;
@@ -92,41 +83,23 @@ ${done}:
     setp.eq.u32 %p, %row, ${plan.no_row};
     @%p bra ${skip};
 % endif
-${access.locate(plan.c.buffers, "%row" if plan.partial_rows else "%slot")}\
+${address.find_row(plan.c, row)}\
     mad.lo.u32 %r2, %slot, ${geometry.partial_pitch}, %r1;
-% if geometry.cluster > 1:
-% for rank in range(geometry.cluster):
-    mapa.shared::cluster.u32 %remote${rank}, %r2, ${rank};
-% endfor
-% endif
     {
-% if old_words:
-    .reg .${word} ${", ".join(register for old in olds for register in old)};
-${epilogue.read_old(vectors, mode, "")}\
-% endif
+    .reg .${word} ${", ".join(register for each in vectors for register in (*each.registers, *each.old))};
+% for vector in vectors if old_words else ():
+${epilogue.read_old(plan.accesses(plan.c, vector, mode, width), vector.old)}\
+% endfor
 % for vector in vectors:
-${add_parts(vector)}\
-${epilogue.write(vector, mode, "")}\
+${reduction.add_parts([(vector.offset * unit.columns * unit.word_size, vector.registers)], "%r2", parts, geometry.cluster)}\
+% endfor
+<%epilogue:repair sums="${sums}">\
+    mov.u32 %sum_row, ${row};
+${output.find_column(mode)}\
+</%epilogue:repair>\
+% for vector in vectors:
+${epilogue.write(plan.accesses(plan.c, vector, mode, width), vector.registers, vector.old)}\
 % endfor
     }
 ${skip}:
-</%def>\
-\
-## The order is fixed, so every run gives the same bits.
-<%def name="add_parts(vector)">\
-<%
-    each, width = 16 // unit.word_size, len(vector.registers)
-    space = "shared::cluster" if geometry.cluster > 1 else "shared"
-    bases = numbered("%remote", geometry.cluster) if geometry.cluster > 1 else ["%r2"]
-    start = geometry.partials_at + vector.offset * unit.columns * unit.word_size
-    places = [(base, start + part * geometry.part_bytes) for base in bases for part in range(candidate.k_warps)]
-%>\
-% for index, (base, at) in enumerate(places):
-<% terms = numbered("%term", width) if index else vector.registers %>\
-% for first in range(0, width, each):
-<% suffix, destination = words(terms[first : first + each], word) %>\
-    ld.${space}.${suffix} ${destination}, [${base}+${at + first * unit.word_size}];
-% endfor
-${numbers.add(vector.registers, terms if index else ())}\
-% endfor
 </%def>\

@@ -1,16 +1,17 @@
-## The warps' programs: which one a warp runs, and the def that prints each op.
-<%namespace name="access" file="access.mako"/>\
+## The warps' programs: which one a warp runs, and the loops of the compact form.
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
 \
 <%def name="bodies()">\
-<%access:by_mode modes="${plan.body_modes}" args="mode">\
+<%address:by_mode modes="${plan.body_modes}" args="mode">\
 <% done = label("MULTIPLIED") %>\
 % if not candidate.is_staged:
-${access.aim(plan.b, "%column", "%b_vector", unit.columns, mode)}\
+${address.aim_at_vector(plan.b, "%b_vector", unit.columns, mode)}\
 % endif
 % if not geometry.has_partials:
-${access.aim(plan.c, "%column", "%c_vector", unit.columns, mode)}\
+${address.aim_at_vector(plan.c, "%c_vector", unit.columns, mode)}\
 % endif
 % if plan.idles_spare_lanes:
     setp.ge.u32 %p, %c_vector, %left;
@@ -18,12 +19,12 @@ ${access.aim(plan.c, "%column", "%c_vector", unit.columns, mode)}\
 % endif
 ${choose_role(0, len(plan.roles), mode, done)}\
 ${done}:
-</%access:by_mode>\
+</%address:by_mode>\
 </%def>\
 \
 <%def name="choose_role(first, last, mode, done)">\
 % if last - first == 1:
-${run(plan.roles[first], mode)}\
+${arithmetic.run(plan.roles[first], mode)}\
     bra.uni ${done};
 % else:
 <% middle, upper = (first + last) // 2, label("ROLES") %>\
@@ -33,14 +34,6 @@ ${choose_role(first, middle, mode, done)}\
 ${upper}:
 ${choose_role(middle, last, mode, done)}\
 % endif
-</%def>\
-\
-<%def name="run(ops, mode)">\
-<%
-    for op in ops:
-        template, name = op.printer
-        getattr(local.get_namespace(f"{template}.mako"), name)(op, mode)
-%>\
 </%def>\
 \
 ## Adding a zero that ptxas cannot see hides that addresses repeat.
@@ -73,7 +66,7 @@ ${choose_role(middle, last, mode, done)}\
 ${fragments.rewind(op.fragment_bytes)}\
 ${next_pass}:
     .pragma "nounroll";
-${run(op.before, mode)}\
+${arithmetic.run(op.before, mode)}\
 % if candidate.producers:
     mov.u32 %chunk, 0;
 ${next_chunk}:
@@ -88,7 +81,7 @@ ${feed.await_chunk(op, mode)}${rounds(op, mode)}${feed.release_chunk(op, mode)}\
     ld.global.nc.u${8 * geometry.index_bytes} %rounds, [%pass+${plan.compact.passes_at}];
 ${rounds(op, mode)}\
 % endif
-${run(op.after, mode)}\
+${arithmetic.run(op.after, mode)}\
     add.u64 %pass, %pass, ${op.pass_bytes};
     add.u64 %c_table, %c_table, ${op.pass_bytes};
     sub.u32 %passes, %passes, 1;
@@ -101,7 +94,7 @@ ${done}:
 <% again = label("ROUND") %>\
 ${again}:
     .pragma "nounroll";
-${run(op.round, mode)}\
+${arithmetic.run(op.round, mode)}\
     add.u64 %b_table, %b_table, ${op.index_bytes};
 ${fragments.advance(op.fragment_bytes)}\
     sub.u32 %rounds, %rounds, 1;

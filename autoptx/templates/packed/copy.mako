@@ -3,29 +3,22 @@
 ## A whole tile of packed, aligned columns can go by bulk copies. A ragged one is any other. Threads
 ## copy it in pieces, which are single elements if a pointer or a pitch allows no more.
 <%!
+    from autoptx.plan.addressing import Access
     from autoptx.plan.packed.geometry import RUNS
     from autoptx.templates.syntax import divide, numbered, words
 %>\
-<%namespace name="barriers" file="/barriers.mako"/>\
-<%namespace name="pieces" file="/pieces.mako"/>\
+<%namespace name="access" file="/access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="ring" file="/ring.mako"/>\
 \
 <%def name="set_up()">\
 % if geometry.stores_in_bulk:
-    or.b64 %d0, %b, %c;
-    and.b64 %d0, %d0, 15;
-    setp.ne.u64 %unpacked, %d0, 0;
-    setp.ne.or.u64 %unpacked, %ldb, ${geometry.b.column_bytes}, %unpacked;
-    setp.ne.or.u64 %unpacked, %ldc, ${geometry.c.column_bytes}, %unpacked;
+${address.test_bulk("%unpacked", (plan.b, plan.c))}\
 ## A warp starts its lanes' bulk copies one after another, so they are dealt out to the warps.
     mad.lo.u32 %copier, %lane, ${candidate.warps}, %warp;
 % endif
 % if geometry.loads_in_bulk:
-    setp.eq.u32 %p, %thread, 0;
-% for stage in range(candidate.stages):
-    @%p mbarrier.init.shared.b64 [%arena+${geometry.barriers_at + 8 * stage}], 1;
-% endfor
-    @%p fence.proxy.async.shared::cta;
-    bar.sync 0;
+${ring.set_up()}\
 % endif
 </%def>\
 \
@@ -52,8 +45,7 @@ ${done}:
 <%def name="await_tile()">\
 % if geometry.loads_in_bulk:
 ${if_ragged("%column", "AWAIT_PIECES")}\
-    mad.lo.u32 %barrier, %stage, 8, %arena;
-${barriers.wait(f"[%barrier+{geometry.barriers_at}]")}\
+${ring.wait(until_full=True)}\
     bra ARRIVED;
 AWAIT_PIECES:
 % endif
@@ -68,23 +60,22 @@ ARRIVED:
 % if geometry.c.depth > 1:
 ${await_stores()}\
 % endif
-## A barrier alone orders neither the reads of B nor the writes of C against the copy engine.
-    fence.proxy.async.shared::cta;
+${ring.fence()}\
     bar.sync 0;
 ${if_ragged("%column", "STORE_PIECES")}\
-<%self:for_each_run stages="${geometry.c}" column="%column" stage="%c_at" args="size">\
-    cp.async.bulk.global.shared::cta.bulk_group [%at], [%shared], ${size};
-    cp.async.bulk.commit_group;
+<%self:for_each_run operand="${plan.c}" stages="${geometry.c}" column="%column" stage="%c_at" args="size">\
+${ring.bulk_store("[%shared]", size)}\
 </%self:for_each_run>\
     bra STORED;
 STORE_PIECES:
 % else:
     bar.sync 0;
 % endif
-<%self:for_each_piece operand="${plan.c}" stages="${geometry.c}" column="%column" stage="%c_at" args="start, width">\
-<% suffix, registers = words(numbered("%old", width // unit.word_size), word) %>\
-    ld.shared.${suffix} ${registers}, [%shared+${start}];
-    st.global.${suffix} [%at+${start}], ${registers};
+<%self:for_each_piece operand="${plan.c}" stages="${geometry.c}" column="%column" stage="%c_at" args="piece, place">\
+<% registers = numbered("%old", piece.length) %>\
+<% suffix, destination = words(registers, word) %>\
+    ld.shared.${suffix} ${destination}, ${place};
+${access.store([piece], registers)}\
 </%self:for_each_piece>\
 STORED:
 </%def>\
@@ -104,8 +95,7 @@ ${await_stores()}\
 </%def>\
 \
 <%def name="if_ragged(column, destination)">\
-    add.s64 %d0, ${column}, ${geometry.tile_columns};
-    setp.gt.or.s64 %ragged, %d0, %n, %unpacked;
+${address.measure_tile(geometry.tile_columns, column, "%unpacked")}\
     @%ragged bra.uni ${destination};
 </%def>\
 \
@@ -117,41 +107,41 @@ ${await_stores()}\
 \
 <%def name="fetch_runs(done)">\
 <% b_bytes, c_bytes = (RUNS * stages.run_bytes for stages in (geometry.b, geometry.c)) %>\
-    mad.lo.u32 %barrier, %stage, 8, %arena;
+${ring.find_barriers()}\
 % if "beta" in problem.args:
     selp.b32 %r0, ${b_bytes + c_bytes}, ${b_bytes}, %reads_c;
 % else:
     mov.u32 %r0, ${b_bytes + c_bytes * (problem.beta != 0)};
 % endif
     setp.eq.u32 %p, %thread, 0;
-    @%p mbarrier.arrive.expect_tx.shared.b64 _, [%barrier+${geometry.barriers_at}], %r0;
-${load_runs(geometry.b, "%b_at")}\
+${ring.expect("%r0", "%p")}\
+${load_runs(plan.b, geometry.b, "%b_at")}\
 % if problem.beta != 0:
 ${unless_c_is_read(done)}\
-${load_runs(geometry.c, "%c_next")}\
+${load_runs(plan.c, geometry.c, "%c_next")}\
 % endif
     bra.uni ${done};
 </%def>\
 \
-<%def name="load_runs(stages, stage)">\
-<%self:for_each_run stages="${stages}" column="%from" stage="${stage}" args="size">\
-    ${barriers.bulk_copy()} [%shared], [%at], ${size}, [%barrier+${geometry.barriers_at}];
+<%def name="load_runs(operand, stages, stage)">\
+<%self:for_each_run operand="${operand}" stages="${stages}" column="%from" stage="${stage}" args="size">\
+${ring.bulk_load("[%shared]", size)}\
 </%self:for_each_run>\
 </%def>\
 \
 <%def name="fetch_pieces(operand, stages, stage)">\
-<%self:for_each_piece operand="${operand}" stages="${stages}" column="%from" stage="${stage}" args="start, width">\
-    cp.async.${"cg" if width == 16 else "ca"}.shared.global [%shared+${start}], [%at+${start}], ${width};
+<%self:for_each_piece operand="${operand}" stages="${stages}" column="%from" stage="${stage}" args="piece, place">\
+${access.copy(operand, piece, place)}\
 </%self:for_each_piece>\
 </%def>\
 \
 ## Runs the caller's body in one thread for each bulk copy of a tile, with %at and %shared set.
-<%def name="for_each_run(stages, column, stage)">\
+<%def name="for_each_run(operand, stages, column, stage)">\
 <% idle = label("NO_RUN") %>\
     setp.ge.u32 %p, %copier, ${stages.bulk_copies};
     @%p bra ${idle};
-    mad.lo.u64 %at, ${column}, ${stages.column_bytes}, %${stages.side};
-    mad.wide.u32 %at, %copier, ${stages.run_bytes}, %at;
+    mul.lo.u32 %r0, %copier, ${geometry.run_columns};
+${address.aim(operand, "%r0", column)}${address.find_row(operand, 0)}\
     mad.lo.u32 %shared, %copier, ${stages.run_pitch}, ${stage};
 ${caller.body(size=RUNS * stages.run_bytes // stages.bulk_copies)}\
 ${idle}:
@@ -159,26 +149,25 @@ ${idle}:
     bar.warp.sync 0xffffffff;
 </%def>\
 \
-## Runs the caller's body for each of the thread's pieces, which lies `start` past %at and %shared.
+## Runs the caller's body for each of the thread's pieces, with its access and its place in the stage.
 <%def name="for_each_piece(operand, stages, column, stage)">\
 <% widths, done = dict.fromkeys((operand.access_bytes, unit.word_size)), label("COPIED") %>\
-${pieces.count_columns(geometry.tile_columns, column)}\
+${address.count_columns(geometry.tile_columns, column)}\
 % for width in widths:
 <% narrower = label("NARROWER") if width > unit.word_size else "" %>\
 % if narrower:
     @%misaligned bra.uni ${narrower};
 % endif
 % for span in plan.spans(operand.name, width):
-<% buffer, again, finished = operand.buffers[span.buffer], label("PIECE"), label("PIECES") %>\
-    mad.lo.u64 %first, ${column}, %ld${buffer.name}, %${buffer.name};
+<% again, finished = label("PIECE"), label("PIECES") %>\
     mul.lo.u32 %slot, %left, ${span.size // width};
     mov.u32 %item, %thread;
     setp.ge.u32 %p, %item, %slot;
     @%p bra ${finished};
 ${again}:
     .pragma "nounroll";
-${locate_piece(buffer, stages, stage, span.size // width, width)}\
-${caller.body(start=span.start, width=width)}\
+${locate_piece(operand.only(span.buffer), column, stages, stage, span.size // width, width)}\
+${caller.body(piece=Access(span.start // unit.word_size, width // unit.word_size, is_down=True), place=f"[%shared+{span.start}]")}\
     add.u32 %item, %item, ${geometry.threads};
     setp.lt.u32 %p, %item, %slot;
     @%p bra ${again};
@@ -193,15 +182,13 @@ ${done}:
     bar.warp.sync 0xffffffff;
 </%def>\
 \
-## Piece number %item, if each column has `pieces`. %r0 is its column, and %r1 its bytes down that.
-<%def name="locate_piece(buffer, stages, stage, pieces, width)">\
+## Piece number %item, if each column has `pieces`. %r0 is its column, and %r1 its rows down that.
+<%def name="locate_piece(operand, column, stages, stage, pieces, width)">\
 ${divide("%r0", "%r1", "%item", pieces)}\
-    mul.lo.u32 %r1, %r1, ${width};
-    cvt.u64.u32 %d0, %r0;
-    mad.lo.u64 %at, %d0, %ld${buffer.name}, %first;
-    mad.wide.u32 %at, %r1, 1, %at;
+    mul.lo.u32 %r1, %r1, ${width // unit.word_size};
+${address.aim(operand, "%r0", column)}${address.find_row(operand, "%r1")}\
 ${divide("%r2", "%r3", "%r0", geometry.run_columns)}\
-    add.u32 %shared, ${stage}, %r1;
+    mad.lo.u32 %shared, %r1, ${unit.word_size}, ${stage};
     mad.lo.u32 %shared, %r0, ${stages.column_bytes}, %shared;
     mad.lo.u32 %shared, %r2, ${stages.run_pitch - stages.run_bytes}, %shared;
 </%def>\

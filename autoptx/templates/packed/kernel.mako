@@ -4,17 +4,16 @@
     from autoptx.plan.packed.geometry import RUNS
     from autoptx.templates.syntax import divide
 %>\
-<%namespace name="barriers" file="/barriers.mako"/>\
+<%namespace name="ring" file="/ring.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
 <%namespace name="fragments" file="/gathered/fragments.mako"/>\
 <%namespace name="program" file="/gathered/program.mako"/>\
 <%namespace name="copy" file="copy.mako"/>\
 ${entry.declare()}\
-    .reg .pred %live, %unpacked, %ragged;
-    .reg .b32 %thread, %lane, %warp, %role, %part, %left, %row, %slot, %item, %shared, %copier;
-    .reg .b32 %b_row, %b_select, %c_row, %c_select, %b_lane, %c_lane, %staged, %c_staged;
-    .reg .b32 %arena, %a_shared, %stage, %phase, %b_at, %c_at, %c_next, %barrier;
-    .reg .b64 %column, %from, %hop, %first, %a_global, %a_descriptor;
+    .reg .pred %live, %unpacked;
+    .reg .b32 %role, %part, %row, %slot, %item, %shared, %copier, %b_row, %b_select, %c_row, %c_select;
+    .reg .b32 %b_place, %c_place, %lane_column, %staged, %c_staged, %a_shared, %b_at, %c_at, %c_next;
+    .reg .b64 %from, %hop, %a_global, %a_descriptor, %c_picks;
     .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
 % if unit.uses_wgmma:
     .reg .b32 %window<${unit.window_words}>;
@@ -33,8 +32,8 @@ ${fill_stages()}\
 TILE:
     .pragma "nounroll";
 ${copy.await_tile()}\
-    add.u32 %staged, %b_at, %b_lane;
-    add.u32 %c_staged, %c_at, %c_lane;
+    add.u32 %staged, %b_at, %b_place;
+    add.u32 %c_staged, %c_at, %c_place;
 ${program.choose_role(0, len(plan.roles), "", "MULTIPLIED")}\
 MULTIPLIED:
 ${copy.store_tile()}\
@@ -55,11 +54,7 @@ ${copy.await_stores()}\
     ret;
 \
 <%def name="identity()">\
-    mov.u32 %thread, %tid.x;
-    and.b32 %lane, %thread, 31;
-    shr.u32 %warp, %thread, 5;
     mov.u32 %part, 0;
-    mov.u32 %arena, arena;
     mov.u32 %r0, %ctaid.x;
     mul.wide.u32 %column, %r0, ${geometry.tile_columns};
     mov.u32 %r0, %nctaid.x;
@@ -69,9 +64,10 @@ ${divide("%role", "%r1", "%warp", candidate.column_warps)}\
     shr.u32 %r2, %lane, ${2 if unit.instruction else 0};
     mad.lo.u32 %r2, %r1, ${candidate.strips * unit.across}, %r2;
 ${divide("%r1", "%r0", "%r2", RUNS)}\
+    mad.lo.u32 %lane_column, %r0, ${geometry.run_columns}, %r1;
 % for stages in (geometry.b, geometry.c):
-    mul.lo.u32 %${stages.side}_lane, %r0, ${stages.run_pitch};
-    mad.lo.u32 %${stages.side}_lane, %r1, ${stages.column_bytes}, %${stages.side}_lane;
+    mul.lo.u32 %${stages.side}_place, %r0, ${stages.run_pitch};
+    mad.lo.u32 %${stages.side}_place, %r1, ${stages.column_bytes}, %${stages.side}_place;
     add.u32 %${stages.side}_at, %arena, ${stages.at};
     and.b32 %${stages.side}_row, %lane, 3;
 ## For prmt: two bytes, then their sign twice, which is zero.
@@ -99,15 +95,12 @@ ${next_b_stage()}\
 % endif
 % if plan.fragments.shared_packets:
     cp.async.wait_group ${candidate.stages};
-## wgmma reads shared memory by another path than the one that A was copied on.
-% if unit.uses_wgmma:
-    fence.proxy.async.shared::cta;
-% endif
+${ring.fence() if unit.uses_wgmma else ""}\
     bar.sync 0;
 % endif
 </%def>\
 \
 <%def name="next_b_stage()">\
-${barriers.next_stage(candidate.stages)}\
+${ring.next_stage(candidate.stages)}\
     mad.lo.u32 %b_at, %stage, ${geometry.b.size}, %arena;
 </%def>\

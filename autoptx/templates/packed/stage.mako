@@ -1,50 +1,55 @@
 ## How the warps' programs read the current stage of B, and write that of C.
-<%! from autoptx.templates.syntax import guard, numbered, words %>\
-<%namespace name="access" file="/gathered/access.mako"/>\
-<%namespace name="numbers" file="/numbers.mako"/>\
+<%!
+    from autoptx.plan.packed.geometry import RUNS
+    from autoptx.templates.syntax import guard, numbered, words
+%>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
+<%namespace name="output" file="/gathered/output.mako"/>\
+<%namespace name="rows" file="/gathered/rows.mako"/>\
 \
-<%def name="aim(rows, base)">\
-% if rows:
-${access.shared_row(rows, base, unit.word_size)}\
+<%def name="aim(op, base)">\
+% if op.rows:
+${rows.in_shared(op.rows, base, unit.word_size)}\
 % else:
     mov.u32 %r0, ${base};
 % endif
 </%def>\
 \
-<%def name="read(op, mode)">\
-${aim(op.rows, "%staged")}\
-% for offset, registers in op.accesses:
+<%def name="load(registers, offset, condition='')">\
 <% suffix, destination = words(registers, word) %>\
-    ld.shared.${suffix} ${destination}, [%r0+${offset}];
+${arithmetic.zero(registers if condition else ())}\
+    ${guard(condition)}ld.shared.${suffix} ${destination}, [%r0+${offset}];
+</%def>\
+\
+<%def name="read(op, mode)">\
+${aim(op, "%staged")}\
+% for offset, registers in op.accesses:
+${load(registers, offset)}\
 % endfor
 </%def>\
 \
 <%def name="write(op, mode)">\
-<% live = "%live" if op.rows and op.rows.is_partial else "" %>\
-${aim(op.rows, "%c_staged")}\
-% if live:
-${access.find_live(op.rows)}\
-% endif
+<% live = op.rows.live if op.rows else "" %>\
+${aim(op, "%c_staged")}\
 % for offset, registers in op.accesses:
 <% old = numbered("%old", len(registers)) if problem.beta != 0 else () %>\
 % if old:
-${read_old(old, offset, live)}\
+<%epilogue:if_c_is_read condition="${live}" args="wanted">${load(old, offset, wanted)}</%epilogue:if_c_is_read>\
 % endif
-${numbers.scale(registers, old)}\
+${epilogue.finish(registers, old)}\
 <% suffix, source = words(registers, word) %>\
     ${guard(live)}st.shared.${suffix} [%r0+${offset}], ${source};
 % endfor
 </%def>\
 \
-## With a beta that turns out to be 0, the old C has not been fetched.
-<%def name="read_old(registers, offset, live)">\
-<% suffix, destination = words(registers, word) %>\
-% if "beta" in problem.args:
-    and.pred %p, %reads_c, ${live or "%reads_c"};
-<% live = "%p" %>\
-% endif
-% for register in registers if live else ():
-    mov.${word} ${register}, 0;
-% endfor
-    ${guard(live)}ld.shared.${suffix} ${destination}, [%r0+${offset}];
+<%def name="repair(op, mode)">\
+<%epilogue:repair sums="${op.sums}">\
+    mov.u64 %c_picks, indices;
+    mad.wide.u32 %c_picks, %c_row, ${geometry.index_bytes}, %c_picks;
+${output.find_row(op)}\
+    mov.u32 %c_column, %lane_column;
+    mad.lo.u32 %sum_column, %offset2, ${geometry.vectors}, %offset1;
+    shr.u32 %sum_column, %sum_column, ${RUNS.bit_length() - 1};
+</%epilogue:repair>\
 </%def>\

@@ -1,8 +1,7 @@
 ## The parts of a split band meet in its first slot, always in the same order.
-\
-<%def name="add(total, guard='')">\
-    ${guard}${"add" if real == "s32" else "add.rn"}.${real} ${total}, ${total}, %term;
-</%def>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
+<%namespace name="lanes" file="/lanes.mako"/>\
+<%namespace name="reduction" file="/reduction.mako"/>\
 \
 ## A block's shared memory may be written by another only once the block is known to be running.
 <%def name="announce_block()">\
@@ -39,15 +38,7 @@ ${done}:
     @%p bra.uni ${done};
     setp.gt.u32 %p, %level, ${level};
 % for total in plan.sums:
-% if geometry.word_size == 8:
-    mov.b64 {%r0, %r1}, ${total};
-    shfl.sync.bfly.b32 %r0, %r0, ${distance}, 31, 0xffffffff;
-    shfl.sync.bfly.b32 %r1, %r1, ${distance}, 31, 0xffffffff;
-    mov.b64 %term, {%r0, %r1};
-% else:
-    shfl.sync.bfly.b32 %term, ${total}, ${distance}, 31, 0xffffffff;
-% endif
-${add(total, "@%p ")}\
+${lanes.shuffle("%term", total, "bfly", distance)}${arithmetic.add_to([total], ["%term"], "@%p ")}\
 % endfor
 % endfor
 ${done}:
@@ -57,11 +48,10 @@ ${done}:
 <%def name="in_block()">\
     and.b32 %r0, %lane, ${geometry.summing_lanes - 1};
     setp.eq.u32 %holds, %r0, %lane;
-    mov.u32 %partial, arena;
-    mad.lo.u32 %partial, %r0, ${geometry.word_size}, %partial;
+    mad.lo.u32 %partial, %r0, ${geometry.word_size}, %arena;
     mad.lo.u32 %r2, %warp, ${geometry.partial_bytes}, %partial;
 ${store("shared", "%r2")}\
-    bar.sync 0;
+${reduction.meet(plan.grid.threads)}\
 ${count_parts(geometry.sharing.slots)}\
     min.u32 %parts, %parts, ${candidate.warps};
     sub.u32 %r0, %parts, 1;
@@ -83,8 +73,7 @@ ${count_parts(geometry.sharing.slots * candidate.warps)}\
     setp.ne.and.u32 %holds, %r3, 0, %holds;
     barrier.cluster.wait.aligned;
 ${store("shared::cluster", "%r1")}\
-    barrier.cluster.arrive.aligned;
-    barrier.cluster.wait.aligned;
+${reduction.meet(plan.grid.threads, candidate.cluster)}\
     or.b32 %r0, %r3, %warp;
 ${add_following("%r2", unless="%r0")}\
 </%def>\
@@ -113,7 +102,7 @@ ${again}:
     add.u32 ${address}, ${address}, ${geometry.partial_bytes};
 % for index, total in enumerate(plan.sums):
     ld.shared.${word} %term, [${address}+${index * geometry.summing_lanes * geometry.word_size}];
-${add(total)}\
+${arithmetic.add_to([total], ["%term"])}\
 % endfor
     sub.u32 %parts, %parts, 1;
     setp.gt.u32 %p, %parts, 1;

@@ -1,12 +1,12 @@
 ## A warp's loop over its packets of A.
 <%!
 from autoptx.integers import ceil_div
-from autoptx.templates.syntax import numbered
+from autoptx.templates.syntax import guard, moved, numbered
 %>\
 <%namespace name="access" file="/rows/access.mako"/>\
+<%namespace name="address" file="/address.mako"/>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
-<%namespace name="multiply" file="/gathered/multiply.mako"/>\
-<%namespace name="numbers" file="/numbers.mako"/>\
 \
 ## Sets `result` to where the lane's part of a section's first record lies.
 <%def name="find_reader(result, section, field)">\
@@ -15,13 +15,12 @@ ${lanes.bit_fields("%r1", "%lane", field)}\
     add.u64 ${result}, ${result}, ${section.start};
 </%def>\
 \
-<%def name="read_record(registers, section, reader, record, kind='b32', opcode='ld.global.nc')">\
-<% accesses = section.size // section.access_bytes %>\
-<% each = len(registers) // accesses %>\
+<%def name="read_record(registers, section, reader, record, size=4, opcode='ld.global.nc')">\
     mad.wide.u32 %at, ${record}, ${section.record_bytes}, ${reader};
-% for index in range(accesses):
-<% address = f"%at+{index * section.readers * section.access_bytes}" %>\
-${access.move(opcode, registers[index * each :][:each], section.access_bytes, address, kind)}\
+<% size = min(size, section.access_bytes) %>\
+% for at in range(0, section.size, section.access_bytes):
+<% suffix, destination, _ = moved(registers, at // size, section.access_bytes // size, size) %>\
+    ${opcode}.${suffix} ${destination}, [%at+${at * section.readers}];
 % endfor
 </%def>\
 \
@@ -45,7 +44,7 @@ ${find_reader("%values_at", sections.values, plan.roles.values)}\
 ## The next round's offsets are read along with this round's B, so a round waits only once.
 <%def name="run(mode)">\
 <% again, done = label("round"), label("summed") %>\
-${access.find_row("%b", plan.b, "%first_column")}\
+${address.descend(plan.b, "%first_column")}\
 % if not plan.clears_padding:
 ${clear_b()}\
 % endif
@@ -61,34 +60,32 @@ ${clear_b()}\
 % endif
 % for index, vectors in enumerate(plan.b_words):
 % if sections.offset_bytes == 2:
-    prmt.b32 %offset${index}, %offsets${index // 2}, 0, ${("0x4410", "0x4432")[index % 2]};
+    prmt.b32 %source${index}, %offsets${index // 2}, 0, ${("0x4410", "0x4432")[index % 2]};
 % else:
-    mov.b32 %offset${index}, %offsets${index};
+    mov.b32 %source${index}, %offsets${index};
 % endif
 % if not unit:
-    setp.ne.u32 %entry${index}, %offset${index}, ${sections.no_entry};
+    setp.ne.u32 %entry${index}, %source${index}, ${sections.no_entry};
 % endif
-${access.read_b(vectors, f"%offset{index}", mode, "" if unit else f"%entry{index}")}\
+${access.read_b(vectors, f"%source{index}", mode, "" if unit else f"%entry{index}")}\
 % endfor
     mov.u32 %packet, %next_packet;
     add.u32 %next_packet, %next_packet, 1;
     sub.u32 %rounds, %rounds, 1;
     setp.ne.u32 %more, %rounds, 0;
 ${read_offsets("@%more ld.global.nc")}\
-${print_ops(plan.products) if unit else multiply_entries()}\
+${arithmetic.run(plan.products) if unit else multiply_entries()}\
     @%more bra.uni ${again};
 ${done}:
 </%def>\
 \
 <%def name="clear_b()">\
-% for register in (register for read in plan.b_words for vector in read for register in vector):
-    mov.${word} ${register}, 0;
-% endfor
+${arithmetic.zero(register for read in plan.b_words for vector in read for register in vector)}\
 </%def>\
 \
 <%def name="read_values()">\
 % if sections.few_values is None:
-${read_record(plan.a_words, sections.values, "%values_at", "%packet", word, plan.values_load)}\
+${read_record(plan.a_words, sections.values, "%values_at", "%packet", geometry.word_size, plan.values_load)}\
 % else:
 ${read_record(["%codes"], sections.values, "%values_at", "%packet")}\
 % for index, value in enumerate(plan.a_words):
@@ -103,23 +100,15 @@ ${read_record(["%codes"], sections.values, "%values_at", "%packet")}\
 <% is_narrow = plan.b.element.size < 4 %>\
 <% coefficients = numbered("%coefficient", geometry.reads) if is_narrow else plan.a_words %>\
 % if is_narrow:
-${numbers.widen(problem.a_element, coefficients, plan.a_words)}\
+${arithmetic.unpack(problem.a_element, coefficients, plan.a_words)}\
 % endif
 % for index, vectors in enumerate(plan.b_words):
 % for sums, loaded in zip(plan.outputs[0].vectors, vectors):
 <% values = numbered("%wide", len(sums)) if is_narrow else loaded %>\
 % if is_narrow:
-${numbers.widen(plan.b.element, values, loaded)}\
+${arithmetic.unpack(plan.b.element, values, loaded)}\
 % endif
-% for total, value in zip(sums, values):
-    ${"" if plan.clears_padding else f"@%entry{index} "}${"mad.lo" if real == "s32" else "fma.rn"}.${real} ${total}, ${value}, ${coefficients[index]}, ${total};
+${arithmetic.add_products(sums, values, coefficients[index], guard("" if plan.clears_padding else f"%entry{index}"))}\
 % endfor
-% endfor
-% endfor
-</%def>\
-\
-<%def name="print_ops(ops)">\
-% for op in ops:
-${getattr(multiply, op.printer[1])(op, "vector")}\
 % endfor
 </%def>\

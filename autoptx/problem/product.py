@@ -9,7 +9,8 @@ import numpy as np
 from autoptx.dtypes import DTYPES, S8, U8, DType, Element, Matrix, round_to_tf32
 from autoptx.lookup.key import KEY_DEFAULTS, options_key
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.operands import Signature, signature_of
+from autoptx.problem.graph import Node, apply, named
+from autoptx.problem.operands import Signature, signature_of
 
 Factor = float | Literal["runtime"]
 
@@ -94,6 +95,18 @@ class Problem:
         """The least traffic to memory that one column of the product needs."""
         passes = 1 if self.beta == 0 else 2
         return self.used_rows * self.dtype.b.size + passes * self.m * self.dtype.c.size
+
+    def epilogue(self, adds_old: bool = True) -> Node:
+        """An entry of C from its "sum", its "old" value, and a launch's "alpha" and "beta"."""
+
+        def factor(name: str) -> Node | float:
+            value: Factor = getattr(self, name)
+            return named(name) if value == "runtime" else value
+
+        scaled = named("sum") if self.alpha == 1 else apply("mul", named("sum"), factor("alpha"))
+        if self.beta == 0 or not adds_old:
+            return scaled
+        return apply("fma", named("old"), factor("beta"), scaled)
 
     @cached_property
     def signature(self) -> Signature:

@@ -2,8 +2,8 @@
 ## Before `functions`, the includer declares ${own}_cuX for each of `DRIVER`, and ${own}_context.
 <%namespace name="operands" file="operands.mako"/>\
 <%!
-    from autoptx.header.names import ERRORS
-    from autoptx.header.operators import describe_baseline
+    from autoptx.export.names import ERRORS
+    from autoptx.export.operators import describe_baseline
 
     DRIVER = {
         "cuCtxGetCurrent": "void **",

@@ -4,6 +4,6 @@ A header holds one operator. A library holds many, in four files. `runtime.mako`
 use to choose, load and launch a kernel.
 """
 
-from autoptx.header.render import render_header, render_library, render_untuned_header
+from autoptx.export.render import render_header, render_library, render_untuned_header
 
 __all__ = ["render_header", "render_library", "render_untuned_header"]

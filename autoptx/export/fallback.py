@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
 
-from autoptx.header.operators import Choice, untuned_choice
-from autoptx.header.untuned import UntunedKernels, checkable_architectures, later_targets
+from autoptx.export.operators import Choice, untuned_choice
+from autoptx.export.untuned import UntunedKernels, checkable_architectures, later_targets
 from autoptx.plan import Planner
-from autoptx.problem import Problem
-from autoptx.results import Ranges
-from autoptx.tables import BareKernel
-from autoptx.target import Target
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Ranges
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import Target
 
 # The cost model is asked at sizes this far apart, which gives 1..1e6 three kernels at most.
 _SIZE_RATIO = 100

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from autoptx.kernel import PtxKernel
 from autoptx.lookup.gpu import Gpu
-from autoptx.problem import Problem
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.product import Problem
 
 Ranges = tuple[tuple[int, int], ...]  # of n: sorted, disjoint and inclusive
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from autoptx.kernel import PtxKernel
 from autoptx.lookup.baselines import StoredBaseline
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.words import describe_option
-from autoptx.operands import Signature, signature_of
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.operands import Signature, signature_of
 
 LARGEST_N = 2**63 - 1
 _ANY_LATER_SM = 9999

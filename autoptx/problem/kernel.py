@@ -6,7 +6,7 @@ from typing import Literal
 from autoptx.lookup.launch import Launch
 
 # Raised whenever the generator can make better kernels, so that older entries can be marked.
-GENERATOR = 2
+GENERATOR = 3
 
 FAMILIES = ("scalar", "mma", "mma-sp", "split-k", "pipelined")
 

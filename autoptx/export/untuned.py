@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from autoptx import templates
+from autoptx.assembler.ptxas import AssemblerError, find_ptxas, how_to_install, spills
 from autoptx.errors import UsageError
 from autoptx.plan import Candidate, Planner
-from autoptx.ptxas import AssemblerError, find_ptxas, how_to_install, spills
-from autoptx.tables import BareKernel
-from autoptx.target import Target, find_target, target_names
+from autoptx.problem.tables import BareKernel
+from autoptx.problem.target import Target, find_target, target_names
 
 
 def later_targets(target: Target) -> list[Target]:

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.elf import make_room
+from autoptx.assembler.elf import make_room
 from autoptx.errors import AutoptxError
-from autoptx.kernel import PtxKernel
-from autoptx.problem import Problem
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.product import Problem
 
 _TEXT_BYTES = 32 << 10  # ptxas reads a table of this size in a few milliseconds
 _WHOLE_BYTES = 16 << 20  # a table of this size costs ptxas 64 MiB and a tenth of a second

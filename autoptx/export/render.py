@@ -9,14 +9,14 @@ from typing import Any
 from mako.lookup import TemplateLookup
 
 from autoptx.errors import UsageError
-from autoptx.header import literals
-from autoptx.header.names import check_library_names, check_prefix
-from autoptx.header.operators import LARGEST_N, EmittedOperator, tuned_choice, untuned_choice
-from autoptx.kernel import PtxKernel
+from autoptx.export import literals
+from autoptx.export.names import check_library_names, check_prefix
+from autoptx.export.operators import LARGEST_N, EmittedOperator, tuned_choice, untuned_choice
 from autoptx.lookup.entries import checksum
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.launch import MAX_BATCH
-from autoptx.problem import Problem
+from autoptx.problem.kernel import PtxKernel
+from autoptx.problem.product import Problem
 from autoptx.version import __version__
 
 # By default a program for x86-64 has 2 GiB for all its code and data.

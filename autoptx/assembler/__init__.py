@@ -1,0 +1,1 @@
+"""Finds and runs ptxas, and edits the cubins that it makes."""

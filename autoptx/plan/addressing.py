@@ -1,0 +1,85 @@
+"""B and C as a kernel addresses them, and the accesses that move a lane's share of either."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+from autoptx.dtypes import Element
+from autoptx.problem.operands import Operand
+
+T = TypeVar("T")
+
+
+class Access(NamedTuple):
+    """One load or store of `length` neighbouring elements, `place` past the lane's address.
+
+    They are the elements of the lane's registers from number `first` on. If there is a `room`,
+    that register says how many places exist. Places count columns, or rows if `is_down`.
+    """
+
+    place: int
+    length: int
+    first: int = 0
+    room: str = ""
+    is_down: bool = False
+
+
+def by_element(whole: Access, spacing: int = 1) -> list[Access]:
+    """An access for each element, `spacing` places apart."""
+    return [
+        whole._replace(place=whole.place + index * spacing, length=1, first=index)
+        for index in range(whole.length)
+    ]
+
+
+@dataclass(frozen=True)
+class GlobalMatrix:
+    """B or C in global memory. Only a fused product has several `buffers`.
+
+    A *line* is a run of neighbouring elements: a row if it `is_by_row`, and otherwise a column.
+    """
+
+    buffers: Sequence[Operand]
+    is_by_row: bool
+    access_bytes: int  # of the vectors that the kernel moves it in
+    alignment: int  # of base and pitch, without which it must go element by element
+
+    @property
+    def name(self) -> str:
+        return self.buffers[0].side
+
+    @property
+    def element(self) -> Element:
+        return self.buffers[0].element
+
+    @property
+    def rows(self) -> int:
+        return sum(buffer.rows for buffer in self.buffers)
+
+    @property
+    def width(self) -> int:
+        """The elements in a vector."""
+        return self.access_bytes // self.element.size
+
+    def line_first(self, of_rows: T, of_columns: T) -> tuple[T, T]:
+        """The one that counts lines, then the one that counts along a line. It also undoes that."""
+        return (of_rows, of_columns) if self.is_by_row else (of_columns, of_rows)
+
+    def pitches(self, ld: str) -> tuple[str, str]:
+        """The bytes between rows and between columns, given the register for those of lines."""
+        return self.line_first(ld, str(self.element.size))
+
+    def holding(self, rows: Sequence[int]) -> Sequence[Operand]:
+        """The buffers that some rows lie in; all of them if the rows are not known."""
+        if not rows:
+            return self.buffers
+        first = max(i for i, buffer in enumerate(self.buffers) if buffer.first_row <= min(rows))
+        return [buffer for buffer in self.buffers[first:] if buffer.first_row <= max(rows)]
+
+    def only(self, index: int) -> "GlobalMatrix":
+        return replace(self, buffers=[self.buffers[index]])
+
+    def along_line(self, place: int, mode: str) -> list[Access]:
+        """The accesses to one vector of a line, of which %here places exist."""
+        whole = Access(place, self.width, room="%here", is_down=not self.is_by_row)
+        return [whole] if mode == "vector" else by_element(whole)

@@ -1,0 +1,165 @@
+## Addresses in B and C, and how much of a tile exists.
+##
+## A block works on the tile of columns that starts at %column. Its lanes reach B and C in "vector"
+## mode, or else in "element" mode if the tile is ragged: not aligned, or cut short within a vector.
+<%! from autoptx.templates.syntax import guard %>\
+\
+## Sets %left to the columns that exist, of a tile of `columns`.
+<%def name="count_columns(columns, first='%column')">\
+    sub.s64 %d0, %n, ${first};
+    min.s64 %d0, %d0, ${columns};
+    cvt.u32.u64 %left, %d0;
+</%def>\
+\
+## Also sets %ragged, for code that takes only whole tiles in vector mode.
+<%def name="measure_tile(columns, first='%column', unsuited='%misaligned')">\
+${count_columns(columns, first)}\
+    setp.lt.or.s32 %ragged, %left, ${columns}, ${unsuited};
+</%def>\
+\
+## Sets %ragged, for code that tests each vector of a line of `length`.
+<%def name="measure_line(length, width, misaligned='%misaligned')">\
+    and.b32 %r0, ${length}, ${width - 1};
+    setp.ne.or.u32 %ragged, %r0, 0, ${misaligned};
+</%def>\
+\
+## Sets `result` unless the operands are aligned to 16 bytes and, by choice, have no gaps.
+<%def name="test_bulk(result, operands, packed=True)">\
+    mov.b64 %d0, 0;
+% for operand in operands:
+    or.b64 %d0, %d0, %${operand.name};
+% if not packed:
+    or.b64 %d0, %d0, %ld${operand.name};
+% endif
+% endfor
+    and.b64 %d0, %d0, 15;
+    setp.ne.u64 ${result}, %d0, 0;
+% for operand in operands if packed else ():
+    setp.ne.or.u64 ${result}, %ld${operand.name}, ${operand.rows * operand.element.size}, ${result};
+% endfor
+</%def>\
+\
+## Runs the caller's body once for each mode, and jumps to the one that %ragged asks for.
+<%def name="by_mode(modes)">\
+% if len(modes) == 1:
+${caller.body(mode=modes[0])}\
+% else:
+<% ragged, done = label("RAGGED"), label("DONE") %>\
+    @%ragged bra.uni ${ragged};
+${caller.body(mode="vector")}\
+    bra.uni ${done};
+${ragged}:
+${caller.body(mode="element")}\
+${done}:
+% endif
+</%def>\
+\
+## The same for one operand, in `rows` rows from `first_row` on, and with a test of each vector.
+<%def name="by_line_mode(operand, first_row, rows, allows_part_vectors=False)">\
+<% misaligned, in_mode = f"%{operand.name}_misaligned", caller.body %>\
+% if allows_part_vectors or not (operand.is_by_row or operand.rows % operand.width):
+    mov.pred %ragged, ${misaligned};
+% elif operand.is_by_row:
+${measure_line("%left", operand.width, misaligned)}\
+% else:
+    sub.s32 %r0, ${operand.rows}, ${first_row};
+    min.s32 %r0, %r0, ${rows};
+${measure_line("%r0", operand.width, misaligned)}\
+% endif
+<%self:by_mode modes="${('vector', 'element')[: min(2, operand.width)]}" args="mode">${in_mode(mode=mode)}</%self:by_mode>\
+</%def>\
+\
+## Points %b_lane or %c_lane at a column of the tile. %b_room or %c_room columns exist from there.
+<%def name="aim(operand, column, first='%column')">\
+    mov.u32 %${operand.name}_column, ${column};
+    sub.s32 %${operand.name}_room, %left, %${operand.name}_column;
+    cvt.u64.u32 %d0, %${operand.name}_column;
+    add.u64 %d0, %d0, ${first};
+${aim_at_column(operand, "%d0")}\
+</%def>\
+\
+<%def name="aim_at_column(operand, column)">\
+% for buffer in operand.buffers:
+    mad.lo.u64 %${buffer.name}_lane, ${column}, ${operand.pitches("%" + buffer.ld)[1]}, %${buffer.name};
+% endfor
+</%def>\
+\
+## Aims at vector number `vector`. In element mode a vector's columns are spread over the tile, so
+## that lanes still coalesce. The mode "either" is whichever %ragged asks for.
+<%def name="aim_at_vector(operand, vector, width, mode, first='%column')">\
+    mul.lo.u32 %r0, ${vector}, ${1 if mode == "element" else width};
+% if mode == "either":
+    selp.b32 %r0, ${vector}, %r0, %ragged;
+% endif
+${aim(operand, "%r0", first)}\
+</%def>\
+\
+## Sets `result` to the lane's column in a row: a number, or a register that holds one of `rows`.
+## With several buffers, %pitch becomes the leading dimension of the one that has it.
+<%def name="find_row(operand, row, rows=(), result='%at')">\
+<%
+    first, *others = operand.holding([row] if isinstance(row, int) else rows)
+    lane, ld = f"%{first.name}_lane", "%" + first.ld
+%>\
+% if len(operand.buffers) > 1:
+    mov.b64 %pitch, ${ld};
+<% ld = "%pitch" %>\
+% endif
+% for buffer in others:
+    setp.ge.u32 %q, ${row}, ${buffer.first_row};
+    selp.b64 ${result}, %${buffer.name}_lane, ${lane}, %q;
+    selp.b64 %pitch, %${buffer.ld}, %pitch, %q;
+<% lane = result %>\
+% endfor
+% if isinstance(row, int):
+    mad.lo.u64 ${result}, ${operand.pitches(ld)[0]}, ${row}, ${lane};
+% else:
+    cvt.u64.u32 %d0, ${row};
+    mad.lo.u64 ${result}, %d0, ${operand.pitches(ld)[0]}, ${lane};
+% endif
+</%def>\
+\
+## Moves the lane's own address down to a row, from which %b_rows or %c_rows exist.
+<%def name="descend(operand, row)">\
+    sub.s32 %${operand.name}_rows, ${operand.rows}, ${row};
+${find_row(operand, row, result=f"%{operand.name}_lane")}\
+</%def>\
+\
+<%def name="skip_lines(operand, count, result='%at', start='%at')">\
+    mad.lo.u64 ${result}, %ld${operand.name}, ${count}, ${start};
+</%def>\
+\
+## After `descend`: points %at `line` lines further on, where %here places exist.
+<%def name="seek(operand, line, surely_exists=False)">\
+<% lines, places = operand.line_first(f"%{operand.name}_rows", f"%{operand.name}_room") %>\
+${skip_lines(operand, line, start=f"%{operand.name}_lane")}\
+% if surely_exists:
+    mov.b32 %here, ${places};
+% else:
+    setp.gt.s32 %p, ${lines}, ${line};
+    selp.b32 %here, ${places}, 0, %p;
+% endif
+</%def>\
+\
+## After `descend`: moves the lane's own address so many lines on.
+<%def name="move_on(operand, count)">\
+<% lane, lines = f"%{operand.name}_lane", operand.line_first("rows", "room")[0] %>\
+${skip_lines(operand, count, lane, lane)}\
+    sub.s32 %${operand.name}_${lines}, %${operand.name}_${lines}, ${count};
+</%def>\
+\
+## Gives the caller the address of an access from %at, and the guard for its instruction.
+<%def name="reach(operand, access, condition='')">\
+% if access.room and condition:
+    setp.gt.and.s32 %p, ${access.room}, ${access.place}, ${condition};
+% elif access.room:
+    setp.gt.s32 %p, ${access.room}, ${access.place};
+% endif
+<% when = guard("%p" if access.room else condition) %>\
+% if operand.is_by_row or access.is_down or not access.place:
+${caller.body(when=when, place=f"[%at+{access.place * operand.element.size}]")}\
+% else:
+    mad.lo.u64 %d1, ${"%pitch" if len(operand.buffers) > 1 else "%ld" + operand.name}, ${access.place}, %at;
+${caller.body(when=when, place="[%d1]")}\
+% endif
+</%def>\

@@ -1,0 +1,36 @@
+## The walk through a tile's stages, and where B lies in one.
+<%namespace name="ring" file="/ring.mako"/>\
+\
+## Waits until the current stage, at %staged, is full or else empty.
+<%def name="wait(until_full)">\
+    mad.lo.u32 %staged, %stage, ${stage.size}, %arena;
+${ring.wait(until_full)}\
+</%def>\
+\
+## Runs the body for each stage of a tile.
+<%def name="each_stage()">\
+<% again = label("STAGE") %>\
+${again}:
+    .pragma "nounroll";
+${caller.body()}\
+${ring.next_stage(shape.stages)}\
+    add.u32 %next, %next, 1;
+    setp.lt.u32 %p, %next, %end;
+    @%p bra.uni ${again};
+</%def>\
+\
+## Sets %b_shared to where a chunk of a line of B lies within a stage.
+<%def name="locate(line, chunk)">\
+    xor.b32 %r0, ${line}, ${chunk};
+    and.b32 %r0, %r0, 7;
+    mad.lo.u32 %r0, ${line}, 8, %r0;
+    shr.u32 %b_shared, ${chunk}, 3;
+    mul.lo.u32 %b_shared, %b_shared, ${stage.panel_bytes};
+    mad.lo.u32 %b_shared, %r0, 16, %b_shared;
+</%def>\
+\
+## Sets %shared so that a chunk lies at its offset from there.
+<%def name="address(chunk)">\
+    xor.b32 %shared, %b_shared, ${chunk.flip};
+    add.u32 %shared, %shared, %staged;
+</%def>\

@@ -1,0 +1,137 @@
+## From finished sums to C: the repair, then alpha, beta and rounding.
+<%! from autoptx.templates.syntax import divide, numbered %>\
+<%namespace name="access" file="access.mako"/>\
+<%namespace name="address" file="address.mako"/>\
+<%namespace name="arithmetic" file="arithmetic.mako"/>\
+<%namespace name="entry" file="entry.mako"/>\
+\
+## Works out again each of some sums that is NaN. The caller's body gets the sum's offsets in
+## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from %c_column.
+<%def name="repair(sums)">\
+% if plan.nonzeros:
+<% again, skip, done = label("REPAIR"), label("REPAIRED_ONE"), label("REPAIRED") %>\
+    {
+    .reg .pred %p, %q, %nan<4>;
+    .reg .b32 %r<2>, %high<2>, %number, %rest, %offset<3>, %sum_row, %sum_column, %next, %end;
+    .reg .b64 %d0, %at, %pitch, %entries, %sum_at;
+    .reg .${word} %total, %weight, %value;
+${find_nan(sums.registers)}\
+    @!%nan0 bra ${done};
+    mov.u32 %number, 0;
+## Registers cannot be indexed, so each trip takes the first and then moves all of them up.
+${again}:
+    .pragma "nounroll";
+    mov.${word} %total, ${sums.registers[0]};
+${find_nan(["%total"])}\
+    @!%nan0 bra ${skip};
+${find_offsets(sums)}${caller.body()}${sum_again(skip)}\
+${skip}:
+% for register, following in zip(sums.registers, [*sums.registers[1:], "%total"]):
+    mov.${word} ${register}, ${following};
+% endfor
+    add.u32 %number, %number, 1;
+    setp.lt.u32 %p, %number, ${len(sums.registers)};
+    @%p bra ${again};
+${done}:
+    }
+% endif
+</%def>\
+\
+## Sets %nan0. The upper half of a double that is not finite is a NaN of 32 bits, and is quicker to test.
+<%def name="find_nan(registers)">\
+<% pairs = list(zip(registers[::2], [*registers[1::2], registers[-1]])) %>\
+<% chains = min(4, 1 + len(pairs) // 8) %>\
+% for index, pair in enumerate(pairs):
+% if real == "f64":
+    mov.b64 {%r0, %high0}, ${pair[0]};
+    mov.b64 {%r0, %high1}, ${pair[1]};
+% endif
+<% tested, found = "%high0, %high1" if real == "f64" else ", ".join(pair), f"%nan{index % chains}" %>\
+    ${f"setp.nan.f32 {found}, {tested}" if index < chains else f"setp.nan.or.f32 {found}, {tested}, {found}"};
+% endfor
+% for chain in range(1, chains):
+    or.pred %nan0, %nan0, %nan${chain};
+% endfor
+</%def>\
+\
+<%def name="find_offsets(sums)">\
+% for index, start in enumerate(sums.start):
+    mov.u32 %offset${index}, ${start};
+% endfor
+    mov.u32 %rest, %number;
+% for extent, steps in sums.digits:
+${divide("%r1", "%r0", "%rest", extent)}\
+    mov.u32 %rest, %r1;
+% for index, step in enumerate(steps):
+% if step:
+    mad.lo.s32 %offset${index}, %r0, ${step}, %offset${index};
+% endif
+% endfor
+% endfor
+</%def>\
+\
+## Sets %total. It reads B's arguments anew, so that the kernel need not keep them in registers.
+<%def name="sum_again(done)">\
+<% table, again, size = plan.nonzeros, label("NONZERO"), plan.b.element.size %>\
+${entry.declare_operand(plan.b)}\
+    add.u32 %sum_column, %sum_column, %c_column;
+    mad.wide.u32 %sum_at, %sum_column, 1, %column;
+    setp.ge.s64 %p, %sum_at, %n;
+    setp.ge.or.u32 %p, %sum_row, ${problem.m}, %p;
+    @%p bra ${done};
+${entry.read_operand(plan.b)}${address.aim_at_column(plan.b, "%sum_at")}\
+    mov.u64 %entries, nonzeros;
+    mad.wide.u32 %at, %sum_row, 4, %entries;
+    ld.global.nc.u32 %next, [%at];
+    ld.global.nc.u32 %end, [%at+4];
+    mov.${word} %total, 0;
+${again}:
+    .pragma "nounroll";
+    setp.eq.u32 %p, %next, %end;
+    @%p bra ${done};
+    mad.wide.u32 %at, %next, ${table.column_bytes}, %entries;
+    ld.global.nc.u${8 * table.column_bytes} %r1, [%at+${table.columns_at}];
+    mad.wide.u32 %at, %next, ${size}, %entries;
+    ld.global.nc.u${8 * size} %weight, [%at+${table.values_at}];
+${address.find_row(plan.b, "%r1")}\
+    ${plan.b_load}.u${8 * size} %value, [%at];
+% for register in ("%weight", "%value") if size < 4 else ():
+${arithmetic.unpack(plan.b.element, [register], [register])}\
+% endfor
+    fma.rn.${real} %total, %weight, %value, %total;
+    add.u32 %next, %next, 1;
+    setp.nan.${real} %p, %total, %total;
+    @!%p bra ${again};
+</%def>\
+\
+## Gives the caller the condition for reading the old C. A beta that turns out to be 0 must not let
+## an inf or NaN of it through.
+<%def name="if_c_is_read(condition='')">\
+% if "beta" in problem.args and condition:
+    and.pred %wanted, %reads_c, ${condition};
+% endif
+${caller.body(wanted=condition if "beta" not in problem.args else "%wanted" if condition else "%reads_c")}\
+</%def>\
+\
+<%def name="read_old(accesses, registers, condition='')">\
+<%self:if_c_is_read condition="${condition}" args="wanted">${access.load(plan.c, accesses, registers, wanted)}</%self:if_c_is_read>\
+</%def>\
+\
+## Turns sums into the elements of C, in `plan.results(sums)`. `old` has those of the old C, packed.
+<%def name="finish(sums, old)">\
+<% is_narrow = plan.c.element.size < 4 %>\
+<% olds = numbered("%old", len(sums)) if old and is_narrow else old %>\
+% if olds is not old:
+${arithmetic.unpack(plan.c.element, olds, old)}\
+% endif
+% for index, total in enumerate(sums):
+${arithmetic.pointwise(plan.epilogue(total, olds[index] if olds else ""))}\
+% endfor
+% for index, packed in enumerate(plan.results(sums) if is_narrow else ()):
+${arithmetic.round_pair(packed, sums[2 * index], sums[min(2 * index + 1, len(sums) - 1)])}\
+% endfor
+</%def>\
+\
+<%def name="write(accesses, sums, old, condition='')">\
+${finish(sums, old)}${access.store(accesses, plan.results(sums), condition)}\
+</%def>\
