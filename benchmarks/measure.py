@@ -9,7 +9,8 @@ from typing import NamedTuple
 from autoptx.errors import AutoptxError
 from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device
-from autoptx.measure.baselines import CUSPARSE, Libraries, LibraryTime, Variant, time_variant
+from autoptx.lookup.baselines import CUSPARSE
+from autoptx.measure.baselines import Libraries, LibraryTime, Variant, time_variant
 from autoptx.measure.placement import Case, Placement
 from autoptx.measure.timing import copy_rate, time_launchers, warm_up
 from autoptx.measure.verify import Verifier

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from autoptx.lookup.file import has_table
 from autoptx.lookup.hints import NamedTuple
 
+CUBLAS, CUSPARSE = "cuBLAS", "cuSPARSE"
 TIE = 0.03  # two timings closer than this share are not told apart
 
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from autoptx.gpu.buffers import Launcher
 from autoptx.gpu.libraries import LibraryError
+from autoptx.lookup.baselines import CUBLAS, CUSPARSE
 from autoptx.measure.cublas import Cublas
 from autoptx.measure.cusparse import Cusparse
 from autoptx.measure.placement import Case
 from autoptx.measure.reference import library_arithmetic
 from autoptx.measure.timing import LIBRARY, LONGEST_SECONDS, time_launchers, timely_n
 from autoptx.measure.verify import Verifier
-
-CUBLAS, CUSPARSE = "cuBLAS", "cuSPARSE"
 
 _SPARSE_SHARE = 0.2  # of A's entries; on a fuller matrix, cuSPARSE is no rival to cuBLAS
 _FEW_NONZEROS = 1 << 16  # such a search is so short that a second variant would lengthen it
@@ -60,6 +59,10 @@ class Libraries:
             if case.n >= _ENOUGH_COLUMNS and each.seconds > _hopeless(times[0].seconds):
                 self._hopeless_from[each.variant.name] = case.n
         return list(fastest.values())
+
+    def forget_trends(self) -> None:
+        """Let the next `time` try the variants that were hopeless on fewer columns."""
+        self._hopeless_from.clear()
 
     @cached_property
     def variants(self) -> list[Variant]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from autoptx.cache.catalog import Entry
-from autoptx.lookup.baselines import TIE, StoredBaseline, nearest_baseline
+from autoptx.lookup.baselines import CUBLAS, TIE, StoredBaseline, nearest_baseline
 from autoptx.lookup.key import KEY_DEFAULTS, key_options
 from autoptx.lookup.words import describe_option, format_ranges
 from autoptx.problem.results import Baseline
@@ -117,8 +118,9 @@ def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
             f"WRONG ANSWERS, a bug in autoptx or ptxas, were not stored: {names}", "bold red"
         )
     if outcome.comparisons:
+        fastest = (next(at_n) for _, at_n in groupby(outcome.comparisons, lambda one: one.n))
         print()
-        print_table((">n", ">autoptx", ">library", "choice"), map(_compared, outcome.comparisons))
+        print_table((">n", ">autoptx", ">library", "choice"), map(_compared, fastest))
 
 
 def _compared(comparison: Baseline) -> tuple[str, ...]:
@@ -164,5 +166,10 @@ def outcome_json(outcome: Outcome, entries: Sequence[Entry]) -> dict[str, Any]:
         "error": str(outcome.error) if outcome.error else None,
         "winners": [winner_json(entry) for entry in entries],
         "wrong": sorted({trial.candidate for trial in outcome.wrong}),
-        "comparisons": [asdict(comparison) for comparison in outcome.comparisons],
+        "comparisons": [
+            {"n": one.n, "seconds": one.winner_seconds, "cublas_seconds": one.seconds}
+            for one in outcome.comparisons
+            if one.library == CUBLAS
+        ],
+        "library_comparisons": [asdict(comparison) for comparison in outcome.comparisons],
     }

@@ -44,6 +44,7 @@ class Outcome:
     """How a job ended on one model of GPU. `Store.winners` gives all that now serves it.
 
     `tuning` holds what this run found, and is None for a cache hit or if no search began.
+    `comparisons` are in order of n, and the faster library first.
     """
 
     job: Job

@@ -168,7 +168,7 @@ class _Run:
             winner = next(each for each in winners if each.n_low <= high <= each.n_high)
             try:
                 code = BareKernel(replace(winner.kernel, ptx=""), parts=(winner.cubin,))
-                yield runner.on_gpu(self.worker.tasks.compare, code, n, _COMPARED_KERNELS)
+                yield from runner.on_gpu(self.worker.tasks.compare, code, n, _COMPARED_KERNELS)
             except (LibraryError, *GPU_FAILURES) as error:
                 self.report(Notice(f"no comparison with NVIDIA's libraries at n = {n}: {error}"))
                 return

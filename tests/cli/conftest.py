@@ -52,7 +52,11 @@ class FakeSearch:
                 on_event(Started(index, job, self.gpu, (1,)))
                 on_event(Progress(index, 1, 2, 1))
                 store.save(tuning := self._tuning(job), job.label)
-            times = Baseline(10, "cuSPARSE", 3e-6, 1e-6), Baseline(20, "cuBLAS", 2e-6, 4e-6)
+            times = (
+                Baseline(10, "cuSPARSE", 3e-6, 1e-6),
+                Baseline(10, "cuBLAS", 5e-6, 1e-6),
+                Baseline(20, "cuBLAS", 2e-6, 4e-6),
+            )
             outcome = Outcome(job, self.gpu, tuning, error, times if job.compare else ())
             on_event(Finished(index, outcome))
 

@@ -66,6 +66,17 @@ def test_comparison_says_where_cublas_is_better(search):
     assert lost.endswith("cuBLAS is the better choice, 2.00x as fast")
 
 
+def test_comparisons_in_json_are_with_cublas_and_have_the_fields_of_0_2_0(search):
+    (result,) = json.loads(run("tune m0.mtx --compare --json").stdout)["results"]
+    assert result["comparisons"] == [
+        {"n": 10, "seconds": 1e-6, "cublas_seconds": 5e-6},
+        {"n": 20, "seconds": 4e-6, "cublas_seconds": 2e-6},
+    ]
+    first, *others = result["library_comparisons"]
+    assert first == {"n": 10, "library": "cuSPARSE", "seconds": 3e-6, "winner_seconds": 1e-6}
+    assert len(others) == 2
+
+
 def test_fusion_joins_files(search):
     run("tune m460.mtx m6.mtx --fuse sum")
     run("tune m0.mtx m6.mtx --fuse fan-out")

@@ -155,7 +155,7 @@ class ScriptedGpuTasks(GpuTasks):
 
     def compare(self, problem, code, case):
         ours = 1e-6 * self.microseconds(code.kernel.candidate, case.n)
-        return Baseline(case.n, "cuBLAS", 1.0, ours)
+        return [Baseline(case.n, "cuBLAS", 1.0, ours)]
 
     def microseconds(self, name, n):
         if name in recording().microseconds:

@@ -8,14 +8,14 @@ import pytest
 
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.libraries import LibraryError
-from autoptx.measure import cublas
+from autoptx.measure import cublas, cusparse
 from autoptx.measure.placement import Case
 from autoptx.measure.timing import LONGEST_SECONDS
 from autoptx.options import make_problem
 from autoptx.problem.results import Status
 from autoptx.problem.tables import BareKernel, Table
 from autoptx.search.workers import gpu_tasks, loaded_kernels
-from tests.benchmarks.fake_driver import COPY_BYTES_PER_SECOND, FakeCublas, FakeDriver
+from tests.benchmarks.fake_driver import COPY_BYTES_PER_SECOND, FakeCublas, FakeCusparse, FakeDriver
 from tests.search.handmade import make_kernel
 
 A = np.random.default_rng(0).standard_normal((3, 5))
@@ -63,12 +63,22 @@ def test_libraries_are_timed_alone_and_beside_a_kernel(driver, monkeypatch):
     monkeypatch.setattr(cublas, "_library", lambda: FakeCublas(driver, 3e-4))
     problem = make_problem(A)
     assert TASKS.time_libraries(problem, Case(40)) == {"cuBLAS": pytest.approx(3e-4)}
-    both = TASKS.compare(problem, code(problem), Case(40))
+    (both,) = TASKS.compare(problem, code(problem), Case(40))
     assert (both.winner_seconds, both.seconds) == pytest.approx((2e-4, 3e-4))
     monkeypatch.setattr(cublas, "_DENSE_ENTRIES", 0)
     monkeypatch.setattr(cublas, "_ENTRIES_PER_NONZERO", 0)
     with pytest.raises(LibraryError, match="too large to be made dense"):
         TASKS.compare(problem := make_problem(A), code(problem), Case(40))
+
+
+def test_a_comparison_has_a_library_that_the_search_gave_up(driver, monkeypatch):
+    sparse = FakeCusparse(driver, 2e-4, 1)
+    monkeypatch.setattr(cublas, "_library", lambda: FakeCublas(driver, 0.01))
+    monkeypatch.setattr(cusparse, "_library", lambda: sparse)
+    problem = make_problem(np.diag(np.arange(1.0, 7)))
+    assert [len(TASKS.time_libraries(problem, Case(n))) for n in (256, 257)] == [2, 1]
+    compared = TASKS.compare(problem, code(problem), Case(257))
+    assert [one.library for one in compared] == ["cuSPARSE", "cuBLAS"]
 
 
 def test_no_task_launches_for_longer_than_the_bound(driver, monkeypatch):

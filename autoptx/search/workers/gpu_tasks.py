@@ -124,15 +124,17 @@ class GpuTasks:
         times = _libraries(problem, _state(self.ordinal).warm_device()).time(case)
         return {each.variant.library: each.seconds / products_per_launch(problem) for each in times}
 
-    def compare(self, problem: Problem, code: BareKernel, case: Case) -> Baseline:
-        """Time the libraries and then a kernel, or raise a `LibraryError` that says why not."""
+    def compare(self, problem: Problem, code: BareKernel, case: Case) -> list[Baseline]:
+        """Time every library and then a kernel, or raise a `LibraryError` that says why not."""
         verifier = self._verifier(problem)
-        for library, seconds in self.time_libraries(problem, case).items():
-            with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-                run, scale = _bounded(verifier, [kernel], case)
-                (ours,) = time_launchers(verifier.inputs, [kernel], run.n, run.align)
-            return Baseline(case.n, library, seconds, scale * ours)
-        raise LibraryError("; ".join(_libraries(problem, verifier.device).left_out.values()))
+        libraries = _libraries(problem, verifier.device)
+        libraries.forget_trends()
+        if not (times := self.time_libraries(problem, case)):
+            raise LibraryError("; ".join(libraries.left_out.values()))
+        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
+            run, scale = _bounded(verifier, [kernel], case)
+            (ours,) = time_launchers(verifier.inputs, [kernel], run.n, run.align)
+        return [Baseline(case.n, name, seconds, scale * ours) for name, seconds in times.items()]
 
     def _verifier(self, problem: Problem) -> Verifier:
         return _verifier(problem, _state(self.ordinal).warm_device())
