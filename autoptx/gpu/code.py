@@ -41,6 +41,12 @@ class LoadedCode:
             self.unload()
             raise
 
+    @property
+    def local_bytes(self) -> int:
+        """The local memory of each thread, which is where registers are spilled to."""
+        size = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        return int(check(cuda.cuFuncGetAttribute(size, self.handle)))
+
     def launch(
         self,
         grid: Dimensions,

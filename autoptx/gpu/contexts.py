@@ -114,10 +114,22 @@ def _load(kernel: TunedKernel) -> LoadedCode:
         with suppress(CudaError):
             return LoadedCode(kernel.cubin, kernel.entry, kernel.shared_bytes)
     try:
-        return LoadedCode(kernel.ptx, kernel.entry, kernel.shared_bytes)
+        code = LoadedCode(kernel.ptx, kernel.entry, kernel.shared_bytes)
     except CudaError as error:
         raise CudaError(
             f"the driver refused both the cubin and the PTX of {kernel.candidate}, which "
             f"was tuned for {kernel.gpu} ({error}); tune again here with --force",
             error.code,
         ) from None
+    if code.local_bytes:
+        code.unload()
+        raise explain_spills(kernel)
+    return code
+
+
+def explain_spills(kernel: TunedKernel) -> CudaError:
+    """Nobody has verified what a driver makes of PTX, and spills are where compilers go wrong."""
+    return CudaError(
+        f"the driver refused the cubin of {kernel.candidate}, and compiled its PTX with spills, "
+        "so it may be wrong; tune again here with --force"
+    )

@@ -17,6 +17,7 @@ from pyfr.backends.cuda.types import CUDAGraph
 from pyfr.mpiutil import mpi
 
 from autoptx.errors import AutoptxError
+from autoptx.gpu.contexts import explain_spills
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.pyfr.fusion import GraphTask, Term, find_sums
 from autoptx.pyfr.supplier import Need, Supplier
@@ -161,14 +162,19 @@ class Backend(CUDABackend):  # type: ignore[misc]
         if (kernel := self._need(terms).kernel) is None:
             return None
         if kernel not in self._functions:
-            try:
-                module = self.cuda.load_module(kernel.cubin)
-            except CUDAError:  # the cubin is newer than this driver
-                module = self.cuda.load_module(kernel.ptx.encode())
-            function = module.get_function(kernel.entry, [ctypes.c_uint64] * len(kernel.args))
-            function.set_shared_size(dynm_shared=kernel.shared_bytes)
-            self._functions[kernel] = function
+            self._functions[kernel] = self._load(kernel)
         return BoundKernel(self._functions[kernel], kernel, [term.b for term in terms], terms[0].c)
+
+    def _load(self, kernel: TunedKernel) -> Any:
+        entry = kernel.entry, [ctypes.c_uint64] * len(kernel.args)
+        try:
+            function = self.cuda.load_module(kernel.cubin).get_function(*entry)
+        except CUDAError:  # the cubin is newer than this driver
+            function = self.cuda.load_module(kernel.ptx.encode()).get_function(*entry)
+            if function.local_mem:
+                raise explain_spills(kernel) from None
+        function.set_shared_size(dynm_shared=kernel.shared_bytes)
+        return function
 
     def _need(self, terms: Sequence[ConstantMultiply]) -> Need:
         first = terms[0]

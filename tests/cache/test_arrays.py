@@ -182,6 +182,22 @@ def launch_many_ways(path):
         launch({"name": "refused"}, b, c)
 
 
+def launch_spilling_kernels(path):
+    from autoptx.gpu import CudaError
+
+    b, c = array(B, 4, 5), array(C, 6, 5)
+    kernel_for(path, "spills")(b, c)  # the search verified this cubin
+    with pytest.raises(CudaError, match=r"compiled its PTX with spills.*tune again here"):
+        kernel_for(path, "spills", cubin=b"refused\0")(b, c)
+
+
+def test_ptx_that_the_driver_compiles_with_spills_is_not_launched(path, mocked_environment):
+    script = f"import sys, {__name__} as tests; tests.launch_spilling_kernels(sys.argv[1])"
+    printed = events(run_python(script, path, env=mocked_environment))
+    assert [event["launch"] for event in printed if "launch" in event] == ["cubin spills"]
+    assert {"unload": "ptx spills"} in printed
+
+
 def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocked_environment):
     script = f"import sys, {__name__} as tests; tests.launch_many_ways(sys.argv[1])"
     printed = events(run_python(script, path, env=mocked_environment))

@@ -3,7 +3,8 @@
 autoptx's kernels, which are the cost model's first choices, run in the PTX interpreter, and
 PyFR's multiplies in numpy. PyFR's other kernels do nothing, so fresh memory holds random numbers
 for the multiplies to work on. After each step, all fields are saved to $SNAPSHOT, to
-which MPICH's `mpiexec` adds the rank.
+which MPICH's `mpiexec` adds the rank. With $SPILLS, the driver refuses the first cubin, and
+every function has local memory.
 """
 
 import ctypes
@@ -23,6 +24,7 @@ from tests.ptx import Memory, run_kernel
 
 MEMORY = Memory()
 HANDLES = [None]
+SPILLS = "SPILLS" in os.environ
 
 
 def keep(out, thing):
@@ -59,7 +61,13 @@ class Library(driver.CUDAWrappers):
         view(destination, size)[:] = view(source, size)
 
     def cuModuleLoadDataEx(self, out, image, *_):
+        if image and SPILLS and image.decode() not in HANDLES:
+            HANDLES.append(image.decode())  # the PTX has the same bytes, and is let through
+            raise driver.CUDAError
         keep(out, image.decode())
+
+    def cuFuncGetAttribute(self, out, attribute, _):
+        out._obj.value = 8 * (SPILLS and attribute == self.FUNC_ATTR_LOCAL_SIZE_BYTES)
 
     def cuModuleGetFunction(self, out, module, _):
         out.value = int(module)

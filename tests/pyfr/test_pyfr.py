@@ -152,6 +152,13 @@ def test_tune_fills_the_cache_and_writes_no_solution(tmp_path):
 
 
 @needs_pyfr
+@pytest.mark.slow
+def test_ptx_that_the_driver_compiles_with_spills_is_refused(tmp_path):
+    write_case(tmp_path, "hex")
+    assert "compiled its PTX with spills" in autoptx_pyfr(tmp_path, "run", status=1, SPILLS="1")
+
+
+@needs_pyfr
 def test_failure_inside_pyfr_is_named_as_such(tmp_path):
     write_case(tmp_path, "hex")
     (tmp_path / "case.ini").write_text("[solver]\n")
