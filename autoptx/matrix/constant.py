@@ -33,8 +33,13 @@ class ConstantMatrix:
 
     entries: Matrix | Sparse  # as a lookup takes them. Nothing may write to them.
 
-    def __new__(cls, entries: Matrix | Sparse) -> "ConstantMatrix":
-        return super().__new__(_Dense if is_small(entries.shape) else _Sparse)
+    def __init__(self, entries: Matrix | Sparse) -> None:
+        if not is_small(entries.shape):
+            self.entries = _canonical_csr(entries)
+        elif isinstance(entries, np.ndarray):
+            self.entries = np.ascontiguousarray(entries)
+        else:
+            self.entries = entries.toarray(order="C")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ConstantMatrix, (self.entries,)  # what has been worked out is not sent along
@@ -69,164 +74,93 @@ class ConstantMatrix:
     def __matmul__(self, b: Matrix) -> Matrix:
         return np.asarray(self.entries @ b)
 
-    # What each form does in its own way.
-
     @property
     def nbytes(self) -> int:
         """The memory that it takes."""
-        raise NotImplementedError
-
-    @cached_property
-    def hash(self) -> str:
-        """What the cache knows it by."""
-        raise NotImplementedError
-
-    @cached_property
-    def row_lengths(self) -> Indices:
-        """The nonzeros in each row."""
-        raise NotImplementedError
-
-    @cached_property
-    def used_columns(self) -> Indices:
-        """The columns that have a nonzero."""
-        raise NotImplementedError
-
-    def pattern(self) -> bytes:
-        """Where the nonzeros lie, as the cache stores it."""
-        raise NotImplementedError
-
-    def nonzeros(self) -> Matrix:
-        """Row by row. The array must not be written to."""
-        raise NotImplementedError
-
-    def csr(self) -> Csr:
-        raise NotImplementedError
-
-    def dense(self) -> Matrix:
-        """Every entry, of a matrix up to 4096 x 4096. The array must not be written to."""
-        raise NotImplementedError
-
-    def tile(self, rows: Selection, columns: Selection) -> Matrix:
-        """The entries in some rows and columns. A negative index stands for zeros."""
-        raise NotImplementedError
-
-    def map(self, function: Callable[[Matrix], Matrix]) -> "ConstantMatrix":
-        """Apply an elementwise function that leaves zero as it is."""
-        raise NotImplementedError
-
-    def describe_first(self, test: Callable[[Matrix], NDArray[np.bool_]]) -> str:
-        """Name the first entry that passes an elementwise test which zero fails, or give ""."""
-        raise NotImplementedError
-
-
-class _Dense(ConstantMatrix):
-    entries: Matrix
-
-    def __init__(self, entries: Matrix | Sparse) -> None:
-        array = entries if isinstance(entries, np.ndarray) else entries.toarray()
-        self.entries = np.ascontiguousarray(array)
-
-    @property
-    def nbytes(self) -> int:
-        return self.entries.nbytes
-
-    @cached_property
-    def hash(self) -> str:
-        # Adding zero clears the sign of a zero. A row at a time, that needs no copy of A.
-        rows = ((row + 0.0).astype("<f8", copy=False).tobytes() for row in self.entries)
-        return matrix_hash(self.shape, rows)
-
-    @cached_property
-    def row_lengths(self) -> Indices:
-        return np.asarray(np.count_nonzero(self.entries, axis=1), dtype=np.int64)
-
-    @cached_property
-    def used_columns(self) -> Indices:
-        return np.flatnonzero(self.entries.any(axis=0))
-
-    def pattern(self) -> bytes:
-        return bytes((self.entries != 0).tobytes())
-
-    def nonzeros(self) -> Matrix:
-        if self.nnz == self.entries.size:
-            return self.entries.ravel()
-        return np.asarray(self.entries[self.entries != 0])
-
-    def csr(self) -> Csr:
-        starts = np.concatenate([[0], np.cumsum(self.row_lengths)])
-        return Csr(starts, np.nonzero(self.entries)[1], self.nonzeros())
-
-    def dense(self) -> Matrix:
-        return self.entries
-
-    def tile(self, rows: Selection, columns: Selection) -> Matrix:
-        down, across = np.asarray(rows)[:, None], np.asarray(columns)
-        return np.where((down < 0) | (across < 0), 0.0, self.entries[down, across])
-
-    def map(self, function: Callable[[Matrix], Matrix]) -> ConstantMatrix:
-        return ConstantMatrix(function(self.entries))
-
-    def describe_first(self, test: Callable[[Matrix], NDArray[np.bool_]]) -> str:
-        chosen = test(self.entries)
-        return describe_first(self.entries, chosen) if chosen.any() else ""
-
-
-class _Sparse(ConstantMatrix):
-    entries: Sparse  # with columns in order, and with no zero or repeated entry
-
-    def __init__(self, entries: Matrix | Sparse) -> None:
-        from scipy.sparse import csr_array
-
-        self.entries = csr_array(entries)
-        if not (self.entries.has_canonical_format and self.entries.data.all()):
-            self.entries = self.entries.copy()
-            self.entries.sum_duplicates()
-            self.entries.eliminate_zeros()
-
-    @property
-    def nbytes(self) -> int:
-        a = self.entries
+        if isinstance(a := self.entries, np.ndarray):
+            return a.nbytes
         return int(a.indptr.nbytes + a.indices.nbytes + a.data.nbytes)
 
     @cached_property
     def hash(self) -> str:
-        return csr_hash(self.pattern(), self.nonzeros().astype("<f8", copy=False).tobytes())
+        """What the cache knows it by."""
+        if isinstance(a := self.entries, np.ndarray):
+            # Adding zero clears the sign of a zero. A row at a time, that needs no copy of A.
+            rows = ((row + 0.0).astype("<f8", copy=False).tobytes() for row in a)
+            return matrix_hash(self.shape, rows)
+        return csr_hash(self.pattern(), a.data.astype("<f8", copy=False).tobytes())
 
     @cached_property
     def row_lengths(self) -> Indices:
-        return np.asarray(np.diff(self.entries.indptr), np.int64)
+        """The nonzeros in each row."""
+        if isinstance(a := self.entries, np.ndarray):
+            return np.asarray(np.count_nonzero(a, axis=1), np.int64)
+        return np.asarray(np.diff(a.indptr), np.int64)
 
     @cached_property
     def used_columns(self) -> Indices:
-        return np.flatnonzero(np.bincount(self.entries.indices))
+        """The columns that have a nonzero."""
+        if isinstance(a := self.entries, np.ndarray):
+            return np.flatnonzero(a.any(axis=0))
+        return np.flatnonzero(np.bincount(a.indices))
 
     def pattern(self) -> bytes:
-        indices = self.entries.indptr, self.entries.indices
-        return csr_pattern(self.shape, *(each.astype("<u4").tobytes() for each in indices))
+        """Where the nonzeros lie, as the cache stores it."""
+        if isinstance(a := self.entries, np.ndarray):
+            return bytes((a != 0).tobytes())
+        starts, columns = (each.astype("<u4").tobytes() for each in (a.indptr, a.indices))
+        return csr_pattern(self.shape, starts, columns)
 
     def nonzeros(self) -> Matrix:
-        return np.asarray(self.entries.data)
+        """Row by row. The array must not be written to."""
+        if isinstance(a := self.entries, np.ndarray):
+            return a.ravel() if self.nnz == a.size else np.asarray(a[a != 0])
+        return np.asarray(a.data)
 
     def csr(self) -> Csr:
-        a = self.entries
+        if isinstance(a := self.entries, np.ndarray):
+            starts = np.concatenate([[0], np.cumsum(self.row_lengths)])
+            return Csr(starts, np.nonzero(a)[1], self.nonzeros())
         return Csr(a.indptr.astype(np.int64), a.indices.astype(np.int64), a.data)
 
     def dense(self) -> Matrix:
+        """Every entry, of a matrix up to 4096 x 4096. The array must not be written to."""
+        if isinstance(self.entries, np.ndarray):
+            return self.entries
         m, k = self.shape
         raise MatrixError(
             f"A is {m} x {k}, and has a dense form only up to {MAX_DENSE_SIDE} x {MAX_DENSE_SIDE}"
         )
 
     def tile(self, rows: Selection, columns: Selection) -> Matrix:
+        """The entries in some rows and columns. A negative index stands for zeros."""
         down, across = np.asarray(rows, np.int64), np.asarray(columns, np.int64)
-        tile: Matrix = self.entries[down.clip(0)][:, across.clip(0)].toarray()
+        if isinstance(a := self.entries, np.ndarray):
+            return np.where((down[:, None] < 0) | (across < 0), 0.0, a[down[:, None], across])
+        tile: Matrix = a[down.clip(0)][:, across.clip(0)].toarray()
         tile[down < 0] = tile[:, across < 0] = 0
         return tile
 
-    def map(self, function: Callable[[Matrix], Matrix]) -> ConstantMatrix:
-        a = self.entries
+    def map(self, function: Callable[[Matrix], Matrix]) -> "ConstantMatrix":
+        """Apply an elementwise function that leaves zero as it is."""
+        if isinstance(a := self.entries, np.ndarray):
+            return ConstantMatrix(function(a))
         return ConstantMatrix(type(a)((function(a.data), a.indices, a.indptr), a.shape))
 
     def describe_first(self, test: Callable[[Matrix], NDArray[np.bool_]]) -> str:
-        chosen = test(self.entries.data)
-        return describe_first(self.entries, chosen) if chosen.any() else ""
+        """Name the first entry that passes an elementwise test which zero fails, or give ""."""
+        a = self.entries
+        chosen = test(a if isinstance(a, np.ndarray) else a.data)
+        return describe_first(a, chosen) if chosen.any() else ""
+
+
+def _canonical_csr(entries: Matrix | Sparse) -> Sparse:
+    """With columns in order, and with no zero or repeated entry."""
+    from scipy.sparse import csr_array
+
+    a = csr_array(entries)
+    if not (a.has_canonical_format and a.data.all()):
+        a = a.copy()
+        a.sum_duplicates()
+        a.eliminate_zeros()
+    return a
