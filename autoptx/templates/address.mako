@@ -78,6 +78,17 @@ ${measure_line("%r0", operand.width, misaligned)}\
 ${aim_at_column(operand, "%d0")}\
 </%def>\
 \
+## A block that has only one tile may move the operands' bases to it, and then use `aim_in_tile`.
+<%def name="enter_tile()">\
+% for operand in (plan.b, plan.c):
+${aim_at_column(operand, "%column")}\
+% for buffer in operand.buffers:
+    mov.b64 %${buffer.name}, %${buffer.name}_lane;
+% endfor
+% endfor
+</%def>\
+<%def name="aim_in_tile(operand, column)">${aim(operand, column, first=0)}</%def>\
+\
 <%def name="aim_at_column(operand, column)">\
 % for buffer in operand.buffers:
     mad.lo.u64 %${buffer.name}_lane, ${column}, ${operand.pitches("%" + buffer.ld)[1]}, %${buffer.name};

@@ -6,7 +6,7 @@
 <%namespace name="entry" file="entry.mako"/>\
 \
 ## Works out again each of some sums that is NaN. The caller's body gets the sum's offsets in
-## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from %c_column.
+## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from the tile's first.
 <%def name="repair(sums)">\
 % if plan.nonzeros:
 <% again, skip, done = label("REPAIR"), label("REPAIRED_ONE"), label("REPAIRED") %>\
@@ -74,7 +74,6 @@ ${divide("%r1", "%r0", "%rest", extent)}\
 <%def name="sum_again(done)">\
 <% table, again, size = plan.nonzeros, label("NONZERO"), plan.b.element.size %>\
 ${entry.declare_operand(plan.b)}\
-    add.u32 %sum_column, %sum_column, %c_column;
     mad.wide.u32 %sum_at, %sum_column, 1, %column;
     setp.ge.s64 %p, %sum_at, %n;
     setp.ge.or.u32 %p, %sum_row, ${problem.m}, %p;

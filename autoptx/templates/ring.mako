@@ -10,12 +10,13 @@
 <% ring = plan.ring %>\
     mov.u32 %stage, 0;
     mov.u32 %phase, 0;
-    setp.lt.u32 %p, %thread, ${ring.stages};
-    mad.lo.u32 %barrier, %thread, ${ring.spacing}, %arena;
-    @%p mbarrier.init.shared.b64 ${full()}, ${ring.fillers};
+    setp.eq.u32 %p, %thread, 0;
+% for at in range(ring.at, ring.at + ring.stages * ring.spacing, ring.spacing):
+    @%p mbarrier.init.shared.b64 [%arena+${at}], ${ring.fillers};
 % if ring.readers:
-    @%p mbarrier.init.shared.b64 ${empty()}, ${ring.readers};
+    @%p mbarrier.init.shared.b64 [%arena+${at + 8}], ${ring.readers};
 % endif
+% endfor
 % if ring.uses_bulk_copies:
 ${fence("%p")}\
 % endif

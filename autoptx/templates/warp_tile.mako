@@ -109,7 +109,7 @@ ${done}:
 ${address.aim(plan.c, column)}${address.descend(plan.c, row)}\
 % for runs in partials.batches(lines, len(parts) * partials.cluster):
 ${reduction.add_parts([(run.line * partials.pitch, run.sums) for run in runs], "%shared", parts, partials.cluster)}\
-${repair(runs, row)}\
+${repair(runs, row, column)}\
 <%address:by_line_mode operand="${plan.c}" first_row="%tile_row" rows="${partials.rows}" args="mode">\
 ${write(runs, mode)}\
 </%address:by_line_mode>\
@@ -117,11 +117,11 @@ ${write(runs, mode)}\
 </%self:sweep>\
 </%def>\
 \
-## The runs count from `row`, and from `skipped` columns past the one that the lane is aimed at.
-<%def name="repair(runs, row, skipped=0)">\
+## The runs count from `row` and `column`.
+<%def name="repair(runs, row, column)">\
 <% down, across = plan.c.line_first("%offset0", "%offset1") %>\
 <%epilogue:repair sums="${sums_of(runs)}">\
     add.u32 %sum_row, ${row}, ${down};
-    add.s32 %sum_column, ${across}, ${skipped};
+    add.u32 %sum_column, ${column}, ${across};
 </%epilogue:repair>\
 </%def>\

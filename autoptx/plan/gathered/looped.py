@@ -62,8 +62,8 @@ class CompactCode:
         size = self.geometry.index_bytes
         sums = [strips.new_sums() for _ in range(self.held)]
         before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
-        after = [op for group in sums for op in strips.finish(group)]
-        after += strips.repair(sums, "%c_table", chunks)
+        after = strips.repair(sums, "%c_table", chunks)
+        after += [op for group in sums for op in strips.finish(group)]
         for group in range(self.held):
             for output in unit.outputs:
                 at = size * (chunks + group * unit.height + output.rows[0])

@@ -62,7 +62,7 @@ class Strips:
         return [op for strip in sums for op in self.unit.finish(strip)]
 
     def repair(self, groups: Sequence[Sequence[Registers]], table: str, first: int) -> list[Op]:
-        """Tests the finished sums of some groups, whose rows `table` lists from entry `first`."""
+        """Tests the sums of some groups before `finish`, with rows from `first` in `table`."""
         unit = self.unit
         places = [
             ((first + g * unit.height + output.rows[0], s * unit.across + offset, e), strip[index])

@@ -158,7 +158,7 @@ class UnrolledWarp:
 
     def _write(self, finished: dict[int, list[Registers]]) -> None:
         geometry, height = self.geometry, self.unit.height
-        code = [op for sums in finished.values() for op in self.strips.finish(sums)]
+        code: list[Op] = []
         if finished and geometry.repairs_in_warps:
             groups = (geometry.structure.groups[group] for group in finished)
             at = self.indices.add(row for g in groups for row in (*g, *[NO_ROW] * height)[:height])
@@ -169,7 +169,7 @@ class UnrolledWarp:
             code = []
 
     def _write_group(self, group: int, sums: list[Registers], before: Sequence[Op] = ()) -> None:
-        geometry, code = self.geometry, [*before]
+        geometry, code = self.geometry, [*before, *self.strips.finish(sums)]
         members = geometry.structure.groups[group]
         for output in self.unit.outputs:
             present = [members[index] for index in output.rows if index < len(members)]

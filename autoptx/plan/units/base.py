@@ -55,6 +55,8 @@ class Unit(ABC):
     b_vector: LaneBits
     c_row: LaneBits
     c_vector: LaneBits
+    sum_row: LaneBits  # as `c_row`, but before `finish`
+    sum_vector: LaneBits
     arithmetic: Arithmetic
     instruction: Mma | None = None
     pitch_padding = 0  # bytes that put the rows of one load on different banks

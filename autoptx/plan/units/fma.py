@@ -18,8 +18,8 @@ class FmaUnit(Unit):
 
     depth, across = 1, 32
     loads = ((0,),)
-    b_row = c_row = ()
-    b_vector = c_vector = _LANE
+    b_row = c_row = sum_row = ()
+    b_vector = c_vector = sum_vector = _LANE
 
     def __init__(self, dtype: DType, columns: int, height: int) -> None:
         super().__init__(dtype, columns)

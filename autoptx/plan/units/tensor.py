@@ -148,6 +148,7 @@ class TransposedUnit(TensorUnit):
     height = 8
     b_vector = _QUAD
     c_row, c_vector = _EIGHTH, _IN_EIGHTH
+    sum_row, sum_vector = _IN_QUAD, _QUAD
     pitch_padding = 32
 
     def __init__(
@@ -265,8 +266,8 @@ class UprightUnit(TensorUnit):
     """Computes C = A B with A as the 16-row operand, which is the one that may be sparse."""
 
     height = 16
-    c_row = _QUAD
-    c_vector = _IN_QUAD
+    c_row = sum_row = _QUAD
+    c_vector = sum_vector = _IN_QUAD
     # A lane's results come from quads 2t and 2t + 1; as vectors t and t + 4 its stores coalesce.
     b_vector: LaneBits = ((3, 2, 0), (2, 1, 2))
 

@@ -20,7 +20,7 @@
 ${address.aim(plan.c, "%lane_column")}${address.descend(plan.c, "%line")}\
 ## Lanes that will exchange their results are aimed 8 columns apart, but hold columns 2 apart.
     and.b32 %r2, %lane, 3;
-    mul.lo.s32 %r2, %r2, ${-6 * tile.exchanges};
+    mad.lo.s32 %r2, %r2, ${-6 * tile.exchanges}, %lane_column;
 ${warp_tile.repair(tile.runs(plan.c.element.size), "%line", "%r2")}\
 <%address:by_line_mode operand="${plan.c}" first_row="%tile_row" rows="${candidate.rows}" args="mode">\
 <% now = runs[sum(map(len, plan.deferred)) * (mode == "vector") :] %>\

@@ -13,7 +13,7 @@ ${address.test_bulk("%p", [copy.operand], packed=copy.is_packed)}\
     setp.ge.u32 %p, %thread, ${copy.runs};
     @%p bra ${idle};
 <% run = "%thread" if copy.runs > 1 else 0 %>\
-${address.aim(copy.operand, run)}${address.find_row(copy.operand, 0)}\
+${address.aim_in_tile(copy.operand, run)}${address.find_row(copy.operand, 0)}\
     mad.lo.u32 %shared, ${run}, ${copy.stride}, %arena;
 </%def>\
 \

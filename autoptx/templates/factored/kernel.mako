@@ -10,7 +10,7 @@ ${entry.declare()}\
 ${entry.arguments()}\
     mov.u32 %r0, %ctaid.x;
     mul.wide.u32 %column, %r0, ${candidate.columns};
-${address.measure_tile(candidate.columns)}${entry.await_earlier_kernel()}\
+${address.enter_tile()}${address.measure_tile(candidate.columns)}${entry.await_earlier_kernel()}\
     @%ragged bra.uni RAGGED;
 ${tile(plan.whole, plan.bulk_load, plan.bulk_store)}\
 RAGGED:

@@ -51,7 +51,7 @@ ${done}:
 <%def name="for_each_piece(line)">\
 ${add_up("%r1", line.start, line.strides)}\
 % if line.operand:
-${address.aim(line.operand, "%item_column")}${address.find_row(line.operand, "%r1")}\
+${address.aim_in_tile(line.operand, "%item_column")}${address.find_row(line.operand, "%r1")}\
 % else:
     add.u32 %shared, %arena, %r1;
 % endif
@@ -80,8 +80,7 @@ ${access.load(plan.b, [piece.access], piece.registers)}\
 % if result.tested:
 <%epilogue:repair sums="${result.tested}">\
 ${add_up("%sum_row", "%offset0", result.row_strides)}\
-    mov.u32 %c_column, %item_column;
-    mov.u32 %sum_column, %offset1;
+    add.u32 %sum_column, %item_column, %offset1;
 </%epilogue:repair>\
 % endif
 <%self:for_each_piece line="${result.line}" args="index, piece">\

@@ -1,6 +1,8 @@
 ## The ops that bring a warp's sums to C.
+<%! from autoptx.templates.syntax import divide %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="epilogue" file="/epilogue.mako"/>\
+<%namespace name="lanes" file="/lanes.mako"/>\
 <%namespace name="rows" file="rows.mako"/>\
 \
 <%def name="read_c(op, mode)">\
@@ -27,13 +29,28 @@ ${epilogue.write(plan.accesses(plan.c, vector, mode), vector.registers, vector.o
 % endfor
 </%def>\
 \
+## `finish` has yet to move the sums to other lanes. The lane's place is worked out anew, with a
+## zero that ptxas cannot see, so that no register is kept for it.
 <%def name="repair(op, mode)">\
-<%epilogue:repair sums="${op.sums}">${find_row(op)}${find_column(mode)}</%epilogue:repair>\
+<%epilogue:repair sums="${op.sums}">\
+    mov.u32 %next, %tid.x;
+    add.u32 %next, %next, %zero;
+${lanes.bit_fields("%r1", "%next", unit.sum_row)}\
+    add.s32 %offset0, %offset0, %r1;
+${lanes.bit_fields("%r1", "%next", unit.c_row)}\
+    sub.s32 %offset0, %offset0, %r1;
+${lanes.bit_fields("%r1", "%next", unit.sum_vector)}\
+    add.u32 %offset1, %offset1, %r1;
+    shr.u32 %next, %next, 5;
+${divide("%r0", "%r1", "%next", candidate.column_warps)}\
+    mad.lo.u32 %offset1, %r1, ${candidate.strips * unit.across}, %offset1;
+${find_row(op)}${find_column(mode)}\
+</%epilogue:repair>\
 </%def>\
 \
 ## The first offset of a sum counts entries of the table of rows.
 <%def name="find_row(op)">\
-    mad.wide.u32 %at, %offset0, ${geometry.index_bytes}, ${op.table};
+    mad.wide.s32 %at, %offset0, ${geometry.index_bytes}, ${op.table};
     ld.global.nc.u${8 * geometry.index_bytes} %sum_row, [%at];
 </%def>\
 \

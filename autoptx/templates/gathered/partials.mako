@@ -96,6 +96,7 @@ ${reduction.add_parts([(vector.offset * unit.columns * unit.word_size, vector.re
 <%epilogue:repair sums="${sums}">\
     mov.u32 %sum_row, ${row};
 ${output.find_column(mode)}\
+    add.u32 %sum_column, %sum_column, %c_column;
 </%epilogue:repair>\
 % for vector in vectors:
 ${epilogue.write(plan.accesses(plan.c, vector, mode, width), vector.registers, vector.old)}\

@@ -48,8 +48,8 @@ ${epilogue.finish(registers, old)}\
     mov.u64 %c_picks, indices;
     mad.wide.u32 %c_picks, %c_row, ${geometry.index_bytes}, %c_picks;
 ${output.find_row(op)}\
-    mov.u32 %c_column, %lane_column;
     mad.lo.u32 %sum_column, %offset2, ${geometry.vectors}, %offset1;
     shr.u32 %sum_column, %sum_column, ${RUNS.bit_length() - 1};
+    add.u32 %sum_column, %sum_column, %lane_column;
 </%epilogue:repair>\
 </%def>\

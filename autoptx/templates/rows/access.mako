@@ -70,6 +70,7 @@ ${find_first_row()}\
     selp.b32 %r0, %r0, %offset2, %ragged;
 % endif
     mad.lo.u32 %sum_column, %offset1, ${candidate.width * candidate.lanes}, %r0;
+    add.u32 %sum_column, %sum_column, %c_column;
 </%epilogue:repair>\
 </%def>\
 \
