@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from autoptx.arrays.launcher import ArrayLauncher
-    from autoptx.cache.catalog import Entry
+    from autoptx.cache.records import Entry
 
 
 class Kernel(TunedKernel):

@@ -1,4 +1,4 @@
-"""Makes the rows of `blobs`, quickly even for the hundreds of megabytes of a large kernel."""
+"""Writes and reads the rows of `blobs`, quickly even for a kernel of hundreds of megabytes."""
 
 import hashlib
 import sqlite3
@@ -7,6 +7,11 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from autoptx.cache.connections import driver_connection
+from autoptx.lookup.entries import read_packed, unpack
 
 _SMALL = 1 << 20  # bytes; below this, the best compression takes no time to speak of
 _PIECE = 2 << 20
@@ -59,6 +64,10 @@ def add_blob(db: sqlite3.Connection, blob: Blob) -> None:
     with db.blobopen("blobs", "data", row) as stored:
         for part in blob.parts:
             stored.write(part)
+
+
+def read_blob(db: Connection, digest: str) -> bytes:
+    return unpack(*read_packed(driver_connection(db), digest))
 
 
 def _digest(content: Content) -> str:

@@ -8,17 +8,14 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, Connection, select, union
 
 from autoptx.cache import schema
-from autoptx.cache.catalog import (
-    Entry,
-    group_rivals,
-    has_table,
-    read_blob,
-    read_matrix,
-    read_trials,
-    select_entries,
-)
+from autoptx.cache.blobs import read_blob
+from autoptx.cache.catalog import existing
+from autoptx.cache.connections import has_table
+from autoptx.cache.matrices import read_matrix
+from autoptx.cache.records import Entry, group_rivals, read_trials, select_entries
 from autoptx.lookup.baselines import StoredBaseline, is_possible
 from autoptx.lookup.errors import Damage
+from autoptx.lookup.paths import FilePath
 
 
 class Fault(NamedTuple):
@@ -29,13 +26,19 @@ class Fault(NamedTuple):
     text: str
 
 
-def structure_faults(db: Connection) -> list[str]:
+def list_faults(path: FilePath) -> list[str]:
+    """Every fault in the file's structure, its checksums and its ranges."""
+    with existing(path).reading() as db:
+        return _structure_faults(db) or list(dict.fromkeys(fault.text for fault in row_faults(db)))
+
+
+def _structure_faults(db: Connection) -> list[str]:
     """What SQLite finds wrong. If there is anything, no row of the file can be believed."""
     return [line for line in db.exec_driver_sql("PRAGMA integrity_check").scalars() if line != "ok"]
 
 
 def require_structure(db: Connection) -> None:
-    if faults := structure_faults(db):
+    if faults := _structure_faults(db):
         raise sqlite3.DatabaseError(faults[0])
 
 

@@ -6,9 +6,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, and_, column, delete, or_, select
 
 from autoptx.cache import schema
-from autoptx.cache.catalog import Entry, existing, has_table
+from autoptx.cache.catalog import existing
+from autoptx.cache.changes import UNUSED_ROWS, drop_unused, finish_change
+from autoptx.cache.connections import has_table
 from autoptx.cache.faults import require_structure, row_faults
-from autoptx.cache.store import UNUSED_ROWS, Store, drop_unused, finish_change
+from autoptx.cache.records import Entry
+from autoptx.cache.store import Store
 from autoptx.lookup.errors import CacheError, DiskFull
 from autoptx.lookup.file import FORMAT_VERSION
 

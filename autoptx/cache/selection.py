@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 
-from autoptx.cache.catalog import Entry
+from autoptx.cache.records import Entry
 from autoptx.lookup.errors import RequestError
 from autoptx.lookup.gpu import match_gpus
 from autoptx.lookup.key import dtype_name

@@ -1,37 +1,22 @@
 """Writes to a cache. Each change is one SQLite transaction, so a kill loses only that change."""
 
-import json
 import os
 import random
 import sqlite3
 import time
-import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from functools import cached_property
-from typing import Any
 
-from sqlalchemy import Connection, Engine, delete, insert, select, union
+from sqlalchemy import Connection, Engine
 
 from autoptx.cache import schema
-from autoptx.cache.blobs import Content, add_blob, make_blob
-from autoptx.cache.catalog import (
-    Catalog,
-    Entry,
-    driver_connection,
-    explained,
-    frobenius_norm,
-    gpu_fields,
-    make_engine,
-    same_key,
-    seal_of,
-    select_entries,
-)
+from autoptx.cache.catalog import Catalog
+from autoptx.cache.changes import finish_change
+from autoptx.cache.connections import explained, make_engine
 from autoptx.cache.locks import is_shared
 from autoptx.cache.publish import clear_leftovers, replacing
-from autoptx.lookup.choice import subtract_ranges
-from autoptx.lookup.entries import checksum
+from autoptx.cache.tuning_rows import TuningRows
 from autoptx.lookup.errors import CacheError
 from autoptx.lookup.file import (
     APPLICATION_ID,
@@ -44,27 +29,8 @@ from autoptx.lookup.file import (
     retried,
     snapshot,
 )
-from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.paths import make_folder
-from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem.kernel import GENERATOR
-from autoptx.problem.product import Problem
-from autoptx.problem.results import Baseline, Tuning, Winner
-from autoptx.version import __version__
-
-# The rows that no entry leads to. In this order, the cache is sound after each table has lost them.
-UNUSED_ROWS = [
-    (column.table, column.not_in(used))
-    for column, used in (
-        (schema.seals.c.entry, select(schema.entries.c.id)),
-        (schema.trials.c.tuning, select(schema.entries.c.tuning)),
-        (schema.tunings.c.id, select(schema.entries.c.tuning)),
-        (schema.baselines.c.uid, select(schema.tunings.c.uid)),
-        (schema.matrices.c.hash, select(schema.tunings.c.matrix)),
-        (schema.gpus.c.id, select(schema.tunings.c.gpu)),
-        (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
-    )
-]
+from autoptx.problem.results import Tuning
 
 
 class _NoLocksError(Exception):
@@ -78,29 +44,12 @@ class Store(Catalog):
         """Make the winners of `tuning` serve their ranges of n. Other n keep their kernels."""
         if not tuning.winners:
             return
-        problem, blobs = tuning.problem, {}
-
-        def keep(content: Content) -> str:
-            blob = make_blob(content)
-            blobs[blob.digest] = blob
-            return blob.digest
-
         # Hashing and compressing come first, so that other writers need not wait for them.
-        matrix = _matrix_row(problem.a, keep)
-        rows = [_entry_row(problem, winner, keep) for winner in tuning.winners]
+        rows = TuningRows(tuning, label)
 
         def write() -> None:
             with self.writing() as db:
-                for blob in blobs.values():
-                    add_blob(driver_connection(db), blob)
-                db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), matrix)
-                key = problem.hash, problem.key, tuning.gpu, tuning.align
-                ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
-                replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
-                number = _add_tuning(db, tuning, label)
-                db.execute(insert(schema.entries).values(tuning=number), rows)
-                if replaced:
-                    drop_unused(db)
+                rows.insert(db)
                 finish_change(db)
 
         retried(write)
@@ -235,148 +184,7 @@ def _connect_to_draft(draft: str) -> sqlite3.Connection:
     return db
 
 
-def finish_change(db: Connection) -> None:
-    """Seal the entries that have no seal. A file that was an export is one no longer."""
-    entries, seals, tunings = schema.entries, schema.seals, schema.tunings
-    gpus = schema.gpus.c
-    add_missing_tables(db)
-    db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
-    unsealed = (
-        select(*entries.c, tunings.c.align, tunings.c.generator)
-        .add_columns(gpus.name, gpus.major, gpus.minor, gpus.sm_count)
-        .select_from(entries.join(tunings).join(schema.gpus))
-        .where(entries.c.id.in_(select(entries.c.id).except_(select(seals.c.entry))))
-    )
-    if rows := [{"entry": row.id, "seal": seal_of(row)} for row in db.execute(unsealed)]:
-        db.execute(insert(seals), rows)
-
-
-def add_missing_tables(db: Connection) -> None:
-    """Create the tables that a file from version 0.1.0 lacks."""
-    for table in (schema.seals, schema.baselines, schema.marks):
-        table.create(db, checkfirst=True)
-
-
 def _create_tables(db: Connection) -> None:
     schema.metadata.create_all(db)
     db.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
     db.exec_driver_sql(f"PRAGMA user_version = {FORMAT_VERSION}")
-
-
-def vacate(db: Connection, rivals: Iterable[Entry], ranges: list[tuple[int, int]]) -> bool:
-    """Cut `ranges` out of the entries `rivals`. Returns whether any of them lost an n."""
-    table, changed = schema.entries, False
-    for rival in rivals:
-        kept = subtract_ranges([rival.n_range], ranges)
-        if kept != (rival.n_range,):
-            row = db.execute(select(table).where(table.c.id == rival.id)).one()._asdict()
-            db.execute(delete(table).where(table.c.id == rival.id))
-            add_pieces(db, row, kept)
-            changed = True
-    return changed
-
-
-def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, int]]) -> None:
-    """Store a row of `entries` once for each of `ranges`."""
-    for low, high in ranges:
-        db.execute(insert(schema.entries), row | {"id": None, "n_low": low, "n_high": high})
-
-
-def drop_unused(db: Connection) -> None:
-    """Delete all that no entry leads to."""
-    add_missing_tables(db)
-    for table, unused in UNUSED_ROWS:
-        db.execute(delete(table).where(unused))
-
-
-def add_gpu(db: Connection, gpu: Gpu) -> int:
-    db.execute(insert(schema.gpus).prefix_with("OR IGNORE"), gpu_fields(gpu))
-    return int(db.execute(select(schema.gpus.c.id).filter_by(**gpu_fields(gpu))).scalar_one())
-
-
-def _matrix_row(a: ConstantMatrix, keep: Callable[[Content], str]) -> dict[str, Any]:
-    nonzeros = a.nonzeros().astype("<f8", copy=False)
-    return {
-        "hash": a.hash,
-        "m": a.shape[0],
-        "k": a.shape[1],
-        "nnz": nonzeros.size,
-        "norm": frobenius_norm(nonzeros),
-        "pattern": keep(a.pattern()),
-        "nonzeros": keep(nonzeros.view("u1").data),
-    }
-
-
-def _add_tuning(db: Connection, tuning: Tuning, label: str) -> int:
-    problem = tuning.problem
-    row = {
-        "uid": uuid.uuid4().hex,
-        "matrix": problem.hash,
-        "options": problem.key,
-        "gpu": add_gpu(db, tuning.gpu),
-        "align": tuning.align,
-        "label": _storable(label),
-        "breadth": json.dumps(asdict(tuning.breadth)),
-        "bytes_per_column": problem.bytes_per_column,
-        "copy_bytes_per_second": tuning.copy_bytes_per_second,
-        "driver": tuning.driver,
-        "assembler": tuning.assembler,
-        "version": __version__,
-        "generator": GENERATOR,
-        "created": time.time(),
-    }
-    number = db.execute(insert(schema.tunings), row).lastrowid
-    trials = [
-        vars(trial) | {"families": ",".join(trial.families), "detail": _storable(trial.detail)}
-        for trial in tuning.trials
-    ]
-    if trials:
-        db.execute(insert(schema.trials).values(tuning=number), trials)
-    baselines = [
-        asdict(baseline) | {"uid": row["uid"], "timed_n": winner.timed_n}
-        for winner in tuning.winners
-        for baseline in _baselines_of(winner, tuning)
-    ]
-    add_baselines(db, baselines)
-    return number
-
-
-def add_baselines(db: Connection, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        add_missing_tables(db)
-        db.execute(insert(schema.baselines).prefix_with("OR REPLACE"), rows)
-
-
-def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
-    """The baselines at the sizes that it won, which for a large A may lie below its range."""
-    rivals = (trial for trial in tuning.trials if trial.candidate != winner.kernel.candidate)
-    searched = max((trial.n for trial in rivals if trial.n <= winner.timed_n), default=0)
-    first = min(winner.n_low, winner.timed_n)
-    own = [one for one in tuning.baselines if first <= one.n <= winner.timed_n]
-    return own or [one for one in tuning.baselines if one.n == searched]
-
-
-def _entry_row(problem: Problem, winner: Winner, keep: Callable[[Content], str]) -> dict[str, Any]:
-    kernel = winner.kernel
-    names = "candidate", "families", "arithmetic", "k_parts", "algorithm"
-    values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()
-    facts = "\n".join(f"{name}={_fact(value)}" for name, value in values.items())
-    ptx, cubin = keep(kernel.ptx.encode()), keep(winner.cubin)
-    measured = "n_low", "n_high", "timed_n", "seconds", "error", "shrunk"
-    return {name: getattr(winner, name) for name in measured} | {
-        "kernel": facts,
-        "ptx": ptx,
-        "cubin": cubin,
-        "checksum": checksum(problem.hash, problem.key, facts, ptx, cubin),
-    }
-
-
-def _fact(value: Any) -> str:
-    if isinstance(value, tuple | list):
-        return " ".join(map(_fact, value))
-    return value if isinstance(value, str) else str(int(value))
-
-
-def _storable(text: str) -> str:
-    """A file name need not be valid UTF-8, but SQLite's text must."""
-    return text.encode(errors="backslashreplace").decode()

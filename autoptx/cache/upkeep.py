@@ -1,4 +1,4 @@
-"""Checks caches, and copies the entries of sound ones by merge or export."""
+"""Copies the entries of sound caches, by merge or by export."""
 
 import itertools
 import math
@@ -9,28 +9,20 @@ from typing import Any
 from sqlalchemy import Connection, Table, exists, insert, select
 
 from autoptx.cache import schema
-from autoptx.cache.catalog import (
-    Catalog,
-    Entry,
-    existing,
-    explained,
-    group_rivals,
-    has_table,
-    same_key,
-    select_entries,
-)
-from autoptx.cache.faults import Fault, require_structure, row_faults, structure_faults
-from autoptx.cache.publish import replacing
-from autoptx.cache.store import (
-    Store,
+from autoptx.cache.catalog import Catalog, existing
+from autoptx.cache.changes import (
     add_baselines,
     add_gpu,
     add_pieces,
     drop_unused,
     finish_change,
     vacate,
-    writing_draft,
 )
+from autoptx.cache.connections import explained, has_table
+from autoptx.cache.faults import Fault, require_structure, row_faults
+from autoptx.cache.publish import replacing
+from autoptx.cache.records import Entry, group_rivals, same_key, select_entries
+from autoptx.cache.store import Store, writing_draft
 from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.errors import Damage, Miss, RequestError
 from autoptx.lookup.paths import FilePath
@@ -91,12 +83,6 @@ def export(
                     "earlier export; remove it, or merge into it"
                 )
     return count
-
-
-def verify(path: FilePath) -> list[str]:
-    """Every fault in the file's structure, its checksums and its ranges."""
-    with existing(path).reading() as db:
-        return structure_faults(db) or list(dict.fromkeys(fault.text for fault in row_faults(db)))
 
 
 def _rank(entry: Entry) -> tuple[Any, ...]:

@@ -18,7 +18,8 @@ from autoptx.commands.shared.output import print_json, say, write_output
 from autoptx.errors import AutoptxError, UsageError
 
 if TYPE_CHECKING:
-    from autoptx.cache.catalog import Catalog, Entry
+    from autoptx.cache.catalog import Catalog
+    from autoptx.cache.records import Entry
 
 _PATH = click.Path(readable=False)
 
@@ -246,12 +247,12 @@ def verify(run: bool, cache: str | None, as_json: bool) -> None:
     Example:
       autoptx cache verify --run
     """
-    from autoptx.cache import upkeep
     from autoptx.cache.catalog import Catalog
+    from autoptx.cache.faults import list_faults
     from autoptx.report.console import print_line
 
     catalog = Catalog(cache)
-    faults = upkeep.verify(catalog.path)
+    faults = list_faults(catalog.path)
     entries = [] if faults else catalog.entries()
     results: list[str] = []
     if run and not faults:

@@ -74,12 +74,12 @@ def check_entry(db: sqlite3.Connection, entry: StoredEntry) -> None:
     if entry.checksum != checksum(
         entry.matrix, entry.options, entry.kernel, entry.ptx, entry.cubin
     ):
-        raise Damage(f"entry {entry.id} fails its checksum")
+        raise Damage(f"entry {entry.id}: it fails its checksum")
     if has_table(db, "seals"):
         seal = make_seal(entry.checksum, *entry.n_range, entry.align, entry.generator, entry.gpu)
         query = "SELECT 1 FROM seals WHERE entry = ? AND seal != ?"
         if db.execute(query, (entry.id, seal)).fetchone():
-            raise Damage(f"entry {entry.id} fails the checksum of its range and GPU")
+            raise Damage(f"entry {entry.id}: it fails the checksum of its range and GPU")
 
 
 def checksum(*parts: bytes | str) -> str:

@@ -1,7 +1,6 @@
 """Which stored entries no longer serve, and why. They stay until `tune` replaces them."""
 
-from autoptx.lookup.entries import read_facts
-from autoptx.lookup.hints import Any
+from autoptx.lookup.entries import StoredEntry, read_facts
 
 INACCURATE = "it is an old 3xTF32 kernel, which is less accurate than FP32"
 SPREADS_NAN = "it is an old kernel that may spread a NaN in B to rows of C that do not use it"
@@ -14,8 +13,8 @@ FIRST_FINITE_GENERATOR = 3
 _SKIP_ZEROS = "fma-", "packed-fma-", "rows-fma-"
 
 
-def why_withdrawn(entry: Any) -> str:
-    """The reason, or "" if it serves. `entry` has the columns of `StoredEntry`."""
+def why_withdrawn(entry: StoredEntry) -> str:
+    """The reason, or "" if it serves."""
     if entry.generator >= FIRST_FINITE_GENERATOR:
         return ""
     facts = read_facts(entry.kernel, entry.generator)

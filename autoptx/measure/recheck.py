@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from autoptx.cache.catalog import Catalog, Entry
+from autoptx.cache.catalog import Catalog
+from autoptx.cache.records import Entry
 from autoptx.gpu.device import Device
 from autoptx.gpu.driver import CudaError
 from autoptx.lookup.errors import Miss

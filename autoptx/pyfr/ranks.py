@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from autoptx.cache.catalog import explained
+from autoptx.cache.connections import explained
 from autoptx.cache.store import Store
 from autoptx.lookup.file import snapshot
 from autoptx.problem.results import Tuning

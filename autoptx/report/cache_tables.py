@@ -6,7 +6,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from autoptx.cache.catalog import Entry, group_rivals
+from autoptx.cache.records import Entry, group_rivals
 from autoptx.problem.results import Breadth, Trial
 from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from autoptx.cache.catalog import Entry
+from autoptx.cache.records import Entry
 from autoptx.dtypes import DTYPES
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import roofline

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from autoptx.cache.catalog import Catalog, Entry, group_rivals
+from autoptx.cache.catalog import Catalog
+from autoptx.cache.records import Entry, group_rivals
 from autoptx.lookup.paths import absolute_path, default_cache_path
 from autoptx.lookup.words import changed_options, option_flags, path_argument
 from autoptx.problem.kernel import FAMILIES

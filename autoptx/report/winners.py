@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from autoptx.cache.catalog import Entry
+from autoptx.cache.records import Entry
 from autoptx.lookup.baselines import CUBLAS, TIE, StoredBaseline, nearest_baseline
 from autoptx.lookup.key import KEY_DEFAULTS, key_options
 from autoptx.lookup.words import describe_option, format_ranges

@@ -64,7 +64,7 @@ def save(path, *arguments, label="m0.mtx", generator=GENERATOR, arithmetic="ieee
         replace(one, kernel=replace(one.kernel, arithmetic=arithmetic)) for one in tuning.winners
     ]
     tuning = replace(tuning, winners=tuple(winners))
-    with patch("autoptx.cache.store.GENERATOR", generator):
+    with patch("autoptx.cache.tuning_rows.GENERATOR", generator):
         Store(path).save(tuning, label)
     return tuning
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from autoptx.cache import prune, upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.lookup.find import open_cache
 from autoptx.problem.results import Baseline, Status, Trial
@@ -54,7 +55,7 @@ def test_upkeep_keeps_them_as_long_as_their_tuning(path, tmp_path):
     upkeep.merge(Store(tmp_path / "merged"), [tmp_path / "export", path])
     prune.remove(Store(path), Store(path).entries()[1:])
     for cache in (path, tmp_path / "export", tmp_path / "merged"):
-        assert found(cache, 500) == ("cuBLAS", 1000, 0.8) and not upkeep.verify(cache)
+        assert found(cache, 500) == ("cuBLAS", 1000, 0.8) and not list_faults(cache)
     save(path)
     assert found(path, 500) is None and not execute(path, "SELECT * FROM baselines")
 
@@ -62,7 +63,7 @@ def test_upkeep_keeps_them_as_long_as_their_tuning(path, tmp_path):
 def test_a_cache_without_the_table_is_read_and_gains_it(path, tmp_path):
     save(path)
     execute(path, "DROP TABLE baselines")
-    assert found(path, 500) is None and not upkeep.verify(path)
+    assert found(path, 500) is None and not list_faults(path)
     save_timed(tmp_path / "new")
     upkeep.merge(Store(path), [tmp_path / "new"])
     assert found(path, 500)
@@ -73,6 +74,6 @@ def test_a_damaged_one_is_reported_and_costs_no_kernel(path, damage):
     save_timed(path)
     execute(path, f"UPDATE baselines SET {damage} WHERE n = 1000000")
     assert found(path, 10**6) is None
-    assert "baseline" in upkeep.verify(path)[0]
-    assert prune.remove_damaged(Store(path)) == [] and not upkeep.verify(path)
+    assert "baseline" in list_faults(path)[0]
+    assert prune.remove_damaged(Store(path)) == [] and not list_faults(path)
     assert len(Store(path).entries()) == 2

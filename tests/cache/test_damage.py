@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 from autoptx import CacheError, open_cache
 from autoptx.cache import schema, upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from tests.cache.samples import A100, A, execute, layout, operator, save
@@ -56,7 +57,7 @@ def test_verify_finds_it_and_prune_removes_only_what_it_affects(two, damage):
     assert str(two) in advice and "prune --damaged" in advice
     for flags in (["--dry-run"], []):
         assert document(two, "prune", "--damaged", *flags)["removed"] == [{"id": 1}]
-    assert upkeep.verify(two) == []
+    assert list_faults(two) == []
     assert layout(two) == [("second", 1, 9)]
 
 
@@ -72,7 +73,7 @@ def test_damaged_trials_go_and_their_entry_stays(two):
     assert "trial 1" in run(two, "show", status=1).stderr
     run(two, "prune", "--damaged", "1", status=2)
     assert document(two, "prune", "--damaged")["removed"] == []
-    assert upkeep.verify(two) == [] and len(layout(two)) == 2
+    assert list_faults(two) == [] and len(layout(two)) == 2
 
 
 @pytest.mark.parametrize("table", ["matrices", "gpus", "tunings", "entries", "trials"])
@@ -100,7 +101,7 @@ def test_merge_and_tuning_again_mend_the_destination(two, tmp_path, damage):
     copy.write_bytes(two.read_bytes())
     execute(two, damage)
     upkeep.merge(Store(two), [copy])
-    assert upkeep.verify(two) == []
+    assert list_faults(two) == []
     execute(two, damage)
     save(two, A, {"first": (1, 9)})
     assert np.array_equal(Store(two).matrix(Store(two).entries()[-1].matrix), A)

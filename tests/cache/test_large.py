@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from autoptx import CacheError, Miss, RequestError, open_cache
 from autoptx.cache import upkeep
 from autoptx.cache.blobs import make_blob
+from autoptx.cache.faults import list_faults
 from autoptx.cache.spool import serve_pending
 from autoptx.cache.store import Store
 from autoptx.lookup.inputs import hash_matrix
@@ -124,7 +125,7 @@ def test_a_large_matrix_has_near_matches_and_survives_upkeep(path):
     save(path, A)
     exported = path.with_name("exported")
     upkeep.export(path, exported, list)
-    assert upkeep.verify(exported) == []
+    assert list_faults(exported) == []
     assert (Store(exported).matrix(make_matrix(LARGE).hash) != LARGE).nnz == 0
     assert open_cache(exported).find(LARGE * (1 + 1e-15), 9, gpu=H100).near_match
     with pytest.raises(Miss, match="differ beyond rounding"):

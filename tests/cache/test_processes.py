@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from autoptx.cache import upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.lookup.errors import CacheError, Miss
 from autoptx.lookup.find import open_cache
@@ -78,7 +79,7 @@ def test_sixteen_writers_and_sixteen_readers_lose_nothing(path, tmp_path):
         done.set()
     finish(*others)
     assert layout(path) == [(str(n), n, n) for n in range(1, 65)]
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
 
 
 def write_and_report(path, first, report):
@@ -108,7 +109,7 @@ def test_a_writer_killed_at_100_moments_keeps_all_that_it_reported(path):
         assert len(kernels) - reported in (0, 1)
         assert [kernel.ptx for kernel in kernels] == [f"ptx {n + 1}" for n in range(len(kernels))]
         assert kernels[-1].n_range[1] == 10**6
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
 
 
 def die_in_a_transaction(path):
@@ -120,7 +121,7 @@ def die_in_a_transaction(path):
 
 
 def read_without_write_access(path):
-    assert upkeep.verify(path) == []  # also does the late imports, while they can still be read
+    assert list_faults(path) == []  # also does the late imports, while they can still be read
     if os.getuid() == 0:  # root writes anywhere
         os.setuid(NOBODY)
     assert open_cache(path).find(A, 1, gpu=H100).ptx == "ptx only"

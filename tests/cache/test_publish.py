@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from autoptx.cache import locks, prune, publish, store, upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.commands.shared.output import write_output
 from autoptx.errors import UsageError
@@ -59,7 +60,7 @@ def test_without_locks_writers_take_turns_and_outlive_killed_ones(path, tmp_path
     script = f"import sys, {__name__} as test; test.use_without_locks(*sys.argv[1:])"
     run_python(script, path, tmp_path / "job", env=no_locks, timeout=100)
     assert set(layout(path)) == {("merged", 99, 99), *((str(n), n, n) for n in range(1, 21))}
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
     assert sorted(os.listdir(tmp_path)) == [path.name, "job"]
 
 
@@ -92,7 +93,7 @@ def test_writers_whose_locks_hold_on_one_node_only_lose_nothing(path, mounts, pr
     script = f"import sys, {__name__} as test; test.write_from_four_nodes(*sys.argv[1:])"
     run_python(script, path, mounts, env=preloaded | {"ERR": "0"}, timeout=100)
     assert layout(path) == [(str(n), n, n) for n in range(1, 21)]
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
     assert os.listdir(path.parent) == [path.name]
 
 

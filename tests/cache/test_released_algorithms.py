@@ -15,6 +15,7 @@ import scipy.sparse
 import autoptx
 from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.lookup.gpu import attached_gpu
 from tests.cache.samples import ROOT, layout
@@ -58,7 +59,7 @@ def find(product, source=CACHE):
 
 
 def test_it_is_sound():
-    assert upkeep.verify(CACHE) == []
+    assert list_faults(CACHE) == []
     assert len(Catalog(CACHE).entries()) == len(PRODUCTS)
 
 

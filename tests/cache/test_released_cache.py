@@ -12,6 +12,7 @@ import scipy.sparse
 import autoptx
 from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.export import render_header
 from autoptx.lookup.words import format_ranges
@@ -26,7 +27,7 @@ HASH = "da9c8081b107e2e18692e3c0e80c304661104de991c492476a22aa13581ef660"
 def test_all_of_it_can_be_read():
     catalog = Catalog(CACHE)
     entries = catalog.entries()
-    assert upkeep.verify(CACHE) == []
+    assert list_faults(CACHE) == []
     assert format_ranges(entry.n_range for entry in entries) == "1..1e6"
     assert np.array_equal(catalog.matrix(HASH), A)
     for entry in entries:
@@ -68,7 +69,7 @@ def test_0_1_0_and_this_version_share_a_cache(path, tmp_path, run_0_1_0):
         save(path, A, {"old": (10, 19)})
         assert upkeep.export(path, exported, list) == 3"""
     run_0_1_0(script, path, tmp_path / "exported")
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
     save(path, winners={"new": (19, 10**6)})
     assert layout(path) == [("only", 1, 9), ("old", 10, 18), ("new", 19, 10**6)]
     assert execute(path, "SELECT entry FROM seals") == execute(

@@ -3,7 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from autoptx.cache import spool, upkeep
+from autoptx.cache import spool
+from autoptx.cache.faults import list_faults
 from autoptx.errors import UsageError
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import open_cache
@@ -147,7 +148,7 @@ def test_a_matrix_whose_norm_overflows_is_served(site):
     site.ask(huge, 500)
     assert site.serve() == 0
     assert len(site.cache.find_all(huge)) == 2
-    assert upkeep.verify(site.path) == []
+    assert list_faults(site.path) == []
 
 
 def test_no_request_blocks_another(site):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from autoptx.cache import locks, prune, upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.lookup.errors import CacheError, Miss, RequestError
 from autoptx.lookup.find import open_cache
@@ -86,7 +87,7 @@ def test_reading_creates_nothing_and_writing_creates_the_folder(tmp_path):
     assert layout(path) == []
     assert not os.listdir(tmp_path)
     Store(path).check_writable()
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
 
 
 def test_a_long_run_goes_on_if_its_cache_is_removed(path):
@@ -134,7 +135,7 @@ def test_an_unusable_file_is_named_and_left_alone(path, tmp_path, make, message)
         lambda: open_cache(before).find(A, 1),
         lambda: layout(path),
         lambda: save(path),
-        lambda: upkeep.verify(path),
+        lambda: list_faults(path),
         lambda: upkeep.merge(Store(path), [good]),
         lambda: upkeep.merge(Store(good), [path]),
         lambda: upkeep.export(good, path, list),

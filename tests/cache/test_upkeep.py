@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from autoptx import CacheError, open_cache
 from autoptx.cache import prune, upkeep
+from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.lookup.file import connect
@@ -50,7 +51,7 @@ def test_merge_follows_its_rule_in_any_order_and_can_be_repeated(tmp_path):
         assert layout(merged) == expected
     assert document(merged, "merge", *sources, merged)["merged"] == 0
     assert layout(merged) == expected
-    assert upkeep.verify(merged) == []
+    assert list_faults(merged) == []
     assert len(Store(merged).trials(Store(merged).entries())) == 8
 
 
@@ -189,7 +190,7 @@ def test_tuning_again_mends_damaged_code(path):
     with pytest.raises(CacheError, match="checksum"):
         _ = open_cache(path).find(A, 1).ptx
     save(path)
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
 
 
 def test_merge_keeps_trials_whether_an_export_comes_first_or_last(path, tmp_path):
@@ -290,7 +291,7 @@ def test_prune_works_on_a_disk_that_is_nearly_full(path, tmp_path):
     assert "Removed 4 entries" in done.stderr
     counts = {"entries": 1, "trials": 2, "tunings": 1, "blobs": 4}
     assert {table: len(execute(path, f"SELECT * FROM {table}")) for table in counts} == counts
-    assert upkeep.verify(path) == []
+    assert list_faults(path) == []
 
 
 @pytest.mark.parametrize("command", ["verify", "merge", "export"])

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from autoptx import search
-from autoptx.cache import store
+from autoptx.cache import tuning_rows
 from autoptx.cache.store import Store
 from autoptx.cli import main
 from autoptx.pyfr import supplier
@@ -64,7 +64,7 @@ def inaccurate_cache(tmp_path, monkeypatch):
     (winner,) = old.winners
     winner = replace(winner, kernel=replace(winner.kernel, arithmetic="3xtf32"))
     with monkeypatch.context() as patch:
-        patch.setattr(store, "GENERATOR", 1)
+        patch.setattr(tuning_rows, "GENERATOR", 1)
         Store(path).save(replace(old, winners=(winner,)))
     return path
 
