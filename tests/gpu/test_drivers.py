@@ -48,7 +48,8 @@ def use_every_driver_function(path):
         if re.match("cu[A-Z]", name):
             setattr(cuda, name, noting(name, getattr(cuda, name)))
 
-    launch = partial(kernel_for(path), array(B, 4, 5, stream=7), array(C, 6, 5, stream=8))
+    kernel = kernel_for(path, cubin=b"refused\0")  # so that its PTX is loaded, and checked
+    launch = partial(kernel, array(B, 4, 5, stream=7), array(C, 6, 5, stream=8))
     launch()  # with no context, and then with one
     device = Device()
     launch()
