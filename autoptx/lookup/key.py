@@ -10,6 +10,7 @@ from autoptx.lookup.hints import Any
 RUNTIME = "runtime"
 MAX_N = 10**12  # no card holds this many columns, even of single bytes
 MAX_ALIGN = 4096
+MAX_INNER = 2**20  # kernels divide a column's number by it with one 64-bit multiplication
 MAX_ARGS = 32_764 // 8  # from PTX 8.1, arguments may take 32,764 bytes, and each of ours takes 8
 
 # A field at its default is left out of the key, so adding a field keeps the old keys valid.
@@ -23,6 +24,7 @@ KEY_DEFAULTS: dict[str, object] = {
     "single_kernel": False,
     "b_rows": (),
     "c_rows": (),
+    "inner": 0,
 }
 
 _DTYPE_ALIASES = {
@@ -123,6 +125,7 @@ def canonical_options(
     options: dict[str, Any] = KEY_DEFAULTS | given
     options["dtype"] = dtype_name(options["dtype"])
     options["layout"] = layout_name(options["layout"])
+    options["layout"], options["inner"] = _layout_and_inner(options["layout"], options["inner"])
     for name in ("alpha", "beta"):
         options[name] = _factor(name, typed := options[name])
         if shape and options[name] != RUNTIME:
@@ -139,6 +142,19 @@ def canonical_options(
         _check_combination(options)
     options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
     return options
+
+
+def _layout_and_inner(layout: str, inner: Any) -> tuple[str, int]:
+    """Operands of shape (outer, rows, 1) are column-major ones, and share their key."""
+    if inner is None or inner == 0:
+        return layout, 0
+    if (inner := positive_count("inner", inner)) == 1:
+        return "col", 0
+    if layout == "col":
+        raise RequestError("inner says how B and C lie, so it cannot go with the layout col")
+    if inner > MAX_INNER:
+        raise RequestError(f"inner is limited to {MAX_INNER:,}; a batch serves longer rows")
+    return layout, inner
 
 
 def overflows(number: float, dtype: str) -> bool:
@@ -172,6 +188,8 @@ def _check_combination(options: dict[str, Any]) -> None:
             "the same bits: choose one"
         )
     buffers = sum(len(options[name]) or 1 for name in ("b_rows", "c_rows"))
+    if options["inner"] and (buffers > 2 or options["batch"]):
+        raise RequestError("an operator with inner can be neither batched nor fused")
     if buffers > 2 and options["batch"]:
         raise RequestError("a fused operator cannot be batched")
     # Each buffer takes a pointer and a pitch; n and each run-time factor take one argument.

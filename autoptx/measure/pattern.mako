@@ -13,7 +13,7 @@
     .reg .pred done, inside, p;
     .reg .b32 r<4>, entry;
     .reg .b64 base, span, lead, lines, length, pitch, poison, table, row_step, column_step, bounds;
-    .reg .b64 report, copy, phase, i, step, at, line, place, column, index, address, bits, t;
+    .reg .b64 report, copy, phase, i, step, at, line, place, row, column, index, address, bits, t;
     .reg .b64 worst, first, share;
     .reg .b16 half;
     .reg .f64 got, wanted, bound;
@@ -47,14 +47,22 @@ next:
     setp.ge.u64 inside, i, lead;
     setp.lt.and.u64 inside, line, lines, inside;
     setp.lt.and.u64 inside, place, length, inside;
-    add.u64 column, ${column}, phase;
+% if slab_columns:
+    div.u64 row, place, ${slab_columns};
+    sub.u64 t, line, row;
+    mad.lo.u64 column, t, ${slab_columns}, place;
+% else:
+    mov.b64 row, line;
+    mov.b64 column, place;
+% endif
+    add.u64 column, column, phase;
     mov.b64 {r0, r1}, column;               // a 64-bit remainder is several times slower
     rem.u32 r0, r0, ${period};
     mad.lo.u32 r0, r1, ${2**32 % period}, r0;
     rem.u32 r0, r0, ${period};
     cvt.u64.u32 column, r0;
     mul.lo.u64 index, column, column_step;
-    mad.lo.u64 index, ${row}, row_step, index;
+    mad.lo.u64 index, row, row_step, index;
 % if action == "fill":
     mov.b64 bits, poison;
     mad.lo.u64 t, index, ${size}, table;

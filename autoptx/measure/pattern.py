@@ -104,15 +104,13 @@ class Checker:
         return float(shares.max()), ""
 
 
-def pattern_ptx(action: str, element: Element, layout: str, period: int) -> str:
-    row, column = ("line", "place") if layout == "row" else ("place", "line")
+def pattern_ptx(action: str, element: Element, slab_columns: int, period: int) -> str:
     return str(
         _template().render(
             action=action,
             element=element.name,
             size=element.size,
-            row=row,
-            column=column,
+            slab_columns=slab_columns,
             period=period,
             phase_step=PHASE_STEP,
             one="0x3FF0000000000000",
@@ -137,7 +135,7 @@ def _walk(
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
-    _function(device, action, region.element, placement.problem.layout, period).launch(
+    _function(device, action, region.element, placement.problem.slab_columns, period).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),
         (arena + region.start, *shape, poison, *source, *extra),
@@ -145,8 +143,10 @@ def _walk(
 
 
 @cache
-def _function(device: Device, action: str, element: Element, layout: str, period: int) -> Function:
-    return device.load_function(pattern_ptx(action, element, layout, period), action)
+def _function(
+    device: Device, action: str, element: Element, slab_columns: int, period: int
+) -> Function:
+    return device.load_function(pattern_ptx(action, element, slab_columns, period), action)
 
 
 @cache

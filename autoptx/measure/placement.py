@@ -54,7 +54,7 @@ class Region:
     """Copies of one buffer, `span` elements apart, from `start` bytes into the arena.
 
     A copy is `lead` elements of guard band, `lines` of `length` elements that lie `ld` apart, and
-    more guard band. A line is a row, or a column in the column-major layout.
+    more guard band. A line is a row, a column if those are contiguous, or one outer index.
     """
 
     side: Side
@@ -73,7 +73,8 @@ class Placement:
     """`sets` separate sets of operands for one case, which take `size` bytes."""
 
     def __init__(self, problem: Problem, case: Case, sets: int = 1) -> None:
-        self.problem, self.case, self.sets = problem, case, sets
+        whole_outers = replace(case, n=round_up(case.n, problem.inner or 1))
+        self.problem, self.case, self.sets = problem, whole_outers, sets
         self.batch = products_per_launch(problem)
         self.copies = sets * self.batch
         self.size = 0
@@ -106,16 +107,18 @@ class Placement:
             return "the guard band of C"
         if place >= region.length:
             return "the padding of C"
-        row, column = (line, place) if self.problem.layout == "row" else (place, line)
+        row, column = line, place
+        if inner := self.problem.slab_columns:
+            row, column = place // inner, line * inner + place % inner
         return f"C[{region.first_row + row}, {column}]" + f" of item {copy}" * (self.batch > 1)
 
     def _place(self, operands: tuple[Operand, ...]) -> Iterator[Region]:
         """Add the buffers of B, or those of C, to the end of what has been placed."""
         side, element = operands[0].side, operands[0].element
         case, guard = self.case, GUARD_BYTES // element.size
-        shapes = []
+        shapes, inner = [], self.problem.slab_columns
         for index, rows in enumerate(operand.rows for operand in operands):
-            lines, length = (rows, case.n) if self.problem.layout == "row" else (case.n, rows)
+            lines, length = (case.n // inner, rows * inner) if inner else (rows, case.n)
             shapes.append((lines, length, self._pitch(side, element, length, index)))
         spans = [
             round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
@@ -132,11 +135,11 @@ class Placement:
     def _pitch(self, side: Side, element: Element, length: int, index: int) -> int:
         case = self.case
         step = max(1, case.align // element.size)
-        is_packed = self.problem.layout == "col" and case.align <= VECTOR_BYTES and not case.padded
+        is_packed = self.problem.slab_columns and case.align <= VECTOR_BYTES and not case.padded
         pitch = length if is_packed else round_up(length, step)
         if case.padded:
             pitch += (1 + 2 * index + (side == "c")) * (VECTOR_BYTES // element.size)
-        odd = side in case.odd or (step == 1 and self.problem.layout == "row")
+        odd = side in case.odd or (step == 1 and not self.problem.slab_columns)
         return pitch | odd
 
 

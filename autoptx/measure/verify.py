@@ -163,7 +163,10 @@ class Verifier:
         for region, buffer in zip(placement.c, operands.c, strict=True):
             stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
             lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
-            parts.append(lines if self.problem.layout == "row" else lines.T)
+            if inner := self.problem.slab_columns:
+                slabs = lines.reshape(region.lines, region.rows, inner)
+                lines = slabs.swapaxes(0, 1).reshape(region.rows, -1)
+            parts.append(lines[:, : self.inputs.period])
         return np.vstack(parts)
 
     @cached_property

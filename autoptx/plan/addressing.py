@@ -43,6 +43,7 @@ class GlobalMatrix:
     is_by_row: bool
     access_bytes: int  # of the vectors that the kernel moves it in
     alignment: int  # of base and pitch, without which it must go element by element
+    inner: int = 0  # if set, a row is in runs of so many columns, a leading dimension apart
 
     @property
     def name(self) -> str:
@@ -66,8 +67,24 @@ class GlobalMatrix:
         return (of_rows, of_columns) if self.is_by_row else (of_columns, of_rows)
 
     def pitches(self, ld: str) -> tuple[str, str]:
-        """The bytes between rows and between columns, given the register for those of lines."""
-        return self.line_first(ld, str(self.element.size))
+        """The bytes between rows and between columns, given the register of a leading dimension."""
+        size = self.element.size
+        return self.line_first(str(self.inner * size) if self.inner else ld, str(size))
+
+    @property
+    def line_pitch(self) -> str:
+        return self.line_first(*self.pitches(f"%ld{self.name}"))[0]
+
+    @property
+    def is_never_aligned(self) -> bool:
+        return self.inner * self.element.size % self.alignment != 0
+
+    @property
+    def modes(self) -> tuple[str, ...]:
+        """The ways in which a kernel may have to reach it."""
+        if self.is_never_aligned:
+            return ("element",)
+        return ("vector", "element") if self.width > 1 else ("vector",)
 
     def holding(self, rows: Sequence[int]) -> Sequence[Operand]:
         """The buffers that some rows lie in; all of them if the rows are not known."""

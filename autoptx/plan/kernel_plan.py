@@ -94,8 +94,13 @@ class Plan(ABC):
     def in_global(
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
     ) -> GlobalMatrix:
-        is_by_row = self.problem.layout == "row"
-        return GlobalMatrix(operands, is_by_row, access_bytes, alignment or access_bytes)
+        is_by_row, inner = self.problem.layout == "row", self.problem.inner
+        return GlobalMatrix(operands, is_by_row, access_bytes, alignment or access_bytes, inner)
+
+    @property
+    def true_b(self) -> tuple[GlobalMatrix, int]:
+        """B as the problem has it, and how many of its columns the kernel counts as one."""
+        return self.b, 1
 
     @cached_property
     def nonzeros(self) -> Nonzeros | None:

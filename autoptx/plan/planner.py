@@ -15,7 +15,7 @@ from autoptx.plan.kernel_plan import Plan
 from autoptx.plan.packed import Packed
 from autoptx.plan.rows import Rows
 from autoptx.plan.skinny import Skinny
-from autoptx.problem.kernel import FAMILIES
+from autoptx.problem.kernel import FAMILIES, VECTOR_BYTES
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
 
@@ -170,7 +170,8 @@ class Planner:
     def _estimates(
         self, algorithm: Algorithm[Any], n: int, aligned: bool
     ) -> dict[Candidate, float]:
-        candidates = self._menu_of(algorithm).candidates
+        candidates, problem = self._menu_of(algorithm).candidates, self._problem
+        aligned = aligned and problem.inner * problem.dtype.b.size % VECTOR_BYTES == 0
         times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
         limit = algorithm.hopeless_ratio * min(times)
         return {c: time for c, time in zip(candidates, times, strict=True) if time <= limit}

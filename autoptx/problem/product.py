@@ -29,6 +29,9 @@ class Problem:
 
     A fused problem takes the rows of B, or of C, from several buffers in turn: `b_rows` and
     `c_rows` give the rows in each, and are empty for a single buffer.
+
+    With `inner`, B and C have the shape (outer, rows, inner). Their columns are all the pairs of an
+    outer and an inner index, and a leading dimension is the step of the outer one.
     """
 
     a: ConstantMatrix
@@ -41,6 +44,7 @@ class Problem:
     single_kernel: bool = False
     b_rows: tuple[int, ...] = ()
     c_rows: tuple[int, ...] = ()
+    inner: int = 0
 
     @property
     def m(self) -> int:
@@ -84,6 +88,15 @@ class Problem:
         if not self.dtype.b.is_integer:
             return self.dtype.b
         return U8 if self.a.extremes[1] > np.iinfo(np.int8).max else S8
+
+    @property
+    def slab_columns(self) -> int:
+        """The columns that lie together within one leading dimension, or 0 if rows do."""
+        return self.inner or int(self.layout == "col")
+
+    def allows_vectors(self, columns: int) -> bool:
+        """Whether so many neighbouring columns can be one aligned access in every row."""
+        return self.layout == "row" and self.inner % columns == 0
 
     @property
     def used_rows(self) -> int:

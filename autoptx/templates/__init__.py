@@ -45,7 +45,7 @@ def _facts(plan: Plan) -> dict[str, str]:
         **{
             name: value
             for name, value in problem.options.items()
-            if value is not False and value != ()
+            if value or name in ("alpha", "beta")
         },
         **plan.launch._asdict(),
     }

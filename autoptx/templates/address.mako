@@ -11,6 +11,13 @@
     cvt.u32.u64 %left, %d0;
 </%def>\
 \
+## From here on, %n and %column count outer indices.
+<%def name="count_slabs(inner)">\
+% if inner:
+    mul.hi.u64 %n, %n, ${-(-2**64 // inner)};
+% endif
+</%def>\
+\
 ## Also sets %ragged, for code that takes only whole tiles in vector mode.
 <%def name="measure_tile(columns, first='%column', unsuited='%misaligned')">\
 ${count_columns(columns, first)}\
@@ -66,7 +73,7 @@ ${measure_line("%left", operand.width, misaligned)}\
     min.s32 %r0, %r0, ${rows};
 ${measure_line("%r0", operand.width, misaligned)}\
 % endif
-<%self:by_mode modes="${('vector', 'element')[: min(2, operand.width)]}" args="mode">${in_mode(mode=mode)}</%self:by_mode>\
+<%self:by_mode modes="${operand.modes}" args="mode">${in_mode(mode=mode)}</%self:by_mode>\
 </%def>\
 \
 ## Points %b_lane or %c_lane at a column of the tile. %b_room or %c_room columns exist from there.
@@ -80,18 +87,28 @@ ${aim_at_column(operand, "%d0")}\
 \
 ## A block that has only one tile may move the operands' bases to it, and then use `aim_in_tile`.
 <%def name="enter_tile()">\
-% for operand in (plan.b, plan.c):
+% for operand in () if plan.b.inner else (plan.b, plan.c):
 ${aim_at_column(operand, "%column")}\
 % for buffer in operand.buffers:
     mov.b64 %${buffer.name}, %${buffer.name}_lane;
 % endfor
 % endfor
 </%def>\
-<%def name="aim_in_tile(operand, column)">${aim(operand, column, first=0)}</%def>\
+<%def name="aim_in_tile(operand, column)">${aim(operand, column, first="%column" if operand.inner else 0)}</%def>\
 \
+## With `inner`, %b_within or %c_within becomes the column's inner index.
 <%def name="aim_at_column(operand, column)">\
 % for buffer in operand.buffers:
-    mad.lo.u64 %${buffer.name}_lane, ${column}, ${operand.pitches("%" + buffer.ld)[1]}, %${buffer.name};
+<% lane = f"%{buffer.name}_lane" %>\
+% if operand.inner:
+    mul.hi.u64 ${lane}, ${column}, ${-(-2**64 // operand.inner)};
+    mad.lo.s64 %d0, ${lane}, -${operand.inner}, ${column};
+    cvt.u32.u64 %${operand.name}_within, %d0;
+    mad.lo.u64 ${lane}, ${lane}, %${buffer.ld}, %${buffer.name};
+    mad.wide.u32 ${lane}, %${operand.name}_within, ${operand.element.size}, ${lane};
+% else:
+    mad.lo.u64 ${lane}, ${column}, ${operand.pitches("%" + buffer.ld)[1]}, %${buffer.name};
+% endif
 % endfor
 </%def>\
 \
@@ -137,7 +154,7 @@ ${find_row(operand, row, result=f"%{operand.name}_lane")}\
 </%def>\
 \
 <%def name="skip_lines(operand, count, result='%at', start='%at')">\
-    mad.lo.u64 ${result}, %ld${operand.name}, ${count}, ${start};
+    mad.lo.u64 ${result}, ${operand.line_pitch}, ${count}, ${start};
 </%def>\
 \
 ## After `descend`: points %at `line` lines further on, where %here places exist.
@@ -167,10 +184,24 @@ ${skip_lines(operand, count, lane, lane)}\
     setp.gt.s32 %p, ${access.room}, ${access.place};
 % endif
 <% when = guard("%p" if access.room else condition) %>\
-% if operand.is_by_row or access.is_down or not access.place:
+% if operand.inner and access.place:
+${skip_columns(operand, access.place)}${caller.body(when=when, place=f"[%d1+{access.place % operand.inner * operand.element.size}]")}\
+% elif operand.is_by_row or access.is_down or not access.place:
 ${caller.body(when=when, place=f"[%at+{access.place * operand.element.size}]")}\
 % else:
     mad.lo.u64 %d1, ${"%pitch" if len(operand.buffers) > 1 else "%ld" + operand.name}, ${access.place}, %at;
 ${caller.body(when=when, place="[%d1]")}\
+% endif
+</%def>\
+\
+## With `inner`: sets %d1 so that the column `count` on lies `count % inner` elements past it.
+<%def name="skip_columns(operand, count)">\
+<% ld, (outers, rest) = f"%ld{operand.name}", divmod(count, operand.inner) %>\
+    mad.lo.u64 %d1, ${ld}, ${outers}, %at;
+% if rest:
+    setp.ge.u32 %q, %${operand.name}_within, ${operand.inner - rest};
+    sub.s64 %d0, ${ld}, ${operand.inner * operand.element.size};
+    selp.b64 %d0, %d0, 0, %q;
+    add.s64 %d1, %d1, %d0;
 % endif
 </%def>\

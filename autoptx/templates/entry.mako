@@ -12,6 +12,9 @@ ${declare_operand(plan.b)}${declare_operand(plan.c)}\
 </%def>\
 \
 <%def name="declare_operand(operand)">\
+% if operand.inner:
+    .reg .b32 %${operand.name}_within;
+% endif
 % for buffer in operand.buffers:
     .reg .b64 %${buffer.name}, %${buffer.ld}, %${buffer.name}_lane;
 % endfor
@@ -26,7 +29,7 @@ ${declare_operand(plan.b)}${declare_operand(plan.c)}\
 ${read_operand(plan.b)}${read_operand(plan.c)}\
     mov.b64 %d1, 0;
 % for operand in (plan.b, plan.c):
-    mov.b64 %d0, 0;
+    mov.b64 %d0, ${int(operand.is_never_aligned)};
 % for buffer in operand.buffers:
     or.b64 %d0, %d0, %${buffer.name};
     or.b64 %d0, %d0, %${buffer.ld};

@@ -72,13 +72,15 @@ ${divide("%r1", "%r0", "%rest", extent)}\
 \
 ## Sets %total. It reads B's arguments anew, so that the kernel need not keep them in registers.
 <%def name="sum_again(done)">\
-<% table, again, size = plan.nonzeros, label("NONZERO"), plan.b.element.size %>\
-${entry.declare_operand(plan.b)}\
-    mad.wide.u32 %sum_at, %sum_column, 1, %column;
-    setp.ge.s64 %p, %sum_at, %n;
+<% table, again, size, (b, columns) = plan.nonzeros, label("NONZERO"), plan.b.element.size, plan.true_b %>\
+${entry.declare_operand(b)}\
+    cvt.u64.u32 %sum_at, %sum_column;
+    mad.lo.u64 %sum_at, %column, ${columns}, %sum_at;
+    ld.param.u64 %d0, [arg_n];
+    setp.ge.s64 %p, %sum_at, %d0;
     setp.ge.or.u32 %p, %sum_row, ${problem.m}, %p;
     @%p bra ${done};
-${entry.read_operand(plan.b)}${address.aim_at_column(plan.b, "%sum_at")}\
+${entry.read_operand(b)}${address.aim_at_column(b, "%sum_at")}\
     mov.u64 %entries, nonzeros;
     mad.wide.u32 %at, %sum_row, 4, %entries;
     ld.global.nc.u32 %next, [%at];
@@ -92,7 +94,7 @@ ${again}:
     ld.global.nc.u${8 * table.column_bytes} %r1, [%at+${table.columns_at}];
     mad.wide.u32 %at, %next, ${size}, %entries;
     ld.global.nc.u${8 * size} %weight, [%at+${table.values_at}];
-${address.find_row(plan.b, "%r1")}\
+${address.find_row(b, "%r1")}\
     ${plan.b_load}.u${8 * size} %value, [%at];
 % for register in ("%weight", "%value") if size < 4 else ():
 ${arithmetic.unpack(plan.b.element, [register], [register])}\

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from autoptx.integers import round_up
 from autoptx.measure.accuracy import make_accuracy_probe
 from autoptx.measure.non_finite import with_non_finite
 from autoptx.measure.reference import make_reference
@@ -11,9 +12,11 @@ from tests.ptx import Memory, run_kernel
 class Buffer:
     """Some matrices, one after another, with padding that may be neither read nor written."""
 
-    def __init__(self, memory, element, values, layout, *, padding, offset, readable, writable):
-        self.element, self.layout = element, layout
-        lines = values if layout == "row" else values.swapaxes(1, 2)
+    def __init__(self, memory, element, values, inner, *, padding, offset, readable, writable):
+        self.element, self.inner, self.shape, lines = element, inner, values.shape, values
+        if inner:
+            slabs = values.reshape(*values.shape[:2], -1, inner).swapaxes(1, 2)
+            lines = slabs.reshape(*slabs.shape[:2], -1)
         self.length = lines.shape[2]
         self.ld = -(-self.length // 16) * 16 + padding
         self.stride = lines.shape[1] * self.ld
@@ -31,13 +34,17 @@ class Buffer:
 
     def values(self):
         lines = self.element.decode(self.stored[..., : self.length])
-        return lines if self.layout == "row" else lines.swapaxes(1, 2)
+        if not self.inner:
+            return lines
+        return lines.reshape(*lines.shape[:2], -1, self.inner).swapaxes(1, 2).reshape(self.shape)
 
 
 def interpret(problem, kernel, n, *, runtime_beta=None, non_finite=False, **placement):
     """Returns the largest error as a share of its bound."""
     count = 2 if problem.batch else 1
-    reference = make_reference(problem, count * n, runtime_beta=runtime_beta)
+    reference = make_reference(
+        problem, count * round_up(n, problem.inner or 1), runtime_beta=runtime_beta
+    )
     if non_finite and not problem.dtype.c.is_integer:
         reference = with_non_finite(reference)
     got = product(kernel, reference, count, **placement)
@@ -73,8 +80,10 @@ def product(kernel, reference, count=1, *, padding=0, offset=0, packed=False):
                 memory,
                 element,
                 part,
-                problem.layout,
-                padding=-(-part.shape[1] % 16) if packed else padding + 16 * index,
+                problem.slab_columns,
+                padding=-(-part.shape[1] * (problem.inner or 1) % 16)
+                if packed
+                else padding + 16 * index,
                 offset=offset,
                 readable=name == "b" or reference.beta != 0,
                 writable=name == "c",

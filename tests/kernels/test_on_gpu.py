@@ -21,7 +21,7 @@ from autoptx.plan.gathered import GatheredCandidate
 from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
 from benchmarks.matrices.sparse import elasticity
-from tests.kernels import finite_samples, samples, sanitized
+from tests.kernels import finite_samples, inner_samples, samples, sanitized
 
 pytestmark = pytest.mark.gpu
 
@@ -149,3 +149,11 @@ def test_each_repair(device, name):
     with device.load(kernel) as loaded:
         verdict = Verifier(device, problem).check_awkward(loaded)
     assert verdict.ok, verdict.detail
+
+
+@pytest.mark.parametrize("name", inner_samples.BY_NAME)
+def test_an_inner_axis(device, name):
+    for problem, kernel in inner_samples.cases(name, device.card.target, 16):
+        with device.load(kernel) as loaded:
+            verdict = Verifier(device, problem).check_awkward(loaded)
+        assert verdict.ok, (kernel.candidate, problem.options, verdict.detail)

@@ -149,7 +149,8 @@ class GatheredPlan(Plan):
     @property
     def copy_modes(self) -> tuple[str, ...]:
         """The ways in which a tile may be moved between global and shared memory."""
-        return ("vector", "element") if self.problem.layout == "row" else ("element",)
+        has_vectors = self.b.is_by_row and not (self.b.is_never_aligned or self.c.is_never_aligned)
+        return ("vector", "element") if has_vectors else ("element",)
 
     def copies_async(self, mode: str) -> bool:
         return mode == "vector" or self.b.element.size >= 4
@@ -178,7 +179,7 @@ class GatheredPlan(Plan):
         """
         if self.idles_spare_lanes:
             return ("vector",)
-        if self.problem.layout == "col" or self.unit.columns == 1:
+        if "vector" not in self.copy_modes or self.unit.columns == 1:
             return ("element",)
         candidate = self.candidate
         only_stores = candidate.is_staged and not self.geometry.c_window and not candidate.atomic

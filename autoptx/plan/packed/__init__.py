@@ -1,4 +1,4 @@
-"""The algorithm for a small A and column-major operands.
+"""The algorithm for a small A and column-major operands, or those with a short inner axis.
 
 A tile of packed columns is one run of memory. It is copied to shared memory as it lies, and C is
 put together there in the same way, so nothing is turned. The rows of A are grouped, multiplied and
@@ -59,13 +59,14 @@ class Packed(Algorithm[PackedCandidate]):
 
 
 def _decline_other_kinds(problem: Problem, target: Target) -> None:
-    if problem.layout != "col":
-        raise Unfit("it serves only column-major operands")
+    if problem.layout != "col" and not problem.inner:
+        raise Unfit("it serves only column-major operands, and those with an inner axis")
     if problem.dtype.name not in _DTYPES:
         raise Unfit(f"it serves only {', '.join(_DTYPES)}")
     if target.sm < 80:
         raise Unfit("it needs sm_80 or later")
-    if (problem.m + problem.k) * _NARROWEST_TILE_BYTES > target.shared_per_block:
+    row_bytes = max(_NARROWEST_TILE_BYTES, problem.inner * problem.dtype.b.size)
+    if (problem.m + problem.k) * row_bytes > target.shared_per_block:
         raise Unfit(f"no tile of whole columns fits the shared memory of {target.name}")
     if problem.a.nnz > _MOST_NONZEROS:
         raise Unfit(f"A has over {_MOST_NONZEROS:,} nonzeros")

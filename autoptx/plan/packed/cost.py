@@ -9,7 +9,13 @@ from autoptx.plan.gathered.geometry import PACKET_BYTES
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.workload import Workload, table_bytes, workload_of
 from autoptx.plan.occupancy import LINE_BYTES
-from autoptx.plan.packed.geometry import RUNS, PackedGeometry, moved_bytes, piece_bytes, used_range
+from autoptx.plan.packed.geometry import (
+    PackedGeometry,
+    as_slabs,
+    moved_bytes,
+    piece_bytes,
+    used_range,
+)
 
 _LOAD, _STORE = 1800, 600  # until a copy has arrived, and has left, while memory is busy
 _COPY_BYTES = 40  # that one SM can move in a clock
@@ -27,7 +33,7 @@ _SPILLING_SHARE = 0.95  # of the registers
 def estimate_ns(geometry: PackedGeometry, n: int) -> float:
     problem, target, candidate = geometry.problem, geometry.target, geometry.candidate
     work = workload_of(geometry)
-    tiles = ceil_div(ceil_div(n, geometry.tile_columns), target.sm_count)  # for each SM
+    tiles = ceil_div(ceil_div(n, geometry.used_columns), target.sm_count)  # for each SM
     resident = min(tiles, work.resident)
 
     piece_instructions = _piece_instructions(geometry)
@@ -51,9 +57,10 @@ def estimate_ns(geometry: PackedGeometry, n: int) -> float:
 
 def _piece_instructions(geometry: PackedGeometry) -> float:
     """Those that all warps spend on copying one tile."""
-    problem, signature = geometry.problem, geometry.problem.signature
-    b_pieces = len(used_range(problem)) / piece_bytes(signature.b)
-    c_pieces = problem.m / piece_bytes(signature.c)
+    problem = geometry.problem
+    b, c = (as_slabs(each, problem.inner) for each in (problem.signature.b, problem.signature.c))
+    b_pieces = len(used_range(problem)) / piece_bytes(b)
+    c_pieces = problem.m / piece_bytes(c)
     pieces = (b_pieces + c_pieces * (problem.beta != 0)) * (not geometry.loads_in_bulk)
     pieces += c_pieces * (not geometry.stores_in_bulk)
     return _PIECE_INSTRUCTIONS * pieces * geometry.row_bytes / 32
@@ -69,7 +76,7 @@ def _unit_clocks(geometry: PackedGeometry, work: Workload, piece_instructions: f
     c_passes = 2 if problem.beta == 0 else 4
     rows = geometry.outline.steps * geometry.unit.depth + problem.k + c_passes * problem.m
     a_reads = candidate.column_warps / (4 if geometry.unit.uses_wgmma else 1)
-    copies = RUNS * (geometry.loads_in_bulk + geometry.stores_in_bulk)
+    copies = geometry.runs * (geometry.loads_in_bulk + geometry.stores_in_bulk)
     return float(
         roofline.smooth_max(
             3,

@@ -3,13 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+from autoptx.plan.addressing import GlobalMatrix
 from autoptx.plan.gathered.geometry import PACKET_BYTES
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.tables import IndexTable
 from autoptx.plan.kernel_plan import Grid, Plan, Ring
 from autoptx.plan.packed.candidate import PackedCandidate
-from autoptx.plan.packed.geometry import PackedGeometry, Span, piece_bytes, spans, used_range
+from autoptx.plan.packed.geometry import (
+    PackedGeometry,
+    Span,
+    as_slabs,
+    piece_bytes,
+    spans,
+    used_range,
+)
 from autoptx.plan.packed.programs import awaiting_stage, scalar_programs, tensor_programs
+from autoptx.problem.operands import Operand
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
 
@@ -24,9 +33,7 @@ class PackedPlan(Plan):
         self.geometry = geometry = PackedGeometry(problem, target, candidate)
         self.unit = unit = geometry.unit
         self.arithmetic = unit.arithmetic
-        signature = problem.signature
-        self.b = self.in_global(signature.b, piece_bytes(signature.b))
-        self.c = self.in_global(signature.c, piece_bytes(signature.c))
+        self.b, self.c = map(self._in_slabs, (problem.signature.b, problem.signature.c))
         self.multiplies_zeros, indices = geometry.multiplies_zeros, IndexTable()
         if geometry.loads_in_bulk:
             self.ring = Ring(geometry.barriers_at, candidate.stages, fillers=1)
@@ -41,7 +48,7 @@ class PackedPlan(Plan):
         self.grid = Grid(
             threads=geometry.threads,
             shared_bytes=geometry.fragments_at + self.fragments.shared_packets * PACKET_BYTES,
-            tile_columns=geometry.tile_columns,
+            tile_columns=geometry.used_columns,
             resident_tiles=target.sm_count * blocks if candidate.is_persistent else None,
             resident_blocks=blocks if candidate.is_persistent and blocks > 1 else None,
         )
@@ -49,10 +56,21 @@ class PackedPlan(Plan):
     def names(self) -> dict[str, Any]:
         return {"geometry": self.geometry, "unit": self.unit}
 
-    def spans(self, side: str, width: int) -> list[Span]:
-        """What threads copy of each column, in pieces of `width` bytes."""
-        rows = used_range(self.problem) if side == "b" else range(self.problem.m)
-        return spans(getattr(self.problem.signature, side), rows, width)
+    def _in_slabs(self, operands: Sequence[Operand]) -> GlobalMatrix:
+        buffers = as_slabs(operands, self.problem.inner)
+        return GlobalMatrix(buffers, False, piece_bytes(buffers), piece_bytes(buffers))
+
+    @property
+    def true_b(self) -> tuple[GlobalMatrix, int]:
+        operands = self.problem.signature.b
+        return self.in_global(operands, operands[0].element.size), self.problem.inner or 1
+
+    def spans(self, operand: GlobalMatrix, width: int) -> list[Span]:
+        """What threads copy of each slab, in pieces of `width` bytes."""
+        rows, inner = range(self.problem.m), self.problem.inner or 1
+        if operand is self.b:
+            rows = used_range(self.problem)
+        return spans(operand.buffers, range(rows.start * inner, rows.stop * inner), width)
 
     @property
     def is_specific(self) -> bool:

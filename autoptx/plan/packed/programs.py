@@ -23,10 +23,19 @@ _WRITE_COST = 2  # of a row, in multiply-adds
 
 
 class Access(NamedTuple):
-    """Neighbouring rows of one column, `offset` bytes from the lane's place in the stage."""
+    """Neighbouring rows of one column, `offset` bytes from the lane's place for `column`."""
 
+    column: int | None
     offset: int
     registers: Registers
+
+
+def _access(
+    geometry: PackedGeometry, stages: Stages, row: int, column: tuple[int, int], words: Registers
+) -> Access:
+    """`column` is a vector and an element."""
+    own_place, offset = geometry.column_place(stages, *column)
+    return Access(own_place, offset + row * geometry.row_step, words)
 
 
 @dataclass
@@ -88,9 +97,8 @@ def tensor_programs(geometry: PackedGeometry, indices: IndexTable) -> Programs:
 
 def _by_columns(geometry: PackedGeometry, program: Iterable[Op]) -> Iterator[Op]:
     def accesses(op: ops.ReadB | ops.WriteC, stages: Stages) -> list[Access]:
-        start = op.rows.origin * geometry.unit.word_size
         return [
-            Access(start + geometry.column_offset(stages, vector.offset, element), [register])
+            _access(geometry, stages, op.rows.origin, (vector.offset, element), [register])
             for vector in op.vectors
             for element, register in enumerate(vector.registers)
         ]
@@ -123,7 +131,9 @@ def scalar_programs(geometry: PackedGeometry) -> Programs:
 
 
 def _rows_at_once(geometry: PackedGeometry, stages: Stages) -> int:
-    return gcd(VECTOR_BYTES, stages.column_bytes) // geometry.unit.word_size
+    if geometry.problem.inner:  # whose rows are not neighbours
+        return 1
+    return gcd(VECTOR_BYTES, stages.slab_bytes) // geometry.unit.word_size
 
 
 def _scalar_pass(
@@ -134,7 +144,7 @@ def _scalar_pass(
 
     def accesses(stages: Stages, first_row: int, by_row: Sequence[Registers]) -> list[Access]:
         return [
-            Access(first_row * unit.word_size + geometry.column_offset(stages, 0, element), column)
+            _access(geometry, stages, first_row, (0, element), column)
             for element, column in enumerate(zip(*by_row, strict=True))
         ]
 

@@ -132,7 +132,7 @@ class RowsPlan(Plan):
     @property
     def modes(self) -> tuple[str, ...]:
         """How B and C may be reached. A block takes the first way that is right for its tile."""
-        has_vectors = self.problem.layout == "row" and self.candidate.width > 1
+        has_vectors = self.problem.allows_vectors(self.candidate.width) and self.candidate.width > 1
         return ("vector", "element") if has_vectors else ("element",)
 
     def accesses(self, operand: GlobalMatrix, mode: str) -> list[list[Access]]:

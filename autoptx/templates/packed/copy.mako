@@ -4,7 +4,6 @@
 ## copy it in pieces, which are single elements if a pointer or a pitch allows no more.
 <%!
     from autoptx.plan.addressing import Access
-    from autoptx.plan.packed.geometry import RUNS
     from autoptx.templates.syntax import divide, numbered, words
 %>\
 <%namespace name="access" file="/access.mako"/>\
@@ -95,7 +94,7 @@ ${await_stores()}\
 </%def>\
 \
 <%def name="if_ragged(column, destination)">\
-${address.measure_tile(geometry.tile_columns, column, "%unpacked")}\
+${address.measure_tile(geometry.slabs, column, "%unpacked")}\
     @%ragged bra.uni ${destination};
 </%def>\
 \
@@ -106,7 +105,7 @@ ${address.measure_tile(geometry.tile_columns, column, "%unpacked")}\
 </%def>\
 \
 <%def name="fetch_runs(done)">\
-<% b_bytes, c_bytes = (RUNS * stages.run_bytes for stages in (geometry.b, geometry.c)) %>\
+<% b_bytes, c_bytes = (stages.runs * stages.run_bytes for stages in (geometry.b, geometry.c)) %>\
 ${ring.find_barriers()}\
 % if "beta" in problem.args:
     selp.b32 %r0, ${b_bytes + c_bytes}, ${b_bytes}, %reads_c;
@@ -140,10 +139,10 @@ ${access.copy(operand, piece, place)}\
 <% idle = label("NO_RUN") %>\
     setp.ge.u32 %p, %copier, ${stages.bulk_copies};
     @%p bra ${idle};
-    mul.lo.u32 %r0, %copier, ${geometry.run_columns};
+    mul.lo.u32 %r0, %copier, ${geometry.run_slabs};
 ${address.aim(operand, "%r0", column)}${address.find_row(operand, 0)}\
     mad.lo.u32 %shared, %copier, ${stages.run_pitch}, ${stage};
-${caller.body(size=RUNS * stages.run_bytes // stages.bulk_copies)}\
+${caller.body(size=stages.runs * stages.run_bytes // stages.bulk_copies)}\
 ${idle}:
 ## Otherwise the idle lanes could start to wait before their warp has begun its copies.
     bar.warp.sync 0xffffffff;
@@ -152,13 +151,13 @@ ${idle}:
 ## Runs the caller's body for each of the thread's pieces, with its access and its place in the stage.
 <%def name="for_each_piece(operand, stages, column, stage)">\
 <% widths, done = dict.fromkeys((operand.access_bytes, unit.word_size)), label("COPIED") %>\
-${address.count_columns(geometry.tile_columns, column)}\
+${address.count_columns(geometry.slabs, column)}\
 % for width in widths:
 <% narrower = label("NARROWER") if width > unit.word_size else "" %>\
 % if narrower:
     @%misaligned bra.uni ${narrower};
 % endif
-% for span in plan.spans(operand.name, width):
+% for span in plan.spans(operand, width):
 <% again, finished = label("PIECE"), label("PIECES") %>\
     mul.lo.u32 %slot, %left, ${span.size // width};
     mov.u32 %item, %thread;
@@ -182,13 +181,13 @@ ${done}:
     bar.warp.sync 0xffffffff;
 </%def>\
 \
-## Piece number %item, if each column has `pieces`. %r0 is its column, and %r1 its rows down that.
+## Piece number %item, if each slab has `pieces`. %r0 is its slab, and %r1 its elements along that.
 <%def name="locate_piece(operand, column, stages, stage, pieces, width)">\
 ${divide("%r0", "%r1", "%item", pieces)}\
     mul.lo.u32 %r1, %r1, ${width // unit.word_size};
 ${address.aim(operand, "%r0", column)}${address.find_row(operand, "%r1")}\
-${divide("%r2", "%r3", "%r0", geometry.run_columns)}\
+${divide("%r2", "%r3", "%r0", geometry.run_slabs)}\
     mad.lo.u32 %shared, %r1, ${unit.word_size}, ${stage};
-    mad.lo.u32 %shared, %r0, ${stages.column_bytes}, %shared;
+    mad.lo.u32 %shared, %r0, ${stages.slab_bytes}, %shared;
     mad.lo.u32 %shared, %r2, ${stages.run_pitch - stages.run_bytes}, %shared;
 </%def>\

@@ -1,8 +1,5 @@
 ## How the warps' programs read the current stage of B, and write that of C.
-<%!
-    from autoptx.plan.packed.geometry import RUNS
-    from autoptx.templates.syntax import guard, numbered, words
-%>\
+<%! from autoptx.templates.syntax import divide, guard, numbered, words %>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="output" file="/gathered/output.mako"/>\
@@ -10,36 +7,45 @@
 \
 <%def name="aim(op, base)">\
 % if op.rows:
-${rows.in_shared(op.rows, base, unit.word_size)}\
+${rows.in_shared(op.rows, base, geometry.row_step)}\
 % else:
     mov.u32 %r0, ${base};
 % endif
 </%def>\
 \
+## Sets %r1 so that an access lies at its offset from there.
+<%def name="find_column(side, access)">\
+    add.u32 %r1, %r0, ${0 if access.column is None else f"%{side}_place{access.column}"};
+</%def>\
+\
 <%def name="load(registers, offset, condition='')">\
 <% suffix, destination = words(registers, word) %>\
 ${arithmetic.zero(registers if condition else ())}\
-    ${guard(condition)}ld.shared.${suffix} ${destination}, [%r0+${offset}];
+    ${guard(condition)}ld.shared.${suffix} ${destination}, [%r1+${offset}];
 </%def>\
 \
 <%def name="read(op, mode)">\
 ${aim(op, "%staged")}\
-% for offset, registers in op.accesses:
-${load(registers, offset)}\
+% for access in op.accesses:
+${find_column("b", access)}${load(access.registers, access.offset)}\
 % endfor
 </%def>\
 \
 <%def name="write(op, mode)">\
-<% live = op.rows.live if op.rows else "" %>\
 ${aim(op, "%c_staged")}\
-% for offset, registers in op.accesses:
-<% old = numbered("%old", len(registers)) if problem.beta != 0 else () %>\
-% if old:
-<%epilogue:if_c_is_read condition="${live}" args="wanted">${load(old, offset, wanted)}</%epilogue:if_c_is_read>\
+% for access in op.accesses:
+<% live, old = op.rows.live if op.rows else "", numbered("%old", len(access.registers) * (problem.beta != 0)) %>\
+% if geometry.may_be_idle(access.column):
+    setp.lt${".and" * bool(live)}.s32 %in_tile, %lane_column, ${geometry.used_columns - access.column}${f", {live}" * bool(live)};
+<% live = "%in_tile" %>\
 % endif
-${epilogue.finish(registers, old)}\
-<% suffix, source = words(registers, word) %>\
-    ${guard(live)}st.shared.${suffix} [%r0+${offset}], ${source};
+${find_column("c", access)}\
+% if old:
+<%epilogue:if_c_is_read condition="${live}" args="wanted">${load(old, access.offset, wanted)}</%epilogue:if_c_is_read>\
+% endif
+${epilogue.finish(access.registers, old)}\
+<% suffix, source = words(access.registers, word) %>\
+    ${guard(live)}st.shared.${suffix} [%r1+${access.offset}], ${source};
 % endfor
 </%def>\
 \
@@ -48,8 +54,9 @@ ${epilogue.finish(registers, old)}\
     mov.u64 %c_picks, indices;
     mad.wide.u32 %c_picks, %c_row, ${geometry.index_bytes}, %c_picks;
 ${output.find_row(op)}\
-    mad.lo.u32 %sum_column, %offset2, ${geometry.vectors}, %offset1;
-    shr.u32 %sum_column, %sum_column, ${RUNS.bit_length() - 1};
-    add.u32 %sum_column, %sum_column, %lane_column;
+    mad.lo.u32 %next, %offset2, ${geometry.vectors}, %offset1;
+    add.u32 %next, %next, %lane_column;
+${divide("%r1", "%r0", "%next", geometry.runs)}\
+    mad.lo.u32 %sum_column, %r0, ${geometry.used_columns // geometry.runs}, %r1;
 </%epilogue:repair>\
 </%def>\
