@@ -15,6 +15,7 @@ from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.lookup.errors import RequestError
 from autoptx.lookup.key import KEY_DEFAULTS, MAX_ALIGN, MAX_N, canonical_options, chop_tolerance
 from autoptx.lookup.paths import FilePath
+from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
@@ -87,15 +88,9 @@ def parse_sizes(sizes: str | float | Iterable[Any]) -> Ranges:
         items = [(sizes.start, sizes.stop - 1)]
     else:
         items = sizes if isinstance(sizes, Iterable) else [sizes]
-    merged: list[tuple[int, int]] = []
-    for low, high in sorted(map(_parse_range, items)):
-        if merged and low <= merged[-1][1] + 1:
-            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
-        else:
-            merged.append((low, high))
-    if not merged:
+    if not (ranges := join_ranges(map(_parse_range, items))):
         raise UsageError("no n was given")
-    return tuple(merged)
+    return ranges
 
 
 def thousands_warning(sizes: str) -> str:

@@ -15,12 +15,13 @@ from autoptx.cache.connections import driver_connection, explained, make_engine
 from autoptx.cache.matrices import read_matrix
 from autoptx.cache.records import Entry, read_trials, same_key, select_entries
 from autoptx.dtypes import Matrix
-from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.errors import CacheError, RequestError
-from autoptx.lookup.file import retried, snapshot
+from autoptx.lookup.failures import retried
+from autoptx.lookup.file import snapshot
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.hints import Result
 from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
+from autoptx.lookup.ranges import subtract_ranges
 from autoptx.matrix.checks import Sparse
 from autoptx.problem.kernel import PtxKernel
 from autoptx.problem.product import Problem

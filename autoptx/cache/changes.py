@@ -7,9 +7,9 @@ from sqlalchemy import Connection, Row, delete, insert, select, union
 
 from autoptx.cache import schema
 from autoptx.cache.records import Entry, gpu_fields, gpu_of
-from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.entries import make_seal
 from autoptx.lookup.gpu import Gpu
+from autoptx.lookup.ranges import subtract_ranges
 
 # The rows that no entry leads to. In this order, the cache is sound after each table has lost them.
 UNUSED_ROWS = [

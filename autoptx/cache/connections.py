@@ -10,6 +10,7 @@ from sqlalchemy.exc import DBAPIError
 
 from autoptx.lookup import file
 from autoptx.lookup.errors import Damage
+from autoptx.lookup.failures import explain_failure
 
 
 def make_engine(begin: Callable[[], sqlite3.Connection]) -> Engine:
@@ -29,9 +30,9 @@ def explained(path: str) -> Iterator[None]:
     try:
         yield
     except DBAPIError as error:
-        raise file.explain_failure(error.orig or error, path) from error
+        raise explain_failure(error.orig or error, path) from error
     except (sqlite3.Error, OSError, UnicodeDecodeError, Damage) as error:
-        raise file.explain_failure(error, path) from error
+        raise explain_failure(error, path) from error
 
 
 def has_table(db: Connection, table: Table) -> bool:

@@ -20,6 +20,7 @@ from autoptx.lookup.errors import Damage, Miss, RequestError
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.gpu import Gpu, match_gpus
 from autoptx.lookup.paths import FilePath, absolute_path, make_folder
+from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
 from autoptx.options import make_problem, parse_align, parse_sizes
 from autoptx.problem.product import Problem
@@ -214,19 +215,9 @@ def _read_request(file: Path, problems: dict[str, Problem]) -> _RecordedMiss:
 def _demands(requests: list[_RecordedMiss]) -> list[Demand]:
     sizes = defaultdict(set)
     for request in requests:
-        sizes[request.problem, request.align, request.suffix].add(request.n)
+        sizes[request.problem, request.align, request.suffix].add((request.n, request.n))
+    # Ranks differ a little in n, and one range is far quicker to tune than each of them.
     return [
-        Demand(problem, _join_near(sorted(wanted)), align, problem.hash[:12] + suffix)
+        Demand(problem, join_ranges(wanted, REACH), align, problem.hash[:12] + suffix)
         for (problem, align, suffix), wanted in sizes.items()
     ]
-
-
-def _join_near(sizes: list[int]) -> Ranges:
-    """Ranks differ a little in n, and one range is far quicker to tune than each of them."""
-    ranges: list[tuple[int, int]] = []
-    for n in sizes:
-        if ranges and n <= REACH * ranges[-1][1]:
-            ranges[-1] = ranges[-1][0], n
-        else:
-            ranges.append((n, n))
-    return tuple(ranges)

@@ -18,6 +18,7 @@ from autoptx.cache.locks import is_shared
 from autoptx.cache.publish import clear_leftovers, replacing
 from autoptx.cache.tuning_rows import TuningRows
 from autoptx.lookup.errors import CacheError
+from autoptx.lookup.failures import retried
 from autoptx.lookup.file import (
     APPLICATION_ID,
     FORMAT_VERSION,
@@ -26,7 +27,6 @@ from autoptx.lookup.file import (
     connect,
     has_format,
     lacks_locks,
-    retried,
     snapshot,
 )
 from autoptx.lookup.paths import make_folder

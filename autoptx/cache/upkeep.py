@@ -23,9 +23,9 @@ from autoptx.cache.faults import Fault, require_structure, row_faults
 from autoptx.cache.publish import replacing
 from autoptx.cache.records import Entry, group_rivals, same_key, select_entries
 from autoptx.cache.store import Store, writing_draft
-from autoptx.lookup.choice import subtract_ranges
 from autoptx.lookup.errors import Damage, Miss, RequestError
 from autoptx.lookup.paths import FilePath
+from autoptx.lookup.ranges import subtract_ranges
 
 _READ_ONLY = 0o444
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from autoptx.lookup.entries import StoredEntry
 from autoptx.lookup.gpu import Gpu, similar_gpus
 from autoptx.lookup.hashing import HashedMatrix
 from autoptx.lookup.hints import Any, NamedTuple
 from autoptx.lookup.key import options_key
+from autoptx.lookup.ranges import subtract_ranges
 from autoptx.lookup.withdrawn import why_withdrawn
 
 REACH = 2  # a kernel serves any n within this factor of its tuned range
@@ -74,14 +75,3 @@ def choose_on_any(
     """The choice for the first of `gpus` that has any."""
     choices = (choose_entries(entries, request._replace(gpu=g), differences, reach) for g in gpus)
     return next(filter(None, choices), [])
-
-
-def subtract_ranges(
-    ranges: Iterable[Sequence[Any]], taken: Iterable[Sequence[Any]]
-) -> tuple[tuple[int, int], ...]:
-    """The parts of inclusive `ranges` that lie outside all of `taken`."""
-    left = [(low, high) for low, high in ranges]
-    for start, end in taken:
-        halves = (((low, min(high, start - 1)), (max(low, end + 1), high)) for low, high in left)
-        left = [(low, high) for pair in halves for low, high in pair if low <= high]
-    return tuple(left)

@@ -1,24 +1,16 @@
-"""Opens a cache's file for reading, and says what it means when that fails."""
+"""Opens a cache's file for reading."""
 
 import errno
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 
-from autoptx.lookup.errors import CacheError, Damage, DiskFull, Overtaken, RequestError
-from autoptx.lookup.hints import Result
+from autoptx.lookup.errors import CacheError
 
 APPLICATION_ID = int.from_bytes(b"APTX", "big")
 FORMAT_VERSION = 1
 WAIT_SECONDS = 120  # for another process's lock
 UNLOCKED = "nolock=1" + "&vfs=unix-none" * (os.name == "posix")  # `nolock` alone still tests locks
-_RETRIES = 4
-# By the name of the failure. On NFS, an open file goes stale when another machine replaces it.
-_KINDS: dict[str | None, type[CacheError]] = {
-    **dict.fromkeys(("FULL", "IOERR_WRITE", "IOERR_FSYNC"), DiskFull),
-    **dict.fromkeys(("ESTALE", "IOERR_READ", "IOERR_FSTAT"), Overtaken),
-}
 
 
 def has_table(db: sqlite3.Connection, name: str) -> bool:
@@ -42,48 +34,6 @@ def has_format(db: sqlite3.Connection, name: str, size: int) -> bool:
             else f"{name} is damaged: it claims cache format {version}"
         )
     return True
-
-
-def explain_failure(error: BaseException, name: str) -> CacheError:
-    """What an error of SQLite's or the system's means for the user of the cache `name`."""
-    if isinstance(error, Damage):
-        return Damage(error.fault, error.name or name)
-    if isinstance(error, OSError):
-        kind = _KINDS.get(errno.errorcode.get(error.errno or 0), CacheError)
-        return kind(f"cannot use the cache {name}: {error.strerror or error}")
-    code = getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").removeprefix("SQLITE_")
-    meanings = {
-        "NOTADB": "is not an autoptx cache, or its header is damaged; it was left as it is",
-        "FULL": "cannot grow, because the disk is full; its earlier entries are safe",
-        "IOERR_WRITE": "could not be written: the disk may be full or over quota",
-        "IOERR": "could not be read or written",
-        "BUSY": f"stayed locked by another process for {WAIT_SECONDS} s",
-        "READONLY": "is read-only, or its directory is; tune into another cache",
-        "CANTOPEN": "cannot be opened; check the permissions of the file and its directory",
-    }
-    damaged = "is damaged, and was left as it is; restore it from a copy, or tune into a new file"
-    meanings |= dict.fromkeys(("CORRUPT", "ERROR", "CONSTRAINT", "MISMATCH"), damaged)
-    meaning = meanings.get(code) or meanings.get(code.split("_")[0], "cannot be used")
-    return _KINDS.get(code, CacheError)(f"{name} {meaning} ({error})")
-
-
-def retried(attempt: Callable[[], Result]) -> Result:
-    """What `attempt` gives. It runs again if another writer cuts it off."""
-    for _ in range(_RETRIES):
-        with suppress(Overtaken):
-            return attempt()
-    return attempt()
-
-
-@contextmanager
-def explained(name: str) -> Iterator[None]:
-    damaged_values = TypeError, ValueError, AttributeError, ArithmeticError, KeyError
-    try:
-        yield
-    except RequestError:
-        raise
-    except (sqlite3.Error, OSError, Damage, *damaged_values) as error:
-        raise explain_failure(error, name) from error
 
 
 def file_uri(path: str, separator: str = os.sep) -> str:

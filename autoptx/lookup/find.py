@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from autoptx.lookup.choice import REACH, Lookup, choose_entries, choose_on_any, stand_ins
 from autoptx.lookup.entries import stored_entries, stored_gpus
 from autoptx.lookup.errors import Miss
-from autoptx.lookup.file import explained, retried, snapshot
+from autoptx.lookup.failures import explained, retried
+from autoptx.lookup.file import snapshot
 from autoptx.lookup.gpu import Gpu, choose_gpu
 from autoptx.lookup.hints import Any
 from autoptx.lookup.inputs import hash_matrix

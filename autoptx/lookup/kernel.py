@@ -6,7 +6,7 @@ from functools import cached_property
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
 from autoptx.lookup.choice import Lookup
 from autoptx.lookup.entries import StoredEntry, check_entry, read_facts, read_packed, unpack
-from autoptx.lookup.file import explained
+from autoptx.lookup.failures import explained
 from autoptx.lookup.key import positive_count
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.words import format_ranges

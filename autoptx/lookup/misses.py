@@ -45,7 +45,8 @@ def explain_miss(
         spans = format_ranges(one.n_range for one in closest)
         whole = spans.startswith("1..") and "," not in spans
         covered = f"up to {spans[3:]}" if whole else f"= {spans}"
-        return f"the tuning of {subject} covers n {covered}, not {format_ranges([[request.n] * 2])}"
+        wanted = format_ranges([(request.n, request.n)])
+        return f"the tuning of {subject} covers n {covered}, not {wanted}"
 
     def describe(gpu: object, options: dict[str, Any]) -> str:
         parts = [describe_option(name, options.get(name)) for name in names if name != "gpu"]

@@ -1,27 +1,22 @@
 """Options and ranges of n, as messages and commands spell them."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from autoptx.lookup.hashing import ROUND_OFF
 from autoptx.lookup.hints import Any
 from autoptx.lookup.key import KEY_DEFAULTS
+from autoptx.lookup.ranges import join_ranges
 
 
-def format_ranges(ranges: Iterable[Sequence[int]]) -> str:
+def format_ranges(ranges: Iterable[tuple[int, int]]) -> str:
     """Inclusive ranges, joined where they touch, as `--n` takes them."""
-    joined: list[list[int]] = []
-    for low, high in sorted(map(tuple, ranges)):
-        if joined and low <= joined[-1][1] + 1:
-            joined[-1][1] = max(high, joined[-1][1])
-        else:
-            joined.append([low, high])
 
     def short(n: int) -> str:
         digits = str(n).rstrip("0")
         return f"{digits}e{len(str(n)) - 1}" if len(digits) == 1 and n >= 10_000 else str(n)
 
-    return ",".join("..".join(map(short, sorted(set(ends)))) for ends in joined)
+    return ",".join("..".join(map(short, sorted(set(ends)))) for ends in join_ranges(ranges))
 
 
 def describe_option(name: str, value: Any) -> str:

@@ -14,10 +14,11 @@ from autoptx.errors import MatrixError, UsageError
 from autoptx.export.names import check_library_names, operator_name
 from autoptx.export.operators import Choice, EmittedOperator, tuned_choice
 from autoptx.export.render import library_files, library_in_banner, render_library
-from autoptx.lookup.choice import REACH, subtract_ranges
+from autoptx.lookup.choice import REACH
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache, open_cache
 from autoptx.lookup.paths import make_folder
+from autoptx.lookup.ranges import subtract_ranges
 from autoptx.lookup.words import format_ranges, path_argument
 from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
