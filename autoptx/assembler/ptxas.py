@@ -16,7 +16,6 @@ Release = tuple[int, int]  # of CUDA, such as (12, 5)
 
 # mma.sp::ordered_metadata, from sm_80 on, is the newest instruction that autoptx uses.
 SPARSE_MMA_RELEASE = (12, 5)
-_SPARSE_MMA_SM = 80
 _OLDEST_SM_OF_CUDA_13 = 75
 
 # CUDA x.y brought PTX (x-4).y, but for these. See the release history in the PTX ISA.
@@ -42,7 +41,7 @@ class Ptxas:
     version: Release
 
     def __str__(self) -> str:
-        return f"ptxas {_dotted(self.version)}"
+        return f"ptxas {dotted(self.version)}"
 
     def reads(self, ptx: str) -> bool:
         """Whether it is new enough for the PTX's `.version`."""
@@ -66,32 +65,6 @@ def spills(ptx: str, arch: str) -> bool:
     return bool(re.search(r"\b[1-9]\d* bytes (stack frame|spill stores)", log))
 
 
-def lost_families(driver_version: int | None, arch: str | None) -> tuple[str, ...]:
-    """The families that neither a ptxas nor the driver's own compiler is new enough for."""
-    ptxas = find_ptxas(driver_version, arch)
-    driver = divmod((driver_version or 0) // 10, 100)
-    newest = max(driver, ptxas.version) if ptxas else driver
-    return ("mma-sp",) if _has_sparse_mma(arch) and newest < SPARSE_MMA_RELEASE else ()
-
-
-def ptxas_advice(driver_version: int | None, arch: str | None) -> str:
-    """What is lost for want of a better ptxas, and what to install. Empty if nothing is."""
-    ptxas, losses = find_ptxas(driver_version, arch), []
-    needs = f"the mma-sp family needs CUDA {_dotted(SPARSE_MMA_RELEASE)} or later"
-    if not ptxas:
-        losses.append(
-            f"No suitable ptxas was found{f' for {arch}' if arch else ''}, so tuning uses the "
-            "driver's much slower compiler, and `emit` cannot choose an untuned kernel."
-        )
-        if driver_version and lost_families(driver_version, arch):
-            losses.append(f"The driver is too old as well: {needs}, and is left out.")
-    elif lost_families(driver_version, arch):
-        losses.append(f"{ptxas} is too old: {needs}, and is left out.")
-    elif _has_sparse_mma(arch) and ptxas.version < SPARSE_MMA_RELEASE:
-        losses.append(f"{ptxas} is too old: {needs}, so the driver's slower compiler builds it.")
-    return " ".join([*losses, how_to_install(driver_version, arch)]) if losses else ""
-
-
 def assemble(ptx: str, arch: str, ptxas: Ptxas) -> bytes:
     """The cubin of `ptx` for an architecture such as `sm_90`."""
     return _run(ptx, arch, ptxas)[0]
@@ -109,7 +82,7 @@ def _run_any(ptx: str, arch: str, driver_version: int | None, *options: str) -> 
         raise refusals[0]
     too_old = ", ".join(f"{ptxas} at {ptxas.path}" for ptxas in found)
     raise AssemblerError(
-        f"this kernel needs a ptxas that knows {arch}, from CUDA {_dotted(_release_needed(ptx))} "
+        f"this kernel needs a ptxas that knows {arch}, from CUDA {dotted(_release_needed(ptx))} "
         f"or later, and {f'there is only {too_old}' if found else 'none was found'}. "
         + how_to_install(driver_version, arch)
     )
@@ -167,7 +140,7 @@ def _release_needed(ptx: str) -> Release:
 
 def how_to_install(driver_version: int | None, arch: str | None) -> str:
     cuda_12 = "pip install --upgrade nvidia-cuda-nvcc-cu12"
-    if arch and _sm(arch) < _OLDEST_SM_OF_CUDA_13:
+    if arch and sm_of(arch) < _OLDEST_SM_OF_CUDA_13:
         return f"CUDA 13 has dropped {arch}, so get the ptxas of CUDA 12: {cuda_12}"
     if driver_version and driver_version < 12000:
         return f"Update the NVIDIA driver to one for CUDA 12, then: {cuda_12}"
@@ -176,15 +149,11 @@ def how_to_install(driver_version: int | None, arch: str | None) -> str:
     return "To get a current ptxas: pip install 'nvidia-cuda-nvcc==13.0.*'"
 
 
-def _has_sparse_mma(arch: str | None) -> bool:
-    return arch is None or _sm(arch) >= _SPARSE_MMA_SM
-
-
-def _sm(arch: str) -> int:
+def sm_of(arch: str) -> int:
     return int(re.sub(r"\D", "", arch))
 
 
-def _dotted(release: Release) -> str:
+def dotted(release: Release) -> str:
     return "{}.{}".format(*release)
 
 

@@ -103,7 +103,8 @@ def _try_gpu(card: "Card") -> _Check:
 
 
 def _check_assembler(cards: "list[Card]") -> _Check:
-    from autoptx.assembler.ptxas import find_ptxas, ptxas_advice
+    from autoptx.assembler.advice import ptxas_advice
+    from autoptx.assembler.ptxas import find_ptxas
 
     # GPUs of different generations may need different assemblers.
     needs: list[tuple[int | None, str | None]] = [(c.driver_version, c.arch) for c in cards]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from autoptx.assembler.ptxas import lost_families, ptxas_advice
+from autoptx.assembler.advice import lost_families, ptxas_advice
 from autoptx.errors import AutoptxError
 from autoptx.gpu.libraries import LibraryError
 from autoptx.lookup.gpu import Gpu

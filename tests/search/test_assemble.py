@@ -2,15 +2,8 @@ import numpy as np
 import pytest
 
 from autoptx.assembler import ptxas as module
-from autoptx.assembler.ptxas import (
-    AssemblerError,
-    Ptxas,
-    assemble,
-    assemble_with_any,
-    find_ptxas,
-    lost_families,
-    ptxas_advice,
-)
+from autoptx.assembler.advice import lost_families, ptxas_advice
+from autoptx.assembler.ptxas import AssemblerError, Ptxas, assemble, assemble_with_any, find_ptxas
 from autoptx.options import make_problem
 from autoptx.plan.units.instructions import INSTRUCTIONS
 from autoptx.problem.target import find_target
