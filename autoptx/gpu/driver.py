@@ -20,6 +20,7 @@ _FIRST_WITH_BINDINGS = 12000  # no release of the bindings that we accept works 
 # After one of these every call fails, and the only remedy is a new process.
 _STICKY = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 _OUT_OF_MEMORY = 2
+_LAUNCH_TIMEOUT = 702  # a display's watchdog ended the launch
 
 _WHY_NO_GPU = {
     34: "only the stub of the NVIDIA driver library was found",
@@ -34,14 +35,9 @@ class CudaError(AutoptxError):
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
-
-    @property
-    def sticky(self) -> bool:
-        return self.code in _STICKY
-
-    @property
-    def out_of_memory(self) -> bool:
-        return self.code == _OUT_OF_MEMORY
+        self.sticky = code in _STICKY
+        self.out_of_memory = code == _OUT_OF_MEMORY
+        self.timed_out = code == _LAUNCH_TIMEOUT
 
 
 def check(reply: tuple[Any, ...], log: bytearray | None = None) -> Any:

@@ -8,8 +8,9 @@ from statistics import median
 from autoptx.assembler.ptxas import AssemblerError
 from autoptx.problem.results import Status
 from autoptx.problem.tables import BareKernel
-from autoptx.search.failures import GPU_FAILURES, Limits, name_failure
+from autoptx.search.failures import GPU_FAILURES, name_failure
 from autoptx.search.job import Job, Notice
+from autoptx.search.limits import Limits
 from autoptx.search.strategy import Ask
 from autoptx.search.workers.build_pool import Pool, Task
 from autoptx.search.workers.build_tasks import Builder, Pick

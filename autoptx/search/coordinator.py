@@ -1,26 +1,23 @@
 """Hands out the jobs that the cache cannot answer, and stores their results as they come."""
 
-import os
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
-from typing import Literal, Protocol
+from typing import Protocol
 
 from autoptx.cache.store import Store
 from autoptx.errors import UsageError
-from autoptx.gpu import list_gpus
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.key import MAX_N
+from autoptx.lookup.paths import FilePath
 from autoptx.options import parse_sizes
 from autoptx.problem.results import Breadth, Tuning, Winner
 from autoptx.search.job import Event, Finished, Job, Notice, OnEvent, Outcome, Progress
 from autoptx.search.local import LocalExecutor
 from autoptx.search.run_job import Assignment
 from autoptx.search.workers.machine import Parts
-
-Devices = Sequence[int] | Literal["all"] | None
 
 _CUT_SHORT_SECONDS = 20  # Slurm kills a job 30 s after its SIGTERM, by default
 
@@ -41,8 +38,8 @@ class Executor(Protocol):
 def tune_jobs(
     jobs: Sequence[Job],
     *,
-    cache: str | os.PathLike[str] | None = None,
-    devices: Devices = None,
+    cache: FilePath | None = None,
+    devices: Sequence[int] = (0,),
     scheduler: str | None = None,
     on_event: OnEvent | None = None,
     parts: Parts | None = None,
@@ -77,17 +74,15 @@ def tune_jobs(
 
 
 def _make_executor(
-    parts: Parts, devices: Devices, scheduler: str | None, emit: OnEvent
+    parts: Parts, devices: Sequence[int], scheduler: str | None, emit: OnEvent
 ) -> Executor:
     if scheduler:
         from autoptx.search.cluster import DaskExecutor
 
         return DaskExecutor(parts, scheduler, emit)
-    if isinstance(devices, str):
-        devices = range(len(list_gpus()))
-    if devices is not None and not devices:
+    if not devices:
         raise UsageError("no device was given")
-    return LocalExecutor(parts, list(dict.fromkeys(devices or [0])), emit)
+    return LocalExecutor(parts, list(dict.fromkeys(devices)), emit)
 
 
 def _assign(store: Store, index: int, job: Job, gpu: Gpu) -> Assignment:

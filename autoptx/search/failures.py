@@ -1,59 +1,10 @@
-"""The time limits of a search, and the names of the ways in which a candidate fails."""
+"""Names the ways in which a candidate fails."""
 
-from dataclasses import dataclass
-
-from autoptx.config import read_config
 from autoptx.gpu import CudaError
-from autoptx.measure.placement import products_per_launch
-from autoptx.measure.timing import LONGEST_SECONDS
-from autoptx.problem.product import Problem
 from autoptx.problem.results import Status
-from autoptx.problem.target import Target
-from autoptx.search.sizes import is_large, least_seconds, saturating_n
 from autoptx.search.workers.process import ProcessDied, ProcessHung
 
 GPU_FAILURES = (CudaError, ProcessDied, ProcessHung, MemoryError)
-
-_LAUNCH_TIMEOUT = 702  # the CUresult of a launch that a display's watchdog ended
-
-# The time limit for a small A allows for a card with little FP64 that multiplies every zero too.
-_SLOWEST_FLOPS = 2e11
-_SLOWEST_BYTES_PER_SECOND = 2e10
-_LAUNCHES_PER_TRIAL = 16  # about one for each awkward case
-_LEAST_COLUMNS = 4096  # fewer do not fill a card, and so take as long as this many
-# That for a large A allows for kernels this far from the card's best, and for the host's work on
-# the reference and the tables. One core takes about a third of these times at 2^24 nonzeros.
-_SLOWEST_RATIO = 100
-_HOST_SECONDS_PER_NONZERO, _HOST_SECONDS_PER_ROW = 1e-6, 1e-5
-
-
-@dataclass(frozen=True)
-class Limits:
-    """`configs/search.toml` explains each."""
-
-    cut_ratio: float
-    cut_seconds: float
-    straggler_seconds: float
-    straggler_ratio: float
-    assembly_seconds: float
-    hang_seconds: float
-
-    @staticmethod
-    def default() -> "Limits":
-        return Limits(**read_config("search")["limits"])
-
-    def trial_seconds(self, problem: Problem, target: Target, n: int, kernels: int) -> float:
-        """How long some kernels may take to be verified and timed at `n` before they have hung."""
-        seconds, rows = self.hang_seconds, problem.m + problem.k
-        if is_large(problem):
-            seconds += _HOST_SECONDS_PER_NONZERO * problem.a.nnz + _HOST_SECONDS_PER_ROW * rows
-            full = max(n, saturating_n(problem, target))
-            launch = _SLOWEST_RATIO * least_seconds(problem, target, full)
-        else:
-            column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
-            launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
-        launch = min(launch * products_per_launch(problem), 2 * LONGEST_SECONDS)
-        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch
 
 
 def name_failure(error: Exception) -> tuple[Status, str]:
@@ -61,9 +12,7 @@ def name_failure(error: Exception) -> tuple[Status, str]:
     match error:
         case MemoryError() | CudaError(out_of_memory=True) | ProcessDied(killed=True):
             status = Status.OUT_OF_MEMORY
-        case ProcessHung():
-            status = Status.HANG
-        case CudaError(code=code) if code == _LAUNCH_TIMEOUT:
+        case ProcessHung() | CudaError(timed_out=True):
             status = Status.HANG
         case CudaError(sticky=False):
             status = Status.LAUNCH_FAILED

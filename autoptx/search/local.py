@@ -1,7 +1,7 @@
 """Runs assignments on the GPUs of this machine."""
 
 import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -22,17 +22,15 @@ class LocalExecutor:
 
     def start(self, assignments: Sequence[Assignment]) -> None:
         self._machine.start()
-        queues = {
-            gpu: deque(assignment for assignment in assignments if assignment.gpu == gpu)
-            for gpu in self.gpus
-        }
+        # Threads can share the iterator of a list, unlike a generator.
+        queues = {gpu: iter([one for one in assignments if one.gpu == gpu]) for gpu in self.gpus}
         # A search has stretches that use one core or none, which other searches fill. The last
         # quarter of the cores is for the GPU's worker, and for searches that use several.
         per_gpu = max(2, 3 * self._machine.cores // 4 // len(self._machine.workers))
         for _ in range(per_gpu):
             for worker in self._machine.workers:
                 queue = queues[worker.card.gpu]
-                if first := _take(queue):
+                if first := next(queue, None):
                     args = worker, first, queue
                     threading.Thread(target=self._work, args=args, daemon=True).start()
 
@@ -43,7 +41,7 @@ class LocalExecutor:
         self._machine.close()
 
     def _work(
-        self, worker: GpuWorker, assignment: Assignment | None, queue: deque[Assignment]
+        self, worker: GpuWorker, assignment: Assignment | None, queue: Iterator[Assignment]
     ) -> None:
         with suppress(Stopped):
             while assignment and not self._machine.cut_short.is_set():
@@ -54,7 +52,7 @@ class LocalExecutor:
                     worker = spare
                     continue
                 self._emit(Finished(assignment.index, outcome))
-                assignment = _take(queue)
+                assignment = next(queue, None)
 
     @contextmanager
     def _room_for(self, assignment: Assignment, worker: GpuWorker) -> Iterator[None]:
@@ -73,10 +71,3 @@ class LocalExecutor:
     def _spare_for(self, broken: GpuWorker) -> GpuWorker | None:
         alike = [each for each in self._machine.workers if each.card.gpu == broken.card.gpu]
         return next((each for each in alike if not each.unusable), None)
-
-
-def _take(queue: deque[Assignment]) -> Assignment | None:
-    try:
-        return queue.popleft()
-    except IndexError:
-        return None

@@ -10,8 +10,9 @@ from autoptx.problem.results import Status, Trial
 from autoptx.problem.tables import BareKernel
 from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
-from autoptx.search.failures import GPU_FAILURES, Limits, name_failure
+from autoptx.search.failures import GPU_FAILURES, name_failure
 from autoptx.search.job import Job, Notice
+from autoptx.search.limits import Limits
 from autoptx.search.sizes import Sizes
 from autoptx.search.strategy import UNSAFE, Ask, TrialKey
 from autoptx.search.workers.loaded_kernels import table_bytes
@@ -103,11 +104,7 @@ class GpuTrials:
         for n, trial in chosen.items():
             if (name := trial.candidate) in self._passed_awkward:
                 continue
-            try:
-                failure = self.on_gpu(self._worker.tasks.check_awkward, self._code(name), n, 1)
-            except GPU_FAILURES as error:
-                failure = self._trial(name, n, *name_failure(error))
-            if failure:
+            if failure := self._attempt(self._worker.tasks.check_awkward, name, n):
                 self._record(failure)
                 return failure
             self._passed_awkward.add(name)
@@ -122,10 +119,7 @@ class GpuTrials:
         cap, self.confirmed = self._sizes.cap, {}
         for n in self._sizes.confirmed if cap in chosen else ():
             name = chosen[cap].candidate
-            try:
-                trial = self.on_gpu(self._worker.tasks.time_once, self._code(name), n, 1)
-            except GPU_FAILURES as error:
-                trial = self._trial(name, n, *name_failure(error))
+            trial = self._attempt(self._worker.tasks.time_once, name, n)
             if trial.status in _UNFINISHED:
                 if n in self._unfinished_at:
                     self.trials[name, n] = trial
@@ -143,6 +137,13 @@ class GpuTrials:
         timeout = self._limits.trial_seconds(problem, self._worker.card.target, n, kernels)
         case = Case(n, self._job.align)
         return self._worker.call(method, problem, code, case, *args, timeout=timeout)
+
+    def _attempt(self, method: Callable[..., T], name: str, n: int, *args: Any) -> T | Trial:
+        """What a method of `GpuTasks` gives for one kernel, or the trial that names its failure."""
+        try:
+            return self.on_gpu(method, self._code(name), n, 1, *args)
+        except GPU_FAILURES as error:
+            return self._trial(name, n, *name_failure(error))
 
     def _has_working_kernel(self) -> bool:
         return bool(self._verified - self._unsafe)
@@ -175,11 +176,7 @@ class GpuTrials:
         best = self._best.get(n, (math.inf, ""))
         give_up = self._limits.cut_ratio * best[0] + self._limits.cut_seconds
         first_time = name not in self._verified
-        try:
-            screen = self._worker.tasks.screen
-            trial = self.on_gpu(screen, self._code(name), n, 1, first_time, give_up)
-        except GPU_FAILURES as error:
-            return self._trial(name, n, *name_failure(error))
+        trial = self._attempt(self._worker.tasks.screen, name, n, first_time, give_up)
         if trial.seconds is not None:
             self._verified.add(name)
             self._best[n] = min((trial.seconds, name), best)
