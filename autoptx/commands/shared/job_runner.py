@@ -12,8 +12,8 @@ from autoptx.commands.shared.output import print_json, say
 from autoptx.commands.shared.problems import Settings
 from autoptx.errors import Terminated, UsageError
 from autoptx.gpu import describe_gpu, list_gpus
+from autoptx.report.outcomes import outcome_json, print_outcome
 from autoptx.report.progress import show_progress
-from autoptx.report.winners import outcome_json, print_outcome
 from autoptx.search import Job, Outcome, tune_jobs
 from autoptx.text import printable
 

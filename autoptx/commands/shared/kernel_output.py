@@ -1,30 +1,20 @@
 """The content that `emit` writes, from the cache or straight from the generator."""
 
-import shlex
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from autoptx.commands.shared.lookups import look_up, report_fit, report_losses
 from autoptx.commands.shared.output import json_text, say
-from autoptx.commands.shared.problems import (
-    Settings,
-    label_of,
-    load_problem,
-    matrix_arguments,
-    report_rounding,
-)
+from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import UsageError
 from autoptx.export.operators import describe_baseline
-from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
-from autoptx.problem.kernel import GENERATOR, VECTOR_BYTES, PtxKernel
+from autoptx.problem.kernel import VECTOR_BYTES, PtxKernel
 from autoptx.problem.product import Problem
 from autoptx.problem.tables import BareKernel
 from autoptx.problem.target import Target, find_target
-from autoptx.text import format_span
 
-_LABEL = "MATRIX"
 _JSON_FORMAT = 1
 
 
@@ -123,50 +113,6 @@ def _assemble(bare: BareKernel, problem: Problem) -> bytes:
 
     cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
     return bare.with_cubin(cubin).cubin(problem)
-
-
-def look_up(
-    find: Callable[..., Any], problem: Problem, paths: Sequence[str], settings: Settings, **how: Any
-) -> Any:
-    """Call `Cache.find` or `Cache.find_all` as the options say."""
-    how |= {name: settings[name] for name in ("gpu", "exact", "similar")} | {"label": _LABEL}
-    try:
-        return find(
-            problem.a.entries, align=parse_align(settings["align"]), **how, **problem.options
-        )
-    except Miss as miss:
-        # The reader knows one matrix, and a fused operator may come from several files.
-        words = shlex.join(matrix_arguments(paths, settings))
-        raise Miss(miss.reason, miss.command.replace(_LABEL, words, 1)) from None
-
-
-def report_fit(winners: Sequence[TunedKernel], n: int, lead: str = "") -> None:
-    """Say how the winners fall short of what was asked for. `lead` starts each message."""
-    for message in _shortfalls(winners, n):
-        say(lead + message)
-
-
-def report_losses(winners: Sequence[TunedKernel], lead: str = "") -> None:
-    """Name the winners that a library beat. A header's comments have the others' baselines."""
-    for winner in winners:
-        if winner.baseline and winner.baseline.library_wins:
-            say(f"{lead}{describe_baseline(winner.baseline)} on {winner.gpu.name}.")
-
-
-def _shortfalls(winners: Sequence[TunedKernel], n: int) -> Iterator[str]:
-    if winners[0].similar:
-        yield f"Similar GPU: tuned on {winners[0].gpu}, which has the same architecture."
-    if any(winner.near_match for winner in winners):
-        gap = max(winner.difference for winner in winners)
-        yield (
-            f"Near match: tuned for a matrix that differs from this one by {gap:.1e} of its "
-            "largest entry. --exact forbids this."
-        )
-    if n and not winners[0].in_range:
-        span = format_span(*winners[0].n_range)
-        yield f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}."
-    if any(winner.generator < GENERATOR for winner in winners):
-        yield "Made by an older generator; `autoptx tune --force` may find a faster kernel."
 
 
 def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from autoptx.cache.publish import first_bytes
-from autoptx.commands.shared.jobs import JobSource, list_sources
-from autoptx.commands.shared.kernel_output import look_up, report_fit, report_losses
+from autoptx.commands.shared.job_files import JobSource
+from autoptx.commands.shared.jobs import list_sources
+from autoptx.commands.shared.lookups import look_up, report_fit, report_losses
 from autoptx.commands.shared.output import say, write_output
 from autoptx.commands.shared.problems import Settings, load_problem, report_rounding
 from autoptx.errors import MatrixError, UsageError
