@@ -3,7 +3,3 @@
 A header holds one operator. A library holds many, in four files. `runtime.mako` is the C that both
 use to choose, load and launch a kernel.
 """
-
-from autoptx.export.render import render_header, render_library, render_untuned_header
-
-__all__ = ["render_header", "render_library", "render_untuned_header"]

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from autoptx import UsageError, open_cache
 from autoptx.cli import main
-from autoptx.export import render_header, render_untuned_header
+from autoptx.export.render import render_header, render_untuned_header
 from tests.cache.samples import A100, MAX_N, A, bits, events, make_tuning, operator, save
 
 STRICT = "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Werror"

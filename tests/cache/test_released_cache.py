@@ -14,7 +14,7 @@ from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
 from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
-from autoptx.export import render_header
+from autoptx.export.render import render_header
 from autoptx.lookup.words import format_ranges
 from autoptx.problem.results import Status
 from tests.cache.samples import ROOT, execute, layout, save

@@ -7,6 +7,7 @@ from autoptx.commands.shared.output import json_text, say
 from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import UsageError
 from autoptx.export.operators import describe_baseline
+from autoptx.export.render import render_header, render_untuned_header
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
@@ -29,14 +30,10 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
             return _assemble(bare, problem)
         kernel = bare.complete(problem)
         if form == "c":
-            from autoptx.export import render_untuned_header
-
             return render_untuned_header(problem, kernel, settings["name"], label).encode()
         return _as_text(kernel, form, n)
     cache = open_cache(settings["cache"])
     if form == "c":
-        from autoptx.export import render_header
-
         winners = look_up(cache.find_all, problem, paths, settings)
         report_fit(winners, n=0)
         report_losses(winners)
