@@ -44,6 +44,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "torch":  # it is not in `__all__`, since it needs PyTorch
+        return import_module("autoptx.torch")
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"autoptx.{module}"), name)

@@ -1,36 +1,41 @@
-"""`op @ b` for CuPy, PyTorch and JAX."""
+"""`op @ b` for CuPy, PyTorch, JAX and NumPy."""
 
 import os
 import sys
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any, Literal
 
+import numpy as np
+
 from autoptx.arrays import eager
-from autoptx.arrays.family import TRANSPOSED, Family
+from autoptx.arrays.family import ADJOINT, TRANSPOSED, Family, Recipe
+from autoptx.arrays.given_matrix import read_given
 from autoptx.arrays.kernel_source import OperatorSettings
 from autoptx.arrays.libraries import library_of
 from autoptx.errors import UsageError
 from autoptx.lookup.paths import FilePath, absolute_path
-from autoptx.matrix import load_matrix
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.options import make_matrix, parse_budget
+from autoptx.options import parse_budget, parse_sizes
 
-_ON_MISS = "tune", "library", "raise"
+_ON_MISS = "tune", "nearest", "library", "raise"
 _PICKLE_FORMAT = 2
 
 
 class Operator:
     """A constant matrix that multiplies arrays on a GPU with tuned kernels.
 
-    `a` is a path, or a dense or sparse matrix of numpy, SciPy, CuPy, PyTorch or JAX. It is copied.
-    Where `cache` has no kernel for an array, `on_miss` says whether to tune one (for at most about
-    `budget`), to use the array library's own product, or to raise `Miss`.
+    `a` is a path, or a dense or sparse matrix of NumPy, SciPy, CuPy, PyTorch or JAX. It is copied.
+    Where `cache` has no kernel for an array, `on_miss` says whether to tune one, to take the
+    nearest that there is, to use the array library's own product, or to raise `Miss`. The first
+    search covers the sizes `n`, and each takes at most about `budget`. Misses are recorded in the
+    directory `spool`.
     """
 
     shape: tuple[int, int]
+    ndim = 2
     __array_ufunc__ = None  # so that NumPy and CuPy leave `b @ op` to `__rmatmul__`
 
     def __init__(
@@ -38,33 +43,59 @@ class Operator:
         a: Any,
         *,
         cache: FilePath | bytes | None = None,
-        on_miss: Literal["tune", "library", "raise"] = "tune",
+        n: str | int | Iterable[Any] | None = None,
+        on_miss: Literal["tune", "nearest", "library", "raise"] = "tune",
+        spool: FilePath | None = None,
         budget: float | str | None = None,
         chop: float | None = None,
     ) -> None:
         if on_miss not in _ON_MISS:
             raise UsageError(f"on_miss must be one of {', '.join(_ON_MISS)}, not {on_miss!r}")
-        is_path = isinstance(a, str | os.PathLike)
+        if not isinstance(spool, str | os.PathLike | None):
+            raise UsageError(f"spool must be the path of a directory, not {spool!r}")
         if isinstance(cache, str | os.PathLike):
             source: str | bytes | None = absolute_path(cache) if cache else None
         else:
             source = None if cache is None else bytes(cache)
-        seconds = None if budget is None else parse_budget(budget)
-        settings = OperatorSettings(source, on_miss, seconds, os.fspath(a) if is_path else "")
-        self._adopt(Family(make_matrix(load_matrix(a) if is_path else _on_host(a), chop), settings))
+        settings = OperatorSettings(
+            cache=source,
+            on_miss=on_miss,
+            budget_seconds=None if budget is None else parse_budget(budget),
+            label=os.fspath(a) if isinstance(a, str | os.PathLike) else "",
+            n=() if n is None else parse_sizes(n),
+            spool=absolute_path(spool) if spool else None,
+        )
+        real, imaginary, type_name = read_given(a, chop)
+        self._adopt(Family(real, imaginary, settings), 0, type_name)
 
-    def _adopt(self, family: Family, form: int = 0) -> "Operator":
-        self._family, self._name, self._form = family, family.name, form
-        self.shape = family.shape(form)
+    def _adopt(self, family: Family, form: int, type_name: str) -> "Operator":
+        self._family, self._name, self._form, self._type_name = family, family.name, form, type_name
+        self._is_complex, self.shape = family.imaginary is not None, family.shape(form)
+        _register_with_frameworks()
         return self
+
+    def _transposed(self, flags: int) -> "Operator":
+        # PyTorch's compiler traces this, and must not look into the family.
+        other = object.__new__(Operator)
+        other._family, other._name, other._form = self._family, self._name, self._form ^ flags
+        other._type_name, other._is_complex = self._type_name, self._is_complex
+        other.shape = self.shape[::-1]
+        return other
 
     @property
     def T(self) -> "Operator":
         """The transpose, which has kernels of its own."""
-        other = object.__new__(Operator)
-        other._family, other._name, other._form = self._family, self._name, self._form ^ TRANSPOSED
-        other.shape = self.shape[::-1]
-        return other
+        return self._transposed(TRANSPOSED)
+
+    @property
+    def H(self) -> "Operator":
+        """The conjugate transpose."""
+        return self._transposed(ADJOINT)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The NumPy type that a solver should work in. A product has the precision of b."""
+        return np.dtype(self._type_name)
 
     def __call__(
         self, b: Any, out: Any = None, alpha: Any = 1, beta: Any = 0, *, axis: int = 0
@@ -88,12 +119,21 @@ class Operator:
         """`b @ A`, which is the transpose applied along b's last axis."""
         return self._apply(self._form ^ TRANSPOSED, b, _count_axes(b) - 1, None, 1, 0)
 
+    # The names by which the solvers of SciPy and CuPy know a linear operator.
+    matvec = matmat = __matmul__
+
+    def rmatvec(self, b: Any) -> Any:
+        """`op.H @ b`."""
+        return self.H @ b
+
+    rmatmat = rmatvec
+
     def _apply(self, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
-        torch = sys.modules.get("torch")
-        if torch is not None and torch.compiler.is_dynamo_compiling():
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
             from autoptx.arrays import torch_compile
 
-            return torch_compile.apply(self._name, form, b, axis, out, alpha, beta)
+            named = self._name, self._is_complex
+            return torch_compile.apply(*named, form, b, axis, out, alpha, beta)
         return _integration(type(b)).apply(self._family, form, b, axis, out, alpha, beta)
 
     def bind(
@@ -113,7 +153,14 @@ class Operator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         family = self._family
-        return _load, (_PICKLE_FORMAT, family.a.entries, self._form, vars(family.settings))
+        state = {
+            "real": family.a.entries,
+            "imaginary": family.imaginary and family.imaginary.entries,
+            "form": self._form,
+            "type": self._type_name,
+            "settings": vars(family.settings),
+        }
+        return _load, (_PICKLE_FORMAT, state)
 
     def __repr__(self) -> str:
         return "<autoptx.Operator {} x {}>".format(*self.shape)
@@ -136,19 +183,45 @@ def _torch_matmul(function: Any, _: Any, args: Any = (), kwargs: Any = None) -> 
     return right.__rmatmul__(left)
 
 
-def _load(version: int, entries: Any, form: int, settings: dict[str, Any]) -> Operator:
+def _load(version: int, state: dict[str, Any]) -> Operator:
     """Pickles name this function."""
     if version > _PICKLE_FORMAT:
         raise UsageError(
             f"this operator was pickled in the newer format {version}: upgrade autoptx"
         )
-    family = Family(ConstantMatrix(entries), OperatorSettings(**settings))
-    return object.__new__(Operator)._adopt(family, form)
+    imaginary = None if state["imaginary"] is None else ConstantMatrix(state["imaginary"])
+    settings = OperatorSettings(**state["settings"])
+    family = Family(ConstantMatrix(state["real"]), imaginary, settings)
+    return object.__new__(Operator)._adopt(family, state["form"], state["type"])
 
 
 def _rebuild(a: ConstantMatrix, settings: Any) -> Operator:
     """Pickles of format 1 name this function."""
-    return _load(1, a.entries, 0, vars(settings))
+    family = Family(a, None, OperatorSettings(**vars(settings)))
+    return object.__new__(Operator)._adopt(family, 0, "float64")
+
+
+def _register_with_frameworks() -> None:
+    """A saved program of PyTorch, or a `jit` that is given an operator, may precede any product."""
+    if sys.modules.get("torch"):
+        with suppress(UsageError):  # a PyTorch that is too old matters only if it is used
+            import_module("autoptx.arrays.torch")
+    if sys.modules.get("jax"):
+        _register_pytree()
+
+
+@cache
+def _register_pytree() -> None:
+    """To JAX an operator is a constant with no arrays in it, so equal ones are compiled once."""
+
+    def flatten(op: Operator) -> tuple[tuple[()], tuple[Recipe, int, str]]:
+        return (), (op._family.recipe, op._form, op._type_name)
+
+    def unflatten(parts: tuple[Recipe, int, str], _: Any) -> Operator:
+        return object.__new__(Operator)._adopt(parts[0].family(), *parts[1:])
+
+    with suppress(ValueError):  # another thread, or the user, has registered it
+        sys.modules["jax"].tree_util.register_pytree_node(Operator, flatten, unflatten)
 
 
 def _find_integration(array_type: type) -> Any:
@@ -175,22 +248,3 @@ def _counted_from_zero(axis: Any, b: Any) -> int:
     if not (hasattr(axis, "__index__") and -count <= axis < count):
         raise UsageError(f"axis must be a whole number from {-count} to {count - 1}, not {axis!r}")
     return int(axis) % count
-
-
-def _on_host(a: Any) -> Any:
-    """A matrix of any library as one of numpy or SciPy."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(a, torch.Tensor):
-        if a.requires_grad and torch.is_grad_enabled():
-            warnings.warn("A is taken as a constant, and will get no gradient", stacklevel=3)
-        a = a.detach().cpu()
-        a = a.resolve_conj() if a.is_complex() else a.double()  # numpy has no bf16
-        if a.layout == torch.strided:
-            return a.numpy()
-        from scipy.sparse import coo_array
-
-        a = a.to_sparse_coo().coalesce()
-        return coo_array((a.values().numpy(), tuple(a.indices().numpy())), tuple(a.shape))
-    if type(a).__module__.startswith("cupy"):  # or cupyx, which has the sparse matrices
-        return a.get()
-    return a.copy_to_host() if hasattr(a, "copy_to_host") else a

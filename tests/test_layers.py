@@ -19,6 +19,7 @@ LAYERS = [
     "cli",
     "commands",
     "__init__",
+    "torch",
     "operator",
     "integrations",
     "pyfr",
@@ -52,7 +53,7 @@ ONLY_USERS = {
     "click": {"cli", "commands"},
     "distributed": {"search"},
     "pyfr": {"pyfr"},
-    "torch": {"arrays"},
+    "torch": {"arrays", "torch"},
     "jax": {"arrays"},
 }
 

@@ -1,11 +1,13 @@
-"""A and its transpose, which an operator, its `T` and their gradients share."""
+"""A with its transpose and its conjugate, which an operator and its gradients share."""
 
 import hashlib
 from collections.abc import MutableMapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, ClassVar
 from weakref import WeakSet, WeakValueDictionary
+
+import numpy as np
 
 from autoptx.arrays.kernel_source import OperatorSettings
 from autoptx.arrays.product import Product
@@ -13,7 +15,11 @@ from autoptx.errors import UsageError
 from autoptx.lookup.find import Cache
 from autoptx.matrix.constant import ConstantMatrix
 
-TRANSPOSED = 1  # a flag in a *form*, which says how a member of a family differs from A
+# The flags of a *form*, which says how a member of a family differs from A.
+TRANSPOSED, CONJUGATED = 1, 2
+ADJOINT = TRANSPOSED | CONJUGATED
+
+_COMPLEX_TYPES = {"float32": "complex64", "float64": "complex128"}
 
 
 @dataclass(frozen=True)
@@ -22,45 +28,76 @@ class Recipe:
 
     name: str
     a: ConstantMatrix = field(compare=False, repr=False)
+    imaginary: ConstantMatrix | None = field(compare=False, repr=False)
     settings: OperatorSettings = field(compare=False, repr=False)
 
     def family(self) -> "Family":
-        return Family.named(self.name) or Family(self.a, self.settings)
+        return Family.named(self.name) or Family(self.a, self.imaginary, self.settings)
 
 
 class Family:
     """Nothing that it holds refers back to it, so its kernels are unloaded as it is dropped.
 
-    Families with one `name` have the same A and settings, and compiled code may use any of them.
+    `a` is the real part of A, and `imaginary` is None if A is real. A `name` is a hash of A, a
+    dash, and a hash of the settings. Compiled code may use any family that has the name.
     """
 
     _living: ClassVar[MutableMapping[str, WeakSet["Family"]]] = WeakValueDictionary()
 
-    def __init__(self, a: ConstantMatrix, settings: OperatorSettings) -> None:
-        self.a, self.settings, self.cache = a, settings, Cache(settings.cache)
+    def __init__(
+        self, a: ConstantMatrix, imaginary: ConstantMatrix | None, settings: OperatorSettings
+    ) -> None:
+        self.a, self.imaginary, self.settings = a, imaginary, settings
+        self.cache = Cache(settings.cache, spool=settings.spool)
+        content = a.hash if imaginary is None else _digest((a.hash + imaginary.hash).encode())
         source = settings.cache if isinstance(settings.cache, bytes) else b""
-        described = repr((self.cache.path, settings.on_miss, settings.budget_seconds)).encode()
-        self.name = f"{a.hash}-{hashlib.sha256(described + source).hexdigest()[:8]}"
-        self.recipe = Recipe(self.name, a, settings)
+        described = repr(replace(settings, cache=self.cache.path, label="")).encode()
+        self.name = f"{content}-{_digest(described + source)[:8]}"
+        self.recipe = Recipe(self.name, a, imaginary, settings)
         self._products: dict[int, Product] = {}
-        self._namesakes = self._living.setdefault(self.name, WeakSet())
-        self._namesakes.add(self)
+        self._groups = [self._living.setdefault(key, WeakSet()) for key in (self.name, content)]
+        for group in self._groups:
+            group.add(self)
         self.compiled: Any = None  # by JAX, for calls outside `jit`
 
     @classmethod
     def named(cls, name: str) -> "Family | None":
         return next(iter(cls._living.get(name, ())), None)
 
+    @classmethod
+    def with_matrix_of(cls, name: str) -> "Family | None":
+        """A family with the same A as the one of that name, whatever its settings are."""
+        return cls.named(name.partition("-")[0])
+
     def product(self, form: int) -> Product:
         """Each is made at its first use, which most transposes never reach."""
-        if form not in self._products:
-            a = self.a.transposed() if form & TRANSPOSED else self.a
-            self._products.setdefault(form, Product(a, self.cache, self.settings))
-        return self._products[form]
+        return self._products.get(form) or self._products.setdefault(form, self._make_product(form))
 
     def shape(self, form: int) -> tuple[int, int]:
         m, k = self.a.shape
         return (k, m) if form & TRANSPOSED else (m, k)
+
+    def _make_product(self, form: int) -> Product:
+        a, imaginary = self.a, self.imaginary
+        if imaginary is None and form & CONJUGATED:
+            return self.product(form ^ CONJUGATED)
+        if form & TRANSPOSED:
+            a, imaginary = a.transposed(), imaginary and imaginary.transposed()
+        if imaginary and form & CONJUGATED:
+            imaginary = imaginary.map(np.negative)
+        if imaginary is None:
+            return Product(a, self.cache, self.settings)
+        return Product(a, self.cache, self.settings, imaginary=imaginary)  # type: ignore[call-arg]
+
+
+def complex_type(type_name: str) -> str:
+    """The type in which a complex A multiplies a b of this type."""
+    if type_name in _COMPLEX_TYPES.values():
+        return type_name
+    if type_name not in _COMPLEX_TYPES:
+        known = ", ".join([*_COMPLEX_TYPES, *_COMPLEX_TYPES.values()])
+        raise UsageError(f"A is complex, so b must hold one of {known}, not {type_name}")
+    return _COMPLEX_TYPES[type_name]
 
 
 def real_factor(name: str, value: Any) -> float:
@@ -68,3 +105,7 @@ def real_factor(name: str, value: Any) -> float:
     if not isinstance(value, Real):
         raise UsageError(f"{name} must be a real number on the host, not {value!r}")
     return float(value)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

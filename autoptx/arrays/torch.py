@@ -1,5 +1,6 @@
 """Makes an operator's product known to PyTorch's autograd, `torch.func` and tracers."""
 
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +9,26 @@ import torch
 from torch.autograd import forward_ad
 
 from autoptx.arrays import columns, eager
-from autoptx.arrays.family import TRANSPOSED, Family, Recipe, real_factor
+from autoptx.arrays.family import ADJOINT, Family, Recipe, complex_type, real_factor
 from autoptx.arrays.launcher import whole_factor
 from autoptx.arrays.libraries import library_of
 from autoptx.arrays.views import View
 from autoptx.errors import UsageError
 
+_OLDEST = 2, 9  # the first that says, by `fp32_precision`, how its own products round
+if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST:
+    raise UsageError(
+        f"an operator needs PyTorch {_OLDEST[0]}.{_OLDEST[1]} or later, and this is "
+        f"{torch.__version__}: upgrade it"
+    )
+
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
+_NUMBER_TYPES = int, float
 _HALF_TYPES = torch.float16, torch.bfloat16
 _transforms_active = torch._C._are_functorch_transforms_active
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_jit_tracing = torch._C._is_tracing
+_is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 # Traced code holds only a name, and may outlive its operators.
 _traced: dict[str, Recipe] = {}
@@ -29,15 +39,33 @@ def apply(
     family: Family, form: int, b: torch.Tensor, axis: int, out: Any, alpha: Any, beta: Any
 ) -> torch.Tensor:
     """Launch at once if PyTorch need not see the product, which is far quicker."""
-    has_tensor_factor = isinstance(alpha, torch.Tensor) or isinstance(beta, torch.Tensor)
-    if has_tensor_factor or _is_watched(b) or (isinstance(out, torch.Tensor) and _is_watched(out)):
-        if out is None and not has_tensor_factor:
-            return _Multiply.apply(b, family, form, axis, real_factor("alpha", alpha))
-        return scale(lambda x: _Multiply.apply(x, family, form, axis, 1.0), b, out, alpha, beta)
-    c = eager.apply(family, form, b, axis, out, alpha, beta)
-    if out is not None:
-        torch.autograd.graph.increment_version(out)
-    return c
+    if family.imaginary or _is_any_autocast_enabled():
+        b = promoted(b, family.imaginary is not None, out)
+    if type(alpha) not in _NUMBER_TYPES and not isinstance(alpha, torch.Tensor):
+        alpha = real_factor("alpha", alpha)
+    if type(beta) not in _NUMBER_TYPES and not isinstance(beta, torch.Tensor):
+        beta = real_factor("beta", beta)
+    if type(alpha) in _NUMBER_TYPES and type(beta) in _NUMBER_TYPES:
+        if out is None:
+            if _is_watched(b):
+                return _multiply(b, family, form, axis, alpha)
+            return family.product(form).new(b, axis, alpha)
+        if not (_is_watched(b) or (isinstance(out, torch.Tensor) and _is_watched(out))):
+            family.product(form).plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
+            torch.autograd.graph.increment_version(out)
+            return out
+    return scale(lambda x: _multiply(x, family, form, axis, 1.0), b, out, alpha, beta)
+
+
+def promoted(b: torch.Tensor, is_complex: bool, out: Any) -> torch.Tensor:
+    """b in the type that `A @ b` works in. Autocast leaves doubles alone, and calls with `out`."""
+    if is_complex:
+        return b if b.is_complex() else b.to(getattr(torch, complex_type(_name(b.dtype))))
+    device = b.device.type
+    is_eligible = out is None and b.is_floating_point() and b.dtype != torch.float64
+    if is_eligible and device in ("cuda", "cpu") and torch.is_autocast_enabled(device):
+        return b.to(torch.get_autocast_dtype(device))
+    return b
 
 
 def bind(family: Family, form: int, b: torch.Tensor, axis: int, out: Any, *factors: Any) -> Any:
@@ -93,10 +121,15 @@ def _factor(name: str, value: Any, is_integer: bool) -> Any:
 
 
 def _is_watched(tensor: torch.Tensor) -> bool:
-    """Whether autograd, a transform, a tracer or a subclass must see what is done to it."""
+    """Whether PyTorch must see what is done to it, or has yet to work out its values."""
+    is_recorded = tensor.requires_grad and torch.is_grad_enabled()
+    return bool(is_recorded or _is_transformed(tensor) or tensor.is_conj() or tensor.is_neg())
+
+
+def _is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether a subclass, forward mode, `torch.func` or a tracer must see what is done to it."""
     return bool(
         type(tensor) not in _PLAIN_TYPES
-        or (tensor.requires_grad and torch.is_grad_enabled())
         or forward_ad._current_level >= 0
         or _transforms_active()
         or _count_dispatch_modes()
@@ -115,12 +148,39 @@ def _describe(tensor: torch.Tensor) -> View:
 def _family_named(name: str) -> Family:
     if family := Family.named(name):
         return family
-    if name not in _traced:
-        raise UsageError(
-            f"this program needs the operator {name[:16]}: make it with autoptx.Operator first"
-        )
-    _without_operator.add(family := _traced[name].family())
-    return family
+    if name in _traced:
+        _without_operator.add(family := _traced[name].family())
+        return family
+    # The program was saved by another process, whose cache may have had another path.
+    if family := Family.with_matrix_of(name):
+        return family
+    raise UsageError(
+        f"this program needs the operator {name[:16]}: make it first with autoptx.Operator or "
+        "autoptx.torch.Linear, and keep it while the program runs"
+    )
+
+
+def _multiply(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float) -> torch.Tensor:
+    """alpha*A*b, by the quickest way that leaves PyTorch all that it needs."""
+    if _is_transformed(b) or not _has_memory(b):
+        return _Multiply.apply(b, family, form, axis, float(alpha))
+    if b.requires_grad and torch.is_grad_enabled():
+        return _QuickMultiply.apply(b, (family, form, axis, alpha))
+    return family.product(form).new(_resolved(b), axis, alpha)
+
+
+class _QuickMultiply(torch.autograd.Function):
+    """For plain autograd. PyTorch inspects a signature at each call if there is `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any, b: torch.Tensor, how: tuple[Family, int, int, float]) -> Any:
+        family, form, axis, alpha = ctx.how = how
+        return family.product(form).new(_resolved(b), axis, alpha)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        family, form, axis, alpha = ctx.how
+        return _multiply(gradient, family, form ^ ADJOINT, axis, alpha), None
 
 
 class _Multiply(torch.autograd.Function):
@@ -129,7 +189,7 @@ class _Multiply(torch.autograd.Function):
     @staticmethod
     def forward(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float) -> Any:
         if type(b) in _PLAIN_TYPES and not _count_dispatch_modes() and _has_memory(b):
-            return family.product(form).new(b, axis, alpha)
+            return family.product(form).new(_resolved(b), axis, alpha)
         _traced.setdefault(family.name, family.recipe)
         return torch.ops.autoptx.multiply(b, family.name, form, axis, alpha)
 
@@ -139,18 +199,18 @@ class _Multiply(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
-        adjoint = ctx.family, ctx.form ^ TRANSPOSED, ctx.axis, ctx.alpha
-        return _Multiply.apply(_resolved(gradient), *adjoint), None, None, None, None
+        adjoint = ctx.family, ctx.form ^ ADJOINT, ctx.axis, ctx.alpha
+        return _multiply(gradient, *adjoint), None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
-        return _Multiply.apply(_resolved(tangent), ctx.family, ctx.form, ctx.axis, ctx.alpha)
+        return _multiply(tangent, ctx.family, ctx.form, ctx.axis, ctx.alpha)
 
     @staticmethod
     def vmap(
         info: Any, axes: Any, b: Any, family: Family, form: int, axis: int, alpha: float
     ) -> Any:
-        return _Multiply.apply(b, family, form, axis + (axes[0] <= axis), alpha), axes[0]
+        return _multiply(b, family, form, axis + (axes[0] <= axis), alpha), axes[0]
 
 
 def _has_memory(b: torch.Tensor) -> bool:
@@ -158,7 +218,7 @@ def _has_memory(b: torch.Tensor) -> bool:
 
 
 def _resolved(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.resolve_conj().resolve_neg()
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor
 
 
 def _launch(b: torch.Tensor, name: str, form: int, axis: int, alpha: float) -> torch.Tensor:

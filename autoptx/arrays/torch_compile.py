@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo.variables import builtin
 
-from autoptx.arrays.torch import multiply_by_name, scale
+from autoptx.arrays.torch import multiply_by_name, promoted, scale
 
 # The compiler turns `op @ b` into a method of b, so it needs the reflected one. Its table of those
 # has every operator but `@`, for which it would take `b @ op`.
@@ -18,5 +18,8 @@ if _reflected is not None:
 torch.compiler.allow_in_graph(multiply_by_name)
 
 
-def apply(name: str, form: int, b: torch.Tensor, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
+def apply(
+    name: str, is_complex: bool, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any
+) -> Any:
+    b = promoted(b, is_complex, out)
     return scale(lambda x: multiply_by_name(x, name, form, axis), b, out, alpha, beta)

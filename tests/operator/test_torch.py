@@ -63,9 +63,12 @@ def test_views_keep_their_order(put, op):
     same(op @ b[:3, 1], expected(host[:3, 1]))
     same(torch.matmul(op, b[0]), expected(host[0]))
     same(op @ b.T[:, ::2], A @ host.T[:, ::2])
-    op @ (z := put(1j * whole_numbers(3, 4)))
+    z = put(1j * host.T)
+    same(op @ z, 1j * A @ host.T)
+    same(op @ z.conj(), -1j * A @ host.T)
+    same(op @ z.conj().imag, -A @ host.T)
     with pytest.raises(UsageError, match="resolve_conj"):
-        op @ z.conj()
+        op.bind(z.conj(), op @ z)
 
 
 @pytest.mark.parametrize("kind", ["float64", "complex128"])

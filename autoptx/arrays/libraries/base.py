@@ -61,6 +61,10 @@ class ArrayLibrary:
     def copy(self, source: Any, destination: Any) -> None:
         raise NotImplementedError
 
+    def converted(self, array: Any, type_name: str) -> Any:
+        """A copy in another type, with its axes in the same order in memory."""
+        raise UsageError(f"autoptx cannot convert a {type(array).__name__}: pass b as {type_name}")
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         """A numpy array or a SciPy CSR array, as one of the library's on the device of `like`."""
         raise NotImplementedError
@@ -77,8 +81,13 @@ class ArrayLibrary:
         raise NotImplementedError
 
 
-def not_on_gpu(name: str) -> UsageError:
-    return UsageError(f"{name} is not on a GPU: pass a CuPy, PyTorch, JAX or Numba device array")
+def not_on_gpu(name: str, or_else: str = "") -> UsageError:
+    remedy = f"pass a CuPy, PyTorch, JAX or Numba device array{or_else}"
+    return UsageError(f"{name} is not on a GPU: {remedy}")
+
+
+def only_for_library() -> UsageError:
+    return not_on_gpu("b", ', or make the operator with on_miss="library" to multiply on the CPU')
 
 
 def element_strides(name: str, in_bytes: Shape, size: int) -> Shape:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from autoptx.arrays.libraries.base import ArrayLibrary, element_strides
+from autoptx.arrays.libraries.numpy import multiply_like_numpy, stored_form
 from autoptx.arrays.views import View
 
 
@@ -32,13 +33,10 @@ class CupyLibrary(ArrayLibrary):
         return lambda: current(device).ptr
 
     def allocator(self, like: Any, result: View) -> Callable[[], Any]:
-        cupy, shape, device = self._cupy, result.shape, like.data.device_id
+        cupy, device = self._cupy, like.data.device_id
         dtype = np.dtype(np.int32) if result.type_name == "int32" else like.dtype
         current_device = cupy.cuda.runtime.getDevice
-        # CuPy makes only C and Fortran order, so any other is a transpose of the first.
-        order = sorted(range(len(shape)), key=lambda axis: -result.strides[axis])
-        stored = tuple(shape[axis] for axis in order)
-        axes = None if order == sorted(order) else tuple(map(order.index, range(len(shape))))
+        stored, axes = stored_form(result)
 
         def allocate() -> Any:
             if current_device() != device:
@@ -53,6 +51,10 @@ class CupyLibrary(ArrayLibrary):
         with destination.device:
             destination[...] = source
 
+    def converted(self, array: Any, type_name: str) -> Any:
+        with array.device:
+            return array.astype(type_name)
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         with like.device:
             if isinstance(a, np.ndarray):
@@ -65,11 +67,4 @@ class CupyLibrary(ArrayLibrary):
 
     def multiply(self, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:
         with b.device:
-            if isinstance(a, self._cupy.ndarray) and (a.dtype, alpha, beta) == (c.dtype, 1, 0):
-                self._cupy.matmul(a, b, out=c)
-                return
-            product = a @ b.astype(a.dtype, copy=False)
-            if c.dtype.kind == "i":
-                product, alpha, beta = product.astype(np.int64), int(alpha), int(beta)
-            total = alpha * product + beta * c.astype(product.dtype) if beta else alpha * product
-            c[...] = total.astype(c.dtype, copy=False)
+            multiply_like_numpy(self._cupy, a, b, c, alpha, beta)

@@ -77,6 +77,9 @@ class TorchLibrary(ArrayLibrary):
     def copy(self, source: Any, destination: Any) -> None:
         destination.copy_(source)
 
+    def converted(self, array: Any, type_name: str) -> Any:
+        return array.to(getattr(self._torch, type_name))
+
     def upload(self, a: Any, like: Any, type_name: str) -> Any:
         torch = self._torch
         where = {"dtype": getattr(torch, type_name), "device": like.device}
@@ -85,6 +88,8 @@ class TorchLibrary(ArrayLibrary):
         parts = a.indptr, a.indices, a.data
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            # PyTorch 2.11 says this even if it is told not to check.
+            warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")
             return torch.sparse_csr_tensor(*parts, a.shape, check_invariants=False, **where)
 
     def restrided(self, array: Any, view: View) -> Any:
