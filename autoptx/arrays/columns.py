@@ -1,33 +1,32 @@
-"""Sees an array as a matrix: one axis has the rows, and all the others make up the columns."""
+"""Sees an array as a kernel does: one axis has the rows, and all the others make up the columns."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from autoptx.arrays.views import View, leading_dimension
+from autoptx.arrays.views import REAL_PARTS, View, leading_dimension, outer_stride
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
+from autoptx.lookup.key import MAX_INNER
+from autoptx.lookup.launch import MAX_BATCH
 
-_REAL_PARTS = {"complex128": "float64", "complex64": "float32"}
+LONG_INNER = 128  # about a tile's columns
 _KERNEL_TYPES = {dtype.b.numpy_name: name for name, dtype in DTYPES.items() if name != "tf32"}
 
 
 class Matrices(NamedTuple):
-    """b and c with two axes each, and the layout that they share."""
+    """b and c as a kernel takes them, its n, and the options of its key that say how they lie."""
 
     b: View
     c: View
-    layout: str
-
-
-def is_complex(type_name: str) -> bool:
-    return type_name in _REAL_PARTS
+    n: int
+    options: dict[str, Any]
 
 
 def kernel_type(type_name: str) -> str:
     """The `dtype` of the kernel for a b of this type."""
-    if dtype := _KERNEL_TYPES.get(_REAL_PARTS.get(type_name, type_name)):
+    if dtype := _KERNEL_TYPES.get(REAL_PARTS.get(type_name, type_name)):
         return dtype
-    known = ", ".join([*_KERNEL_TYPES, *_REAL_PARTS])
+    known = ", ".join([*_KERNEL_TYPES, *REAL_PARTS])
     raise UsageError(f"b holds {type_name}, but must hold one of {known}")
 
 
@@ -38,7 +37,7 @@ def result_of(a_shape: tuple[int, int], b: View, axis: int) -> View:
         raise UsageError(f"b has shape {b.shape}, but A is {m} x {k} and needs {k} on axis {axis}")
     type_name = "int32" if kernel_type(b.type_name) in ("s8", "u8") else b.type_name
     shape = (*b.shape[:axis], m, *b.shape[axis + 1 :])
-    return packed(b._replace(shape=shape, type_name=type_name), memory_order(b))
+    return packed(View(0, shape, b.strides, type_name, *b[4:]), memory_order(b))
 
 
 def packed(view: View, order: list[int]) -> View:
@@ -46,7 +45,9 @@ def packed(view: View, order: list[int]) -> View:
     strides, step = [1] * len(order), 1
     for axis in order:
         strides[axis], step = step, step * view.shape[axis]
-    return view._replace(address=0, strides=tuple(strides), read_only=False)
+    return View(
+        0, view.shape, tuple(strides), view.type_name, view.on_gpu, view.device, view.stream
+    )
 
 
 def memory_order(view: View) -> list[int]:
@@ -68,45 +69,86 @@ def check_output(given: View, wanted: View) -> None:
         )
 
 
-def as_matrices(b: View, c: View, axis: int) -> Matrices | None:
-    """b and c, which are not empty, as matrices with no copy; or None if their strides forbid."""
-    axes = [each for each in memory_order(b) if each != axis and b.shape[each] != 1]
-    for layout in ("row",) if is_complex(b.type_name) else ("row", "col"):
-        first, second = (_as_matrix(each, axis, axes, layout) for each in (b, c))
-        if first and second:
-            return Matrices(first, second, layout)
-    return None
-
-
-def arrangements(b: View, c: View, axis: int) -> list[tuple[View, View]]:
-    """b and c as they lie, then with one or both replaced by a copy. The last suits any kernel."""
+def arrangements(b: View, c: View, axis: int) -> Iterator[tuple[View, View]]:
+    """b and c as they lie, then with one or both replaced by a copy. The last are matrices."""
+    yield b, c
     order = memory_order(b)
+    yield b, packed(c, order)
+    yield packed(b, memory_order(c)), c
+    yield packed(b, order), packed(c, order)
     rows_last = [*(each for each in order if each != axis), axis]
-    return [
-        (b, c),
-        (b, packed(c, order)),
-        (packed(b, memory_order(c)), c),
-        (packed(b, rows_last), packed(c, rows_last)),
-    ]
+    yield packed(b, rows_last), packed(c, rows_last)
 
 
-def as_real(matrix: View) -> View:
-    """A complex row-major matrix as a real one of twice the columns. A real one is unchanged."""
-    if not is_complex(matrix.type_name):
-        return matrix
-    (rows, n), ld, part = matrix.shape, matrix.strides[0], _REAL_PARTS[matrix.type_name]
-    return matrix._replace(shape=(rows, 2 * n), strides=(2 * ld, 1), type_name=part)
-
-
-def _as_matrix(view: View, axis: int, column_axes: list[int], layout: str) -> View | None:
-    """`column_axes` must continue each other in memory, so that one stride serves for them all."""
-    across = step = view.strides[column_axes[0]] if column_axes else 1
-    for each in column_axes:
-        if view.strides[each] != step:
+def as_slabs(b: View, c: View, axis: int) -> tuple[View, View] | None:
+    """b and c, which are not empty, as (outer, rows, inner), or None if their strides forbid it."""
+    lengths = b.shape
+    axes = [each for each in memory_order(b) if each != axis and lengths[each] != 1]
+    inner = outer = 1
+    while axes and b.strides[axes[0]] == c.strides[axes[0]] == inner:
+        inner *= lengths[axes.pop(0)]
+    b_step, c_step = (b.strides[axes[0]], c.strides[axes[0]]) if axes else (0, 0)
+    for each in axes:
+        if b.strides[each] != outer * b_step or c.strides[each] != outer * c_step:
             return None
-        step *= view.shape[each]
-    shape = view.shape[axis], math.prod(view.shape) // view.shape[axis]
-    ld = leading_dimension(shape, (view.strides[axis], across), layout)
-    if ld is None:
+        outer *= lengths[each]
+    return (
+        b.reshaped((outer, lengths[axis], inner), (b_step, b.strides[axis], 1)),
+        c.reshaped((outer, c.shape[axis], inner), (c_step, c.strides[axis], 1)),
+    )
+
+
+def as_matrices(b: View, c: View) -> Matrices | None:
+    """From `as_slabs`, if they are plain matrices with contiguous rows or contiguous columns."""
+    outer, _, inner = b.shape
+    if outer > 1 and inner > 1:
         return None
-    return view._replace(shape=shape, strides=(ld, 1) if layout == "row" else (1, ld))
+    layout, n = "row" if outer == 1 else "col", outer * inner
+    matrices = []
+    for view in b, c:
+        shape, strides = (view.shape[1], n), (view.strides[1], 1 if outer == 1 else view.strides[0])
+        if (ld := leading_dimension(shape, strides, layout)) is None:
+            return None
+        matrices.append(view.reshaped(shape, (ld, 1) if outer == 1 else (1, ld)))
+    return Matrices(matrices[0], matrices[1], n, {"layout": layout})
+
+
+def with_inner(b: View, c: View) -> Matrices | None:
+    """From `as_slabs`, if the rows of each outer index have no gaps."""
+    outer, _, inner = b.shape
+    if not 1 < inner <= MAX_INNER or None in (outer_stride(x.shape, x.strides) for x in (b, c)):
+        return None
+    return Matrices(b, c, outer * inner, {"inner": inner})
+
+
+def as_batch(b: View, c: View) -> Matrices | None:
+    """From `as_slabs`, if each outer index is a matrix with rows long enough to fill tiles."""
+    outer, _, inner = b.shape
+    pitches = (leading_dimension(x.shape[1:], x.strides[1:], "row") for x in (b, c))
+    if (
+        inner < LONG_INNER
+        or outer > MAX_BATCH
+        or None in pitches
+        or min(b.strides[0], c.strides[0]) < 0
+    ):
+        return None
+    return Matrices(b, c, inner, {"batch": True})
+
+
+def with_parts(view: View) -> View:
+    """A complex array as a real one with a last axis of two. A real one is unchanged."""
+    if view.type_name not in REAL_PARTS:
+        return view
+    real = view._replace(type_name=REAL_PARTS[view.type_name])
+    return real.reshaped((*view.shape, 2), (*(2 * stride for stride in view.strides), 1))
+
+
+def for_real_form(matrices: Matrices) -> Matrices:
+    """Complex operands, for a kernel whose A has a row and a column for each of the two parts."""
+    if matrices.options.get("layout") != "col":
+        return matrices._replace(options=matrices.options | {"pairs": True})
+    b, c = (
+        with_parts(view).reshaped((2 * view.shape[0], matrices.n), (1, 2 * view.strides[1]))
+        for view in (matrices.b, matrices.c)
+    )
+    return matrices._replace(b=b, c=c)

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching
 
-from autoptx.arrays import columns
-from autoptx.arrays.family import TRANSPOSED, Family, Recipe, real_factor
+from autoptx.arrays import columns, jax_sharding
+from autoptx.arrays.family import TRANSPOSED, Family, Recipe, complex_type, real_factor
 from autoptx.arrays.launcher import whole_factor
-from autoptx.arrays.libraries import not_on_gpu
-from autoptx.arrays.product import PLAIN, Product, kernel_options
+from autoptx.arrays.libraries import only_for_library
+from autoptx.arrays.product import PLAIN, Product
 from autoptx.arrays.views import View, contiguous_strides
 from autoptx.errors import UsageError
 from autoptx.integers import ceil_div
@@ -27,8 +27,11 @@ _multiply = Primitive("autoptx_multiply")
 def apply(family: Family, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
     if out is not None:
         raise UsageError(_IMMUTABLE)
+    if family.imaginary:
+        b = b.astype(complex_type(b.dtype.name))
+    b = jax_sharding.gathered_along(b, axis)
     multiply = partial(_multiply.bind, recipe=family.recipe, form=form, axis=axis)
-    is_integer = jnp.issubdtype(b.dtype, jnp.integer)
+    is_integer = b.dtype.kind in "iu"
     if isinstance(alpha, jax.Array):
         kinds = "iu" if is_integer else "iufV"  # bf16 is of the kind V
         if alpha.size != 1 or alpha.dtype.kind not in kinds:
@@ -58,33 +61,34 @@ def _result(b: Any, *, recipe: Recipe, form: int, axis: int) -> tuple[Any, set[A
     return b.update(shape=c.shape, dtype=jnp.dtype(c.type_name), weak_type=False), set()
 
 
-def _on_gpu(b: jax.Array, *, recipe: Recipe, form: int, axis: int) -> jax.Array:
-    """The product on a GPU. JAX calls this while it compiles, so tuning precedes the program."""
+def _on_gpu(
+    b: jax.Array, *, recipe: Recipe, form: int, axis: int, callback: Any = buffer_callback
+) -> jax.Array:
+    """The product on one GPU. JAX calls this as it compiles, so tuning precedes the program."""
     view, product = _describe(b), recipe.family().product(form)
     result = columns.result_of(product.shape, view, axis)
     if not b.size:
         return jnp.zeros(result.shape, result.type_name)
-    if not (matrices := columns.as_matrices(view, result, axis)):
-        c = _on_gpu(jnp.moveaxis(b, axis, 0), recipe=recipe, form=form, axis=0)
+    if not (matrices := product.for_kernel(view, result, axis, PLAIN)):
+        c = _on_gpu(jnp.moveaxis(b, axis, 0), recipe=recipe, form=form, axis=0, callback=callback)
         return jnp.moveaxis(c, 0, axis)
-    real_b, real_c = columns.as_real(matrices.b), columns.as_real(matrices.c)
-    n, calls = real_b.shape[1], {}
-    launcher = product.source.launcher(_first_gpu(), n, kernel_options(matrices, PLAIN))
+    n, calls = matrices.n, {}
+    launcher = product.source.launcher(_first_gpu(), n, matrices.options)
     if not launcher or product.library_is_faster(launcher.kernel, n, view.type_name, False):
         return _by_jax(b, product, axis)
 
     def launch(context: Any, c: Any, b: Any) -> None:
         if (device := b.__dlpack_device__()[1]) not in calls:
-            places = (each._replace(device=device) for each in (real_b, real_c))
+            places = (each._replace(device=device) for each in (matrices.b, matrices.c))
             calls[device] = launcher.prepare(*places)
         calls[device].launch(_address(b), _address(c), _stream(context))
 
-    return buffer_callback(launch, jax.ShapeDtypeStruct(result.shape, result.type_name))(b)
+    return callback(launch, jax.ShapeDtypeStruct(result.shape, result.type_name))(b)
 
 
 def _elsewhere(b: jax.Array, *, recipe: Recipe, form: int, axis: int) -> jax.Array:
     if recipe.settings.on_miss != "library":
-        raise not_on_gpu("b")
+        raise only_for_library()
     return _by_jax(b, recipe.family().product(form), axis)
 
 
@@ -152,5 +156,5 @@ _multiply.def_impl(_eagerly)
 _multiply.def_effectful_abstract_eval(_result)
 ad.deflinear2(_multiply, _transpose)
 batching.primitive_batchers[_multiply] = _batch
-mlir.register_lowering(_multiply, mlir.lower_fun(_elsewhere, multiple_results=False))
-mlir.register_lowering(_multiply, mlir.lower_fun(_on_gpu, multiple_results=False), platform="cuda")
+jax_sharding.register_lowering(_multiply, _elsewhere, None, calls_back=False)
+jax_sharding.register_lowering(_multiply, _on_gpu, "cuda", calls_back=True)

@@ -3,11 +3,17 @@
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from autoptx.arrays.libraries import library_of, not_on_gpu
-from autoptx.arrays.views import OverlapCheck, View, check_writable, leading_dimension
+from autoptx.arrays.views import (
+    REAL_PARTS,
+    OverlapCheck,
+    View,
+    check_writable,
+    leading_dimension,
+    outer_stride,
+)
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.gpu.code import PackedArguments
@@ -25,13 +31,12 @@ _ELEMENTS = {element for dtype in DTYPES.values() for element in (dtype.b, dtype
 Factors = tuple[float, ...]  # those of alpha and beta that a kernel takes at run time
 
 
-@dataclass(frozen=True)
-class _Matrices:
-    """One array of B or C, which is `count` matrices. `ld` and `stride` are in elements."""
+class _Matrices(NamedTuple):
+    """One array of B or C, which is `items` matrices. `ld` and `stride` are in elements."""
 
     operand: Operand
     view: View
-    count: int
+    items: int
     n: int
     ld: int
     stride: int
@@ -51,8 +56,8 @@ class PreparedCall:
             operand = each.operand
             named[operand.name] = each.view.address
             named |= {operand.ld: each.ld, operand.stride: each.stride}
-        self._code, self._grid = code, code.kernel.grid(b.n, b.count)
-        self.is_empty = not (b.n and b.count)
+        self._code, self._grid = code, code.kernel.grid(b.n, b.items)
+        self.is_empty = not (b.n and b.items)
         # b and c come first, and the factors last.
         self._sizes = [named[name] for name in code.kernel.args[2:] if name not in factor_names]
         self._arguments = PackedArguments([0, 0, *self._sizes], [0] * len(factor_names))
@@ -151,8 +156,8 @@ class ArrayLauncher:
         for each in matrices:
             if each.n != first.n:
                 raise UsageError(f"b has {first.n} columns, but {each.operand.name} has {each.n}")
-            if each.count != first.count:
-                raise UsageError(f"b is a batch of {first.count}, but c of {each.count}")
+            if each.items != first.items:
+                raise UsageError(f"b is a batch of {first.items}, but c of {each.items}")
         return PreparedCall(self._code, matrices, self._signature.factors)
 
     def _match(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[_Matrices]:
@@ -167,27 +172,38 @@ class ArrayLauncher:
         return list(map(self._describe, self._signature.operands, [*inputs, *outputs]))
 
     def _describe(self, operand: Operand, array: Any) -> _Matrices:
-        name, rows, view = operand.name, operand.rows, _checked_view(operand, array)
+        """Rows in pairs are given as a complex array, which has half as many."""
+        options, batch = self._options, self._signature.batch
+        inner, parts = options["inner"], 1 + options["pairs"]
+        name, rows = operand.name, operand.rows // parts
+        view = _checked_view(operand, array, options["pairs"])
         shape, strides = view.shape, view.strides
-        batch, layout = self._signature.batch, self._options["layout"]
-        if len(shape) != 2 + batch or shape[-2] != rows:
-            wanted = f"({'count, ' * batch}{rows}, n)"
+        if (
+            len(shape) != 2 + bool(batch or inner)
+            or shape[-2] != rows
+            or inner not in (0, shape[-1])
+        ):
+            wanted = f"(outer, {rows}, {inner})" if inner else f"({'count, ' * batch}{rows}, n)"
             raise UsageError(f"{name} has shape {shape}, but this kernel needs {wanted}")
-        count, n = shape[0] if batch else 1, shape[-1]
+        count, n = shape[0] if batch else 1, shape[-1] * (shape[0] if inner else 1)
         stride = strides[0] if count > 1 else 0
-        ld = leading_dimension(shape[-2:], strides[-2:], layout)
+        if inner:
+            ld = outer_stride(shape, strides)
+        else:
+            ld = leading_dimension(shape[-2:], strides[-2:], options["layout"])
         if count and n:
             if ld is None:
-                line = "row" if layout == "row" else "column"
+                line = "row" if options["layout"] == "row" else "column"
+                needed = "each outer index" if inner else f"it {line}-major, with each {line}"
                 raise UsageError(
-                    f"{name} has strides {strides} in elements, but this kernel needs it "
-                    f"{line}-major, with each {line} contiguous and apart from the next"
+                    f"{name} has strides {strides} in elements, but this kernel needs {needed} "
+                    "contiguous and apart from the next"
                 )
             if stride < 0:
                 raise UsageError(f"the matrices of {name} run backwards")
-            if operand.side == "c":
+            if operand.side == "c" and (count > 1 or view.read_only):
                 check_writable(name, view)
-        return _Matrices(operand, view, count, n, ld or 0, stride)
+        return _Matrices(operand, view, count, n, parts * (ld or 0), parts * stride)
 
     def _factor(self, name: str, value: Any) -> Factors:
         built_in = self._options[name]
@@ -217,13 +233,18 @@ def _as_list(arrays: Any) -> Sequence[Any]:
     return list(arrays) if is_many else [arrays]
 
 
-def _checked_view(operand: Operand, array: Any) -> View:
+def _checked_view(operand: Operand, array: Any, is_complex: bool) -> View:
     name, element, library = operand.name, operand.element, library_of(type(array))
     view = library.view(name, array)
     if not view.on_gpu:
         raise not_on_gpu(name)
     library.refuse_if_differentiated(name, array)
-    if view.type_name not in (element.numpy_name, element.storage):  # uint16 may carry bf16
+    if is_complex:
+        if REAL_PARTS.get(view.type_name) != element.numpy_name:
+            raise UsageError(
+                f"{name} holds {view.type_name}, but this kernel needs complex {element.name}"
+            )
+    elif view.type_name not in (element.numpy_name, element.storage):  # uint16 may carry bf16
         known = (each.name for each in _ELEMENTS if each.numpy_name == view.type_name)
         raise UsageError(
             f"{name} holds {next(known, view.type_name)}, but this kernel needs {element.name}"

@@ -11,21 +11,24 @@ from autoptx.problem.product import may_spread_nan
 
 
 class LibraryMatrix:
-    def __init__(self, a: ConstantMatrix) -> None:
-        self._a = a
+    def __init__(self, a: ConstantMatrix, imaginary: ConstantMatrix | None) -> None:
+        self._parts = [a, imaginary] if imaginary else [a]
+        pattern = ConstantMatrix(abs(a.entries) + abs(imaginary.entries)) if imaginary else a
         # A dense product multiplies the zeros too, and so spreads an inf or NaN of B.
-        self.is_dense = a.nnz == math.prod(a.shape) or may_spread_nan(a)
+        self.is_dense = pattern.nnz == math.prod(a.shape) or may_spread_nan(pattern)
         self._uploaded: dict[tuple[str, str, str], Any] = {}
 
     def on_host(self, type_name: str) -> Any:
         """A numpy array or a SciPy CSR array, rounded for a b of that type."""
-        a = make_problem(self._a, dtype=columns.kernel_type(type_name)).rounded
-        if self.is_dense:  # `entries` is CSR if a side is over 4096, however full it is
-            return a.entries.toarray() if hasattr(a.entries, "toarray") else a.entries
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array, issparse
 
-        starts, indices, values = a.csr()
-        return csr_array((values, indices, starts), a.shape)
+        dtype = columns.kernel_type(type_name)
+        a, *imaginary = (make_problem(part, dtype=dtype).rounded.entries for part in self._parts)
+        if imaginary:
+            a = a + 1j * imaginary[0]
+        if not self.is_dense:
+            return csr_array(a)
+        return a.toarray() if issparse(a) else a  # it is CSR if a side is over 4096, however full
 
     def working_type(self, type_name: str, has_half_products: bool) -> str:
         """The type in which to multiply: b's own, if the sums are then as wide as a kernel's."""

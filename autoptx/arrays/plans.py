@@ -117,6 +117,18 @@ class GuardedPlan(CallPlan):
         return super().bind(b, c, alpha, beta)
 
 
+def guarded(
+    plan: CallPlan, like: Any, given: tuple[View, View], arranged: tuple[View, View]
+) -> CallPlan:
+    """`plan` takes b and c as they are `arranged`. Each that is not as it was `given` is copied."""
+    library = library_of(type(like))
+    new_b, new_c = (
+        None if view is original else library.allocator(like, view)
+        for view, original in zip(arranged, given, strict=True)
+    )
+    return GuardedPlan(library, plan, OverlapCheck(*given, ("b", "out")), new_b, new_c)
+
+
 def device_holding(view: View) -> int:
     return device_of(view.address) if view.device is None else view.device
 

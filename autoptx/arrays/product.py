@@ -8,19 +8,21 @@ from autoptx.arrays import columns, plans
 from autoptx.arrays.columns import Matrices
 from autoptx.arrays.kernel_source import KernelSource, OperatorSettings, cublas_is_faster
 from autoptx.arrays.launcher import KEPT_CALLS, whole_factor
-from autoptx.arrays.libraries import ArrayLibrary, library_of, not_on_gpu
+from autoptx.arrays.libraries import library_of, only_for_library
 from autoptx.arrays.library_matrix import LibraryMatrix
 from autoptx.arrays.plans import CallPlan
-from autoptx.arrays.views import OverlapCheck, View, check_writable
+from autoptx.arrays.views import View, check_writable
 from autoptx.errors import UsageError
 from autoptx.lookup.find import Cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.key import RUNTIME
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.matrix.real_form import real_form
 
 # alpha and beta as a kernel has them: built in, or RUNTIME.
 Scaling = tuple[float | str, float | str]
 PLAIN: Scaling = 1, 0
+_MOST_LONG_INNERS = 3
 
 
 def scaling_for(alpha: float, beta: float) -> Scaling:
@@ -33,10 +35,18 @@ def scaling_for(alpha: float, beta: float) -> Scaling:
 class Product:
     """A, with its kernels and plans. An `axis` is that of b which A is applied along, from 0."""
 
-    def __init__(self, a: ConstantMatrix, cache: Cache, settings: OperatorSettings) -> None:
-        self.shape, self.settings = a.shape, settings
-        self.source, self.in_library = KernelSource(a, cache, settings), LibraryMatrix(a)
+    def __init__(
+        self,
+        a: ConstantMatrix,
+        cache: Cache,
+        settings: OperatorSettings,
+        imaginary: ConstantMatrix | None = None,
+    ) -> None:
+        self.shape, self.settings, self._is_complex = a.shape, settings, imaginary is not None
+        self.source = KernelSource(real_form(a, imaginary) if imaginary else a, cache, settings)
+        self.in_library = LibraryMatrix(a, imaginary)
         self._plans: dict[Hashable, CallPlan] = {}
+        self._long_inners: set[int] = set()
 
     def new(self, b: Any, axis: int, alpha: float = 1) -> Any:
         """alpha*A*b, in a new array."""
@@ -62,23 +72,49 @@ class Product:
             whole_factor("beta", beta)
         return plan
 
+    def for_kernel(self, b: View, c: View, axis: int, scaling: Scaling) -> Matrices | None:
+        """b and c as a kernel takes them, with all its options; or None if they need a copy."""
+        options = {
+            "dtype": columns.kernel_type(b.type_name),
+            "alpha": scaling[0],
+            "beta": scaling[1],
+        }
+        if not self._is_complex:  # to a real A, the two parts of a number are two columns
+            b, c = columns.with_parts(b), columns.with_parts(c)
+        if not (slabs := columns.as_slabs(b, c, axis)):
+            return None
+        matrices = columns.as_matrices(*slabs) or self._along_middle(*slabs)
+        if matrices:
+            matrices.options.update(options)
+        return columns.for_real_form(matrices) if matrices and self._is_complex else matrices
+
+    def _along_middle(self, b: View, c: View) -> Matrices | None:
+        """Each inner length has kernels of its own. One that keeps changing would keep a caller
+        tuning, so after the first few the long ones go as a batch, whose kernels take any."""
+        exact, batch, inner = columns.with_inner(b, c), columns.as_batch(b, c), b.shape[2]
+        if not (exact and batch and self.settings.on_miss == "tune"):
+            return exact or batch
+        if len(self._long_inners) < _MOST_LONG_INNERS:
+            self._long_inners.add(inner)
+        return exact if inner in self._long_inners else batch
+
     def library_is_faster(
         self, kernel: TunedKernel, n: int, type_name: str, has_half_products: bool
     ) -> bool:
         """Whether cuBLAS beat the kernel at the very product that the library would give it."""
         return (
             self.in_library.is_dense
+            and cublas_is_faster(kernel, n)
             and (kernel.options["alpha"], kernel.options["beta"]) == PLAIN
             and "float" in type_name
             and self.in_library.working_type(type_name, has_half_products) == type_name
-            and cublas_is_faster(kernel, n)
         )
 
     def _make_plan(self, key: Hashable, b: Any, c: Any, axis: int, scaling: Scaling) -> CallPlan:
         library = library_of(type(b))
         b_view = library.view("b", b)
         if not b_view.on_gpu and self.settings.on_miss != "library":
-            raise not_on_gpu("b")
+            raise only_for_library()
         c_view = columns.result_of(self.shape, b_view, axis)
         allocate = library.allocator(b, c_view) if c is None else None
         if c is not None:
@@ -88,9 +124,10 @@ class Product:
                 raise UsageError("b and out are on different devices")
         plan, lasting = CallPlan(), True
         if 0 not in b_view.shape:
-            check_writable("out", c_view)
+            if c is not None:
+                check_writable("out", c_view)
             lasting = not plans.is_being_captured(b_view)  # a better kernel may be tuned later
-            plan = self._arrange(b, b_view, c_view, axis, scaling, capturing=not lasting)
+            plan = self._choose(b, b_view, c_view, axis, scaling, capturing=not lasting)
         plan.is_integer = c_view.type_name == "int32"
         if allocate:
             plan.allocate = allocate
@@ -100,53 +137,45 @@ class Product:
             self._plans[key] = plan
         return plan
 
-    def _arrange(
+    def _choose(
         self, like: Any, b: View, c: View, axis: int, scaling: Scaling, capturing: bool
     ) -> CallPlan:
-        """The plan that copies the least."""
-        library = library_of(type(like))
-        for source, result in columns.arrangements(b, c, axis):
-            if matrices := columns.as_matrices(source, result, axis):
-                break
-            if not library.has_current_stream:
-                raise UsageError(
-                    f"b has strides {b.strides} and out has {c.strides}, in elements. Arrays of "
-                    f"{_kind(like)} must be matrices with contiguous rows, or both with contiguous "
-                    "columns: pass copies"
-                )
-        assert matrices
-        plan = self._choose(library, matrices, scaling, capturing)
-        if source is b and result is c and not isinstance(plan, plans.LibraryPlan):
-            return plan
-        new_b = None if source is b else library.allocator(like, source)
-        new_c = None if result is c else library.allocator(like, result)
-        return plans.GuardedPlan(library, plan, OverlapCheck(b, c, ("b", "out")), new_b, new_c)
-
-    def _choose(
-        self, library: ArrayLibrary, matrices: Matrices, scaling: Scaling, capturing: bool
-    ) -> CallPlan:
-        b, c = columns.as_real(matrices.b), columns.as_real(matrices.c)
-        n, type_name = b.shape[1], matrices.b.type_name
-        plan: CallPlan | None = None
+        library, by_kernel = library_of(type(like)), None
         if b.on_gpu:
-            device = plans.device_holding(b)
-            options = kernel_options(matrices, scaling)
-            if launcher := self.source.launcher(device, n, options, capturing):
+            for source, result in columns.arrangements(b, c, axis):
+                if matrices := self.for_kernel(source, result, axis, scaling):
+                    break
                 if not library.has_current_stream:
-                    return plans.AnyLibraryPlan(launcher, b, c)
-                plan = plans.KernelPlan(library, launcher, b, c)
+                    raise UsageError(
+                        f"b has strides {b.strides} and out has {c.strides}, in elements. Arrays "
+                        f"of {_kind(like)} must be contiguous, and in the same order: pass copies"
+                    )
+            assert matrices
+            n, device = matrices.n, plans.device_holding(b)
+            if launcher := self.source.launcher(device, n, matrices.options, capturing):
+                if not library.has_current_stream:
+                    return plans.AnyLibraryPlan(launcher, matrices.b, matrices.c)
+                by_kernel = plans.KernelPlan(library, launcher, matrices.b, matrices.c)
+                if source is not b or result is not c:
+                    return plans.guarded(by_kernel, like, (b, c), (source, result))
                 has_half_products = library.has_half_products
-                if not self.library_is_faster(launcher.kernel, n, type_name, has_half_products):
-                    return plan
+                if not self.library_is_faster(launcher.kernel, n, b.type_name, has_half_products):
+                    return by_kernel
         if not library.has_current_stream:
             raise UsageError("there is no kernel for b, and its library has no product to use")
-        upload = partial(self.in_library.upload, type_name)
-        return plans.LibraryPlan(library, matrices, upload, plan)
+        return self._by_library(like, b, c, axis, by_kernel)
 
-
-def kernel_options(matrices: Matrices, scaling: Scaling) -> dict[str, Any]:
-    dtype = columns.kernel_type(matrices.b.type_name)
-    return {"dtype": dtype, "layout": matrices.layout, "alpha": scaling[0], "beta": scaling[1]}
+    def _by_library(
+        self, like: Any, b: View, c: View, axis: int, in_capture: CallPlan | None
+    ) -> CallPlan:
+        for arranged in columns.arrangements(b, c, axis):
+            slabs = columns.as_slabs(*arranged, axis)
+            if matrices := slabs and columns.as_matrices(*slabs):
+                break
+        assert matrices
+        upload = partial(self.in_library.upload, b.type_name)
+        plan = plans.LibraryPlan(library_of(type(like)), matrices, upload, in_capture)
+        return plans.guarded(plan, like, (b, c), arranged)
 
 
 def _kind(array: Any) -> str:

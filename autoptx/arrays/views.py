@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 from autoptx.errors import UsageError
 
 Shape = tuple[int, ...]
+
+REAL_PARTS = {"complex128": "float64", "complex64": "float32"}
 
 
 class View(NamedTuple):
@@ -22,9 +25,12 @@ class View(NamedTuple):
     stream: int | None = None  # where work on it may be pending
     read_only: bool = False
 
+    def reshaped(self, shape: Shape, strides: Shape) -> "View":
+        return View(self.address, shape, strides, *self[3:])
+
     @property
     def element_bytes(self) -> int:
-        return 2 if self.type_name == "bfloat16" else np.dtype(self.type_name).itemsize
+        return _size_of(self.type_name)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -39,6 +45,11 @@ class View(NamedTuple):
         return first * size, (last + 1) * size
 
 
+@cache
+def _size_of(type_name: str) -> int:
+    return 2 if type_name == "bfloat16" else np.dtype(type_name).itemsize
+
+
 def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -50,6 +61,14 @@ def leading_dimension(shape: Sequence[int], strides: Sequence[int], layout: str)
     if lines == 1:  # libraries give an axis of one element any stride at all
         ld = length
     return ld if ld >= length and (step == 1 or length == 1) else None
+
+
+def outer_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
+    """The same for an array of (outer, rows, inner), whose last two axes may have no gaps."""
+    outer, rows, inner = shape
+    if leading_dimension(shape[1:], strides[1:], "row") != inner:
+        return None
+    return leading_dimension((outer, rows * inner), (strides[0], 1), "row")
 
 
 def check_writable(name: str, view: View) -> None:

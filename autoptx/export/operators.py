@@ -106,7 +106,11 @@ class EmittedOperator:
 
     def layouts(self) -> Iterator[str]:
         """For each operand, the fields of the C struct that says where its elements lie."""
+        inner = self.options["inner"] or int(self.options["layout"] == "col")
+        parts = 1 + self.options["pairs"]
         for each in self.signature.operands:
-            shape = f"{each.rows}, n" if self.options["layout"] == "col" else f"n, {each.rows}"
+            shape = f"n * {parts}, {each.rows // parts}"
+            if inner:
+                shape = f"{each.rows * inner}, n / {inner}"
             batch = f"count, {each.stride}" if self.signature.batch else "1, 0"
             yield f"(uintptr_t){each.name}, {each.element.size}, {shape}, {each.ld}, {batch}"

@@ -350,6 +350,9 @@ ${operator.prototype(function)}
     };
     int status;
     if (n < 0${f" || count < 0 || count > {max_batch}" if batched else ""}) return ${name}_BAD_ARGUMENT;
+% if operator.options["inner"]:
+    if (n % ${operator.options["inner"]}) return ${name}_BAD_ARGUMENT;
+% endif
     if (n == 0${" || count == 0" if batched else ""}) return 0;
     status = ${own}_check(operands, ${len(operator.signature.b)}, ${len(operator.signature.operands)});
     if (status) return status;

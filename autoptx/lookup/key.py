@@ -25,6 +25,7 @@ KEY_DEFAULTS: dict[str, object] = {
     "b_rows": (),
     "c_rows": (),
     "inner": 0,
+    "pairs": False,
 }
 
 _DTYPE_ALIASES = {
@@ -130,7 +131,7 @@ def canonical_options(
         options[name] = _factor(name, typed := options[name])
         if shape and options[name] != RUNTIME:
             _check_factor(name, options[name], str(typed), options["dtype"])
-    for name in ("batch", "atomics", "single_kernel"):
+    for name in ("batch", "atomics", "single_kernel", "pairs"):
         options[name] = bool(options[name])
     for name, axis, side in (("b_rows", 1, "columns"), ("c_rows", 0, "rows")):
         counts = options[name] if isinstance(options[name], Iterable) else [options[name]]
@@ -140,6 +141,7 @@ def canonical_options(
         options[name] = rows if len(rows) > 1 else ()
     if shape:
         _check_combination(options)
+        _check_pairs(options, shape)
     options["atomics"] &= options["beta"] == 1  # no other update can be made by atomic adds
     return options
 
@@ -179,6 +181,15 @@ def _check_factor(name: str, number: float, typed: str, dtype: str) -> None:
     raise RequestError(
         f"{name} = {typed} {fault} {scaled_in}, the type that a {dtype} kernel scales in"
     )
+
+
+def _check_pairs(options: dict[str, Any], shape: tuple[int, int]) -> None:
+    if not options["pairs"]:
+        return
+    if shape[0] % 2 or shape[1] % 2 or options["dtype"] not in ("f64", "f32", "tf32"):
+        raise RequestError("pairs needs an A whose sides are even, and the type f64, f32 or tf32")
+    if options["layout"] == "col" or options["b_rows"] or options["c_rows"]:
+        raise RequestError("pairs is for rows of one buffer: it cannot be column-major or fused")
 
 
 def _check_combination(options: dict[str, Any]) -> None:

@@ -42,6 +42,8 @@ class Cublas:
         dtype = problem.dtype
         if not dtype.cublas_compute_type or (dtype.name == "s8" and problem.a_element == U8):
             raise LibraryError("cuBLAS has no product of unsigned integers")
+        if problem.inner or problem.pairs:
+            raise LibraryError("cuBLAS is not tried with an inner axis or with rows in pairs")
         if problem.m * problem.k > max(_DENSE_ENTRIES, _ENTRIES_PER_NONZERO * problem.a.nnz):
             raise LibraryError("A is too large to be made dense for cuBLAS")
         self._problem, self._by_columns = problem, by_columns

@@ -29,6 +29,8 @@ class Cusparse:
         dtype = problem.dtype
         if dtype.b.is_integer or problem.batch or problem.b_rows or problem.c_rows:
             raise LibraryError("cuSPARSE is not tried on integers, batches or fused products")
+        if problem.inner or problem.pairs:
+            raise LibraryError("cuSPARSE is not tried with an inner axis or with rows in pairs")
         if not problem.rounded.nnz:
             raise LibraryError("cuSPARSE is not tried on a matrix of zeros")
         self._problem, self._type = problem, dtype.b.cuda_data_type

@@ -13,7 +13,7 @@
     .reg .pred done, inside, p;
     .reg .b32 r<4>, entry;
     .reg .b64 base, span, lead, lines, length, pitch, poison, table, row_step, column_step, bounds;
-    .reg .b64 report, copy, phase, i, step, at, line, place, row, column, index, address, bits, t;
+    .reg .b64 report, copy, phase, i, step, at, line, place, part, row, column, index, address, bits, t;
     .reg .b64 worst, first, share;
     .reg .b16 half;
     .reg .f64 got, wanted, bound;
@@ -47,6 +47,8 @@ next:
     setp.ge.u64 inside, i, lead;
     setp.lt.and.u64 inside, line, lines, inside;
     setp.lt.and.u64 inside, place, length, inside;
+    and.b64 part, place, ${int(pairs)};
+    shr.u64 place, place, ${int(pairs)};
 % if slab_columns:
     div.u64 row, place, ${slab_columns};
     sub.u64 t, line, row;
@@ -55,6 +57,7 @@ next:
     mov.b64 row, line;
     mov.b64 column, place;
 % endif
+    mad.lo.u64 row, row, ${1 + pairs}, part;
     add.u64 column, column, phase;
     mov.b64 {r0, r1}, column;               // a 64-bit remainder is several times slower
     rem.u32 r0, r0, ${period};

@@ -104,13 +104,15 @@ class Checker:
         return float(shares.max()), ""
 
 
-def pattern_ptx(action: str, element: Element, slab_columns: int, period: int) -> str:
+def pattern_ptx(action: str, element: Element, order: tuple[int, bool], period: int) -> str:
+    """`order` has a problem's `slab_columns` and `pairs`."""
     return str(
         _template().render(
             action=action,
             element=element.name,
             size=element.size,
-            slab_columns=slab_columns,
+            slab_columns=order[0],
+            pairs=order[1],
             period=period,
             phase_step=PHASE_STEP,
             one="0x3FF0000000000000",
@@ -134,8 +136,9 @@ def _walk(
     if table:
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
+    order = placement.problem.slab_columns, placement.problem.pairs
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
-    _function(device, action, region.element, placement.problem.slab_columns, period).launch(
+    _function(device, action, region.element, order, period).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),
         (arena + region.start, *shape, poison, *source, *extra),
@@ -144,9 +147,9 @@ def _walk(
 
 @cache
 def _function(
-    device: Device, action: str, element: Element, slab_columns: int, period: int
+    device: Device, action: str, element: Element, order: tuple[int, bool], period: int
 ) -> Function:
-    return device.load_function(pattern_ptx(action, element, slab_columns, period), action)
+    return device.load_function(pattern_ptx(action, element, order, period), action)
 
 
 @cache

@@ -3,6 +3,9 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import NDArray
 
 from autoptx.dtypes import Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
@@ -107,18 +110,24 @@ class Placement:
             return "the guard band of C"
         if place >= region.length:
             return "the padding of C"
+        parts = 1 + self.problem.pairs
+        place, part = divmod(place, parts)
         row, column = line, place
         if inner := self.problem.slab_columns:
             row, column = place // inner, line * inner + place % inner
-        return f"C[{region.first_row + row}, {column}]" + f" of item {copy}" * (self.batch > 1)
+        return f"C[{region.first_row + parts * row + part}, {column}]" + f" of item {copy}" * (
+            self.batch > 1
+        )
 
     def _place(self, operands: tuple[Operand, ...]) -> Iterator[Region]:
         """Add the buffers of B, or those of C, to the end of what has been placed."""
         side, element = operands[0].side, operands[0].element
         case, guard = self.case, GUARD_BYTES // element.size
-        shapes, inner = [], self.problem.slab_columns
+        shapes, inner, parts = [], self.problem.slab_columns, 1 + self.problem.pairs
         for index, rows in enumerate(operand.rows for operand in operands):
-            lines, length = (case.n // inner, rows * inner) if inner else (rows, case.n)
+            lines, length = (
+                (case.n // inner, rows * inner) if inner else (rows // parts, case.n * parts)
+            )
             shapes.append((lines, length, self._pitch(side, element, length, index)))
         spans = [
             round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
@@ -141,6 +150,17 @@ class Placement:
             pitch += (1 + 2 * index + (side == "c")) * (VECTOR_BYTES // element.size)
         odd = side in case.odd or (step == 1 and not self.problem.slab_columns)
         return pitch | odd
+
+
+def as_matrix(problem: Problem, lines: NDArray[Any]) -> NDArray[Any]:
+    """The rows and columns of an operand, from its lines."""
+    parts, inner = 1 + problem.pairs, problem.slab_columns
+    slabs = (
+        lines.reshape(len(lines), -1, inner, parts)
+        if inner
+        else lines.reshape(1, len(lines), -1, parts)
+    )
+    return slabs.transpose(1, 3, 0, 2).reshape(slabs.shape[1] * parts, -1)
 
 
 def shrink_to_fit(problem: Problem, case: Case, limit: int) -> int:

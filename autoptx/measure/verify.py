@@ -17,7 +17,7 @@ from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
 from autoptx.measure.inputs import DeviceReference, Inputs
 from autoptx.measure.late_copy import copy_late
 from autoptx.measure.pattern import Checker, Pattern, fill
-from autoptx.measure.placement import Case, Placement, shrink_to_fit
+from autoptx.measure.placement import Case, Placement, as_matrix, shrink_to_fit
 from autoptx.problem.kernel import Arithmetic
 from autoptx.problem.product import Problem, may_spread_nan
 
@@ -163,10 +163,7 @@ class Verifier:
         for region, buffer in zip(placement.c, operands.c, strict=True):
             stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
             lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
-            if inner := self.problem.slab_columns:
-                slabs = lines.reshape(region.lines, region.rows, inner)
-                lines = slabs.swapaxes(0, 1).reshape(region.rows, -1)
-            parts.append(lines[:, : self.inputs.period])
+            parts.append(as_matrix(self.problem, lines)[:, : self.inputs.period])
         return np.vstack(parts)
 
     @cached_property

@@ -44,6 +44,7 @@ class GlobalMatrix:
     access_bytes: int  # of the vectors that the kernel moves it in
     alignment: int  # of base and pitch, without which it must go element by element
     inner: int = 0  # if set, a row is in runs of so many columns, a leading dimension apart
+    pairs: bool = False  # whether rows 2i and 2i + 1 are interleaved, and so make one line
 
     @property
     def name(self) -> str:
@@ -67,9 +68,13 @@ class GlobalMatrix:
         return (of_rows, of_columns) if self.is_by_row else (of_columns, of_rows)
 
     def pitches(self, ld: str) -> tuple[str, str]:
-        """The bytes between rows and between columns, given the register of a leading dimension."""
-        size = self.element.size
-        return self.line_first(str(self.inner * size) if self.inner else ld, str(size))
+        """The bytes between rows, or pairs of them, and between columns. `ld` is a register."""
+        return self.line_first(str(self.inner * self.step) if self.inner else ld, str(self.step))
+
+    @property
+    def step(self) -> int:
+        """The bytes from one place of a line to the next."""
+        return self.element.size * (2 if self.pairs else 1)
 
     @property
     def line_pitch(self) -> str:
@@ -77,7 +82,7 @@ class GlobalMatrix:
 
     @property
     def is_never_aligned(self) -> bool:
-        return self.inner * self.element.size % self.alignment != 0
+        return self.pairs or self.inner * self.element.size % self.alignment != 0
 
     @property
     def modes(self) -> tuple[str, ...]:

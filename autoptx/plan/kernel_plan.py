@@ -95,7 +95,9 @@ class Plan(ABC):
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
     ) -> GlobalMatrix:
         is_by_row, inner = self.problem.layout == "row", self.problem.inner
-        return GlobalMatrix(operands, is_by_row, access_bytes, alignment or access_bytes, inner)
+        return GlobalMatrix(
+            operands, is_by_row, access_bytes, alignment or access_bytes, inner, self.problem.pairs
+        )
 
     @property
     def true_b(self) -> tuple[GlobalMatrix, int]:

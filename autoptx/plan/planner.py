@@ -171,7 +171,9 @@ class Planner:
         self, algorithm: Algorithm[Any], n: int, aligned: bool
     ) -> dict[Candidate, float]:
         candidates, problem = self._menu_of(algorithm).candidates, self._problem
-        aligned = aligned and problem.inner * problem.dtype.b.size % VECTOR_BYTES == 0
+        aligned = aligned and (
+            problem.layout == "col" or problem.allows_vectors(VECTOR_BYTES // problem.dtype.b.size)
+        )
         times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
         limit = algorithm.hopeless_ratio * min(times)
         return {c: time for c, time in zip(candidates, times, strict=True) if time <= limit}

@@ -32,6 +32,7 @@ class Problem:
 
     With `inner`, B and C have the shape (outer, rows, inner). Their columns are all the pairs of an
     outer and an inner index, and a leading dimension is the step of the outer one.
+    With `pairs`, rows 2i and 2i + 1 are interleaved, as the two parts of a complex row are.
     """
 
     a: ConstantMatrix
@@ -45,6 +46,7 @@ class Problem:
     b_rows: tuple[int, ...] = ()
     c_rows: tuple[int, ...] = ()
     inner: int = 0
+    pairs: bool = False
 
     @property
     def m(self) -> int:
@@ -96,7 +98,7 @@ class Problem:
 
     def allows_vectors(self, columns: int) -> bool:
         """Whether so many neighbouring columns can be one aligned access in every row."""
-        return self.layout == "row" and self.inner % columns == 0
+        return self.layout == "row" and not self.pairs and self.inner % columns == 0
 
     @property
     def used_rows(self) -> int:

@@ -98,6 +98,9 @@ ${aim_at_column(operand, "%column")}\
 \
 ## With `inner`, %b_within or %c_within becomes the column's inner index.
 <%def name="aim_at_column(operand, column)">\
+% if operand.pairs:
+    mov.u32 %${operand.name}_top, 0;
+% endif
 % for buffer in operand.buffers:
 <% lane = f"%{buffer.name}_lane" %>\
 % if operand.inner:
@@ -105,7 +108,7 @@ ${aim_at_column(operand, "%column")}\
     mad.lo.s64 %d0, ${lane}, -${operand.inner}, ${column};
     cvt.u32.u64 %${operand.name}_within, %d0;
     mad.lo.u64 ${lane}, ${lane}, %${buffer.ld}, %${buffer.name};
-    mad.wide.u32 ${lane}, %${operand.name}_within, ${operand.element.size}, ${lane};
+    mad.wide.u32 ${lane}, %${operand.name}_within, ${operand.step}, ${lane};
 % else:
     mad.lo.u64 ${lane}, ${column}, ${operand.pitches("%" + buffer.ld)[1]}, %${buffer.name};
 % endif
@@ -139,7 +142,15 @@ ${aim(operand, "%r0", first)}\
     selp.b64 %pitch, %${buffer.ld}, %pitch, %q;
 <% lane = result %>\
 % endfor
-% if isinstance(row, int):
+% if operand.pairs:
+<% half = f"%{operand.name}_half" %>\
+    add.u32 ${half}, %${operand.name}_top, ${row};
+    cvt.u64.u32 %d0, ${half};
+    shr.u64 %d0, %d0, 1;
+    and.b32 ${half}, ${half}, 1;
+    mad.lo.u64 ${result}, %d0, ${operand.pitches(ld)[0]}, ${lane};
+    mad.wide.u32 ${result}, ${half}, ${operand.element.size}, ${result};
+% elif isinstance(row, int):
     mad.lo.u64 ${result}, ${operand.pitches(ld)[0]}, ${row}, ${lane};
 % else:
     cvt.u64.u32 %d0, ${row};
@@ -147,10 +158,15 @@ ${aim(operand, "%r0", first)}\
 % endif
 </%def>\
 \
-## Moves the lane's own address down to a row, from which %b_rows or %c_rows exist.
+## Moves the lane's own address down to a row, from which %b_rows or %c_rows exist. The
+## steps between the rows of pairs are uneven, so there it only notes the row, for `find_row`.
 <%def name="descend(operand, row)">\
     sub.s32 %${operand.name}_rows, ${operand.rows}, ${row};
+% if operand.pairs:
+    add.u32 %${operand.name}_top, %${operand.name}_top, ${row};
+% else:
 ${find_row(operand, row, result=f"%{operand.name}_lane")}\
+% endif
 </%def>\
 \
 <%def name="skip_lines(operand, count, result='%at', start='%at')">\
@@ -160,7 +176,7 @@ ${find_row(operand, row, result=f"%{operand.name}_lane")}\
 ## After `descend`: points %at `line` lines further on, where %here places exist.
 <%def name="seek(operand, line, surely_exists=False)">\
 <% lines, places = operand.line_first(f"%{operand.name}_rows", f"%{operand.name}_room") %>\
-${skip_lines(operand, line, start=f"%{operand.name}_lane")}\
+${find_row(operand, line) if operand.pairs else skip_lines(operand, line, start=f"%{operand.name}_lane")}\
 % if surely_exists:
     mov.b32 %here, ${places};
 % else:
@@ -172,7 +188,11 @@ ${skip_lines(operand, line, start=f"%{operand.name}_lane")}\
 ## After `descend`: moves the lane's own address so many lines on.
 <%def name="move_on(operand, count)">\
 <% lane, lines = f"%{operand.name}_lane", operand.line_first("rows", "room")[0] %>\
+% if operand.pairs:
+    add.u32 %${operand.name}_top, %${operand.name}_top, ${count};
+% else:
 ${skip_lines(operand, count, lane, lane)}\
+% endif
     sub.s32 %${operand.name}_${lines}, %${operand.name}_${lines}, ${count};
 </%def>\
 \
@@ -185,9 +205,9 @@ ${skip_lines(operand, count, lane, lane)}\
 % endif
 <% when = guard("%p" if access.room else condition) %>\
 % if operand.inner and access.place:
-${skip_columns(operand, access.place)}${caller.body(when=when, place=f"[%d1+{access.place % operand.inner * operand.element.size}]")}\
+${skip_columns(operand, access.place)}${caller.body(when=when, place=f"[%d1+{access.place % operand.inner * operand.step}]")}\
 % elif operand.is_by_row or access.is_down or not access.place:
-${caller.body(when=when, place=f"[%at+{access.place * operand.element.size}]")}\
+${caller.body(when=when, place=f"[%at+{access.place * operand.step}]")}\
 % else:
     mad.lo.u64 %d1, ${"%pitch" if len(operand.buffers) > 1 else "%ld" + operand.name}, ${access.place}, %at;
 ${caller.body(when=when, place="[%d1]")}\
@@ -200,7 +220,7 @@ ${caller.body(when=when, place="[%d1]")}\
     mad.lo.u64 %d1, ${ld}, ${outers}, %at;
 % if rest:
     setp.ge.u32 %q, %${operand.name}_within, ${operand.inner - rest};
-    sub.s64 %d0, ${ld}, ${operand.inner * operand.element.size};
+    sub.s64 %d0, ${ld}, ${operand.inner * operand.step};
     selp.b64 %d0, %d0, 0, %q;
     add.s64 %d1, %d1, %d0;
 % endif

@@ -12,9 +12,7 @@ ${declare_operand(plan.b)}${declare_operand(plan.c)}\
 </%def>\
 \
 <%def name="declare_operand(operand)">\
-% if operand.inner:
-    .reg .b32 %${operand.name}_within;
-% endif
+    .reg .b32 %${operand.name}_within, %${operand.name}_top, %${operand.name}_half;
 % for buffer in operand.buffers:
     .reg .b64 %${buffer.name}, %${buffer.ld}, %${buffer.name}_lane;
 % endfor

@@ -36,3 +36,16 @@ def cases(name, target, count):
         families = ("scalar", "mma", "mma-sp")
         candidate = rng.choice(algorithm.candidates(problem, target, families).candidates)
         yield problem, render(algorithm.plan(problem, target, candidate)).complete(problem)
+
+
+def paired_cases(target, count):
+    """Rows in pairs, with and without an inner axis, for each algorithm that serves them."""
+    rng, names = random.Random(0), ("gathered", "skinny", "blocked", "rows", "gathered")
+    turns = map(itertools.cycle, (names, (0, 3, 0), ("f32", "f64"), OPTIONS))
+    for seed, name, inner, dtype, options in zip(range(count), *turns, strict=False):
+        a = any_matrix(*((18, 22) if name == "gathered" else (70, 46)), dtype, 0.3, seed)
+        problem = make_problem(a, dtype=dtype, inner=inner, pairs=True, **options)
+        candidate = rng.choice(
+            BY_NAME[name].candidates(problem, target, ("scalar", "mma")).candidates
+        )
+        yield problem, render(BY_NAME[name].plan(problem, target, candidate)).complete(problem)

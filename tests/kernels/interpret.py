@@ -12,11 +12,13 @@ from tests.ptx import Memory, run_kernel
 class Buffer:
     """Some matrices, one after another, with padding that may be neither read nor written."""
 
-    def __init__(self, memory, element, values, inner, *, padding, offset, readable, writable):
-        self.element, self.inner, self.shape, lines = element, inner, values.shape, values
-        if inner:
-            slabs = values.reshape(*values.shape[:2], -1, inner).swapaxes(1, 2)
-            lines = slabs.reshape(*slabs.shape[:2], -1)
+    def __init__(self, memory, element, values, problem, *, padding, offset, readable, writable):
+        count, rows, n = self.shape = values.shape
+        self.element, parts, inner = element, 1 + problem.pairs, problem.slab_columns
+        # The axes are the batch, outer indices, rows or pairs, inner indices, and a pair's parts.
+        slabs = values.reshape(count, rows // parts, parts, -1, inner or n).transpose(0, 3, 1, 4, 2)
+        self.slab_shape = slabs.shape
+        lines = slabs.reshape(count, n // inner if inner else rows // parts, -1)
         self.length = lines.shape[2]
         self.ld = -(-self.length // 16) * 16 + padding
         self.stride = lines.shape[1] * self.ld
@@ -34,9 +36,7 @@ class Buffer:
 
     def values(self):
         lines = self.element.decode(self.stored[..., : self.length])
-        if not self.inner:
-            return lines
-        return lines.reshape(*lines.shape[:2], -1, self.inner).swapaxes(1, 2).reshape(self.shape)
+        return lines.reshape(self.slab_shape).transpose(0, 2, 4, 1, 3).reshape(self.shape)
 
 
 def interpret(problem, kernel, n, *, runtime_beta=None, non_finite=False, **placement):
@@ -80,7 +80,7 @@ def product(kernel, reference, count=1, *, padding=0, offset=0, packed=False):
                 memory,
                 element,
                 part,
-                problem.slab_columns,
+                problem,
                 padding=-(-part.shape[1] * (problem.inner or 1) % 16)
                 if packed
                 else padding + 16 * index,

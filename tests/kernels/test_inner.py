@@ -1,4 +1,4 @@
-"""Kernels for operands of shape (outer, rows, inner)."""
+"""Kernels for operands of shape (outer, rows, inner), and for rows in pairs."""
 
 import numpy as np
 import pytest
@@ -22,6 +22,14 @@ def test_every_algorithm(name, count):
         assert interpret(problem, kernel, 9, padding=1, offset=1, non_finite=True) <= 1, case
 
 
+@pytest.mark.parametrize("count", slow_except(5, (5, 30)))
+def test_rows_in_pairs(count):
+    for problem, kernel in inner_samples.paired_cases(HOPPER, count):
+        tile, case = kernel.launch.tile_columns, (kernel.candidate, problem.options)
+        assert interpret(problem, kernel, tile + 5) <= 1, case
+        assert interpret(problem, kernel, 9, padding=1, offset=1, non_finite=True) <= 1, case
+
+
 def test_an_inner_of_one_is_column_major_and_other_keys_are_as_they_were():
     a = np.eye(2)
     assert make_problem(a, inner=1).key == make_problem(a, layout="col").key
@@ -36,11 +44,13 @@ def test_an_inner_of_one_is_column_major_and_other_keys_are_as_they_were():
         ({"inner": 4, "batch": True}, "neither batched nor fused"),
         ({"inner": 4, "b_rows": (1, 1)}, "neither batched nor fused"),
         ({"inner": 2**20 + 1}, "limited to 1,048,576"),
+        ({"pairs": True, "layout": "col"}, "cannot be column-major"),
+        ({"pairs": True, "dtype": "f16"}, "f64, f32 or tf32"),
         ({"inner": -2}, "whole number above zero"),
         ({"inner": 2.5}, "whole number above zero"),
     ],
 )
-def test_what_cannot_go_with_inner_is_refused(options, cause):
+def test_what_cannot_go_with_them_is_refused(options, cause):
     with pytest.raises(UsageError, match=cause):
         make_problem(np.eye(2), **options)
 

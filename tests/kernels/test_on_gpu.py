@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from multiprocessing import get_context
 
 import pytest
@@ -151,9 +152,10 @@ def test_each_repair(device, name):
     assert verdict.ok, verdict.detail
 
 
-@pytest.mark.parametrize("name", inner_samples.BY_NAME)
-def test_an_inner_axis(device, name):
-    for problem, kernel in inner_samples.cases(name, device.card.target, 16):
+@pytest.mark.parametrize("name", [*inner_samples.BY_NAME, "pairs"])
+def test_an_inner_axis_and_rows_in_pairs(device, name):
+    make = inner_samples.paired_cases if name == "pairs" else partial(inner_samples.cases, name)
+    for problem, kernel in make(device.card.target, 16):
         with device.load(kernel) as loaded:
             verdict = Verifier(device, problem).check_awkward(loaded)
         assert verdict.ok, (kernel.candidate, problem.options, verdict.detail)

@@ -44,4 +44,4 @@ def test_rotating_sets_lie_apart_and_name_every_argument():
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 def test_the_kernels_that_fill_and_check_assemble(ptxas, dtype):
     for action, element in (("fill", dtype.b), ("check", dtype.c)):
-        assert assemble(pattern_ptx(action, element, "col", 251), "sm_75", ptxas)
+        assert assemble(pattern_ptx(action, element, (3, True), 251), "sm_75", ptxas)

@@ -22,6 +22,7 @@ from tests.benchmarks.fake_driver import CARD
 from tests.ptx import Memory, run_kernel
 
 A = np.array([[0.0, 2, -1], [3, 1, 0], [1, -2, 2], [0, 0, 3], [-1, 1, 1]])  # exact in every type
+Z = A + 1j * A[::-1]
 CAPTURED_STREAM = 100
 
 
@@ -89,8 +90,10 @@ class HostDriver:
         for index, (rows, element) in enumerate(
             [(problem.k, problem.dtype.b), (problem.m, problem.dtype.c)]
         ):
-            lines, length = (rows, n) if problem.layout == "row" else (n, rows)
+            inner, parts = problem.slab_columns, 1 + problem.pairs
+            lines, length = (n // inner, rows * inner) if inner else (rows // parts, n * parts)
             size = ((lines - 1) * values[3 + index] + length) * element.size
+            size += (grid[1] - 1) * values[5 + index] * element.size if problem.batch else 0
             data = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(values[index]))
             values[index] = memory.add(data, misalign=values[index] % 256)
         self.launches.append(SimpleNamespace(stream=stream, device=self.device, n=n))
@@ -119,18 +122,18 @@ def machine(request, monkeypatch, tmp_path):
 
 def with_quick_search(machine, monkeypatch, tmp_path):
     """A search stores the first scalar kernel untimed, and notes its job in `machine.tuned`."""
-    machine.tuned, machine.is_real, card = [], isinstance(machine, RealDriver), machine.card
-    machine.baselines = ()
+    machine.tuned, machine.is_real, machine.baselines = [], isinstance(machine, RealDriver), ()
 
     def tune_jobs(jobs, *, cache, **_):
         (job,) = jobs
-        problem, [(low, n)] = job.problem, job.ranges
+        problem, card, n = job.problem, machine.card, job.ranges[-1][1]
         Store(cache).check_writable()
         choice = Planner(problem, card.target, ("scalar",)).first_choice(n)
         kernel = generate(problem, card.target, choice)
-        winners = (Winner(low, n, kernel, machine.assemble(problem, kernel), n, 1e-6, 0),)
+        code = machine.assemble(problem, kernel)
+        winners = tuple(Winner(low, high, kernel, code, high, 1e-6, 0) for low, high in job.ranges)
         facts = winners, (), 1e9, "", "", machine.baselines
-        Store(cache).save(Tuning(problem, card.gpu, 16, Breadth(), *facts))
+        Store(cache).save(Tuning(problem, card.gpu, job.align, Breadth(), *facts))
         machine.tuned.append(job)
         return [search.Outcome(job, card.gpu)]
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
-from autoptx.arrays.columns import arrangements, as_matrices, result_of
+from autoptx.arrays.columns import arrangements, as_matrices, as_slabs, result_of, with_inner
 from autoptx.arrays.views import View
 
 
@@ -27,6 +27,11 @@ def arrays(draw):
     return part.transpose(draw(st.permutations(range(len(shape)))))
 
 
+def _for_kernel(b, c, axis):
+    slabs = as_slabs(b, c, axis)
+    return slabs and (as_matrices(*slabs) or with_inner(*slabs))
+
+
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(arrays(), st.integers(1, 3), st.integers(0, 3))
 def test_an_array_is_multiplied_rightly_along_any_axis(b, m, axis):
@@ -34,13 +39,12 @@ def test_an_array_is_multiplied_rightly_along_any_axis(b, m, axis):
     a = np.arange(1.0, 1 + m * b.shape[axis]).reshape(m, -1)
     result = result_of(a.shape, view_of(b), axis)
     options = arrangements(view_of(b), result, axis)
-    source, result = next(pair for pair in options if as_matrices(*pair, axis))
+    source, result = next(pair for pair in options if _for_kernel(*pair, axis))
     if source != view_of(b):
-        assert not (b.ndim <= 2 and (b.flags.c_contiguous or b.flags.f_contiguous))
+        assert not b.transpose(np.argsort(b.strides)).flags.f_contiguous
         seen_as(copy := np.zeros(b.size), source)[...] = b
         b = seen_as(copy, source)
-    matrices, memory = as_matrices(source, result, axis), np.zeros(np.prod(result.shape))
-    assert matrices.b.strides[matrices.layout == "row"] == 1
+    matrices, memory = _for_kernel(source, result, axis), np.zeros(np.prod(result.shape))
     seen_as(memory, matrices.c)[:] = a @ seen_as(b, matrices.b)
     assert memory.all()
     wanted = np.moveaxis(np.tensordot(a, b, (1, axis)), 0, axis)

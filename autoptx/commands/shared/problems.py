@@ -48,6 +48,8 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
             alpha=settings["alpha"],
             beta=settings["beta"],
             layout=settings["layout"],
+            inner=settings["inner"],
+            pairs=settings["pairs"],
             batch=settings["batch"],
             atomics=settings["allow_atomics"],
             single_kernel=settings["single_kernel"],

@@ -68,6 +68,8 @@ def _usable_factors(problem: Problem) -> Factoring:
         raise Unfit(f"it serves only {', '.join(_DTYPES)}")
     if problem.b_rows or problem.c_rows:
         raise Unfit("it does not serve fused products")
+    if problem.pairs:
+        raise Unfit("it does not serve rows in pairs")
     try:
         factoring = find_factors(problem.a, problem.dtype.accumulator)
     except NotFactored as reason:

@@ -95,7 +95,9 @@ def drafts(design: dict[str, Any], kind: type[C]) -> Iterator[tuple[C, int]]:
 
 def settle(problem: Problem, target: Target, draft: C, chunk_kib: int, design: dict[str, Any]) -> C:
     """Fit a draft to A, so that drafts which come to the same kernel become equal."""
-    if problem.inner and draft.feed == "bulk":  # a row of a tile is not one run of memory
+    if (
+        problem.inner or problem.pairs
+    ) and draft.feed == "bulk":  # a row of a tile is not one run of memory
         draft = replace(draft, feed="ring")
     if not _has_features(problem, target, draft):
         raise OutsideDesign

@@ -61,6 +61,8 @@ class Packed(Algorithm[PackedCandidate]):
 def _decline_other_kinds(problem: Problem, target: Target) -> None:
     if problem.layout != "col" and not problem.inner:
         raise Unfit("it serves only column-major operands, and those with an inner axis")
+    if problem.pairs:
+        raise Unfit("it does not serve rows in pairs")
     if problem.dtype.name not in _DTYPES:
         raise Unfit(f"it serves only {', '.join(_DTYPES)}")
     if target.sm < 80:

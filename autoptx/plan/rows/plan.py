@@ -176,7 +176,11 @@ class RowsPlan(Plan):
     def c_store(self) -> str:
         """Whole lines of C are marked to leave L2 first, which keeps more of A and B there."""
         whole_lines = self.candidate.lanes * self.c.access_bytes >= LINE_BYTES
-        return "st.global.cs" if whole_lines and self.problem.layout == "row" else "st.global"
+        return (
+            "st.global.cs"
+            if whole_lines and self.problem.allows_vectors(LINE_BYTES // self.c.element.size)
+            else "st.global"
+        )
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         needs = [(8, 0)] * bool(self.cluster_blocks)  # for a relaxed arrival
