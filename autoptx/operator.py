@@ -22,6 +22,9 @@ from autoptx.options import parse_budget, parse_sizes
 
 _ON_MISS = "tune", "nearest", "library", "raise"
 _PICKLE_FORMAT = 2
+# By form. The compiler of PyTorch 2.9 cannot trace `^` if it takes a form for a variable.
+_TRANSPOSE_OF = tuple(form ^ TRANSPOSED for form in range(4))
+_ADJOINT_OF = tuple(form ^ ADJOINT for form in range(4))
 
 
 class Operator:
@@ -74,10 +77,10 @@ class Operator:
         _register_with_frameworks()
         return self
 
-    def _transposed(self, flags: int) -> "Operator":
+    def _transposed(self, form: int) -> "Operator":
         # PyTorch's compiler traces this, and must not look into the family.
         other = object.__new__(Operator)
-        other._family, other._name, other._form = self._family, self._name, self._form ^ flags
+        other._family, other._name, other._form = self._family, self._name, form
         other._type_name, other._is_complex = self._type_name, self._is_complex
         other.shape = self.shape[::-1]
         return other
@@ -85,12 +88,12 @@ class Operator:
     @property
     def T(self) -> "Operator":
         """The transpose, which has kernels of its own."""
-        return self._transposed(TRANSPOSED)
+        return self._transposed(_TRANSPOSE_OF[self._form])
 
     @property
     def H(self) -> "Operator":
         """The conjugate transpose."""
-        return self._transposed(ADJOINT)
+        return self._transposed(_ADJOINT_OF[self._form])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -101,7 +104,7 @@ class Operator:
         self, b: Any, out: Any = None, alpha: Any = 1, beta: Any = 0, *, axis: int = 0
     ) -> Any:
         """Return alpha*A*b + beta*out, with A applied along `axis`, in `out` or in a new array."""
-        if out is None and not (isinstance(beta, int | float) and beta == 0):
+        if out is None and not (isinstance(beta, (int, float)) and beta == 0):
             raise UsageError("beta scales what `out` holds, so it needs out=")
         return self._apply(self._form, b, _counted_from_zero(axis, b), out, alpha, beta)
 
@@ -117,7 +120,7 @@ class Operator:
 
     def __rmatmul__(self, b: Any) -> Any:
         """`b @ A`, which is the transpose applied along b's last axis."""
-        return self._apply(self._form ^ TRANSPOSED, b, _count_axes(b) - 1, None, 1, 0)
+        return self._apply(_TRANSPOSE_OF[self._form], b, _count_axes(b) - 1, None, 1, 0)
 
     # The names by which the solvers of SciPy and CuPy know a linear operator.
     matvec = matmat = __matmul__

@@ -85,9 +85,7 @@ class Family:
             a, imaginary = a.transposed(), imaginary and imaginary.transposed()
         if imaginary and form & CONJUGATED:
             imaginary = imaginary.map(np.negative)
-        if imaginary is None:
-            return Product(a, self.cache, self.settings)
-        return Product(a, self.cache, self.settings, imaginary=imaginary)  # type: ignore[call-arg]
+        return Product(a, self.cache, self.settings, imaginary=imaginary)
 
 
 def complex_type(type_name: str) -> str:

@@ -20,7 +20,7 @@ class LibraryMatrix:
 
     def on_host(self, type_name: str) -> Any:
         """A numpy array or a SciPy CSR array, rounded for a b of that type."""
-        from scipy.sparse import csr_array, issparse
+        from scipy.sparse import csr_array
 
         dtype = columns.kernel_type(type_name)
         a, *imaginary = (make_problem(part, dtype=dtype).rounded.entries for part in self._parts)
@@ -28,7 +28,8 @@ class LibraryMatrix:
             a = a + 1j * imaginary[0]
         if not self.is_dense:
             return csr_array(a)
-        return a.toarray() if issparse(a) else a  # it is CSR if a side is over 4096, however full
+        # It is CSR if a side is over 4096, however full it is.
+        return a.toarray() if hasattr(a, "toarray") else a
 
     def working_type(self, type_name: str, has_half_products: bool) -> str:
         """The type in which to multiply: b's own, if the sums are then as wide as a kernel's."""

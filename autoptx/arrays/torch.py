@@ -23,11 +23,12 @@ if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST:
     )
 
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
-_NUMBER_TYPES = int, float
+_NUMBER_TYPES = int, float  # the compiler of PyTorch 2.9 cannot trace `int | float`
 _HALF_TYPES = torch.float16, torch.bfloat16
 _transforms_active = torch._C._are_functorch_transforms_active
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
 _is_jit_tracing = torch._C._is_tracing
+_increment_version = torch._C._increment_version
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 
 # Traced code holds only a name, and may outlive its operators.
@@ -52,7 +53,7 @@ def apply(
             return family.product(form).new(b, axis, alpha)
         if not (_is_watched(b) or (isinstance(out, torch.Tensor) and _is_watched(out))):
             family.product(form).plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
-            torch.autograd.graph.increment_version(out)
+            _increment_version((out,))
             return out
     return scale(lambda x: _multiply(x, family, form, axis, 1.0), b, out, alpha, beta)
 
@@ -72,17 +73,18 @@ def bind(family: Family, form: int, b: torch.Tensor, axis: int, out: Any, *facto
     for name, array in (("b", b), ("out", out)):
         library_of(type(array)).refuse_if_differentiated(name, array)
     run = eager.bind(family, form, b, axis, out, *factors)
-    written, increment_version = (out,), torch._C._increment_version
+    written = (out,)
 
     def step() -> None:
         run()
-        increment_version(written)
+        _increment_version(written)
 
     return step
 
 
 def multiply_by_name(b: torch.Tensor, name: str, form: int, axis: int) -> torch.Tensor:
     """For the compiler, which keeps for good the autograd graph that it traces."""
+    form, axis = int(form), int(axis)  # it may have made them symbolic
     return _Multiply.apply(b, weakref.proxy(_family_named(name)), form, axis, 1.0)
 
 
@@ -112,7 +114,7 @@ def scale(
 
 def _factor(name: str, value: Any, is_integer: bool) -> Any:
     if not isinstance(value, torch.Tensor):
-        number = value if isinstance(value, int | float) else real_factor(name, value)
+        number = value if isinstance(value, _NUMBER_TYPES) else real_factor(name, value)
         return whole_factor(name, number) if is_integer else number
     if value.numel() != 1 or value.is_complex() or (is_integer and value.is_floating_point()):
         kind = "integer" if is_integer else "real number"

@@ -1,6 +1,7 @@
 """`Operator` on JAX's arrays."""
 
 import gc
+import threading
 import weakref
 
 import numpy as np
@@ -8,23 +9,30 @@ import pytest
 import scipy.sparse
 
 from autoptx import Miss, Operator, UsageError
-from tests.operator.conftest import A, expected, require, whole_numbers
+from tests.operator.conftest import A, Z, expected, require, whole_numbers
 
 require("jax")
 
 import jax  # noqa: E402
 import jax.numpy as jnp  # noqa: E402
-from jax.interpreters import mlir  # noqa: E402
+from jax.experimental import sparse  # noqa: E402
+from jax.sharding import AxisType, NamedSharding, PartitionSpec  # noqa: E402
 from jax.test_util import check_grads  # noqa: E402
 
 from autoptx.arrays import jax as integration  # noqa: E402
+from autoptx.arrays import jax_sharding  # noqa: E402
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_num_cpu_devices", 4)
 
 
-def lower_on_cpu_with(function):
-    rule = mlir.lower_fun(function, multiple_results=False)
-    mlir.register_lowering(integration._multiply, rule, platform="cpu")
+def take_cpus_for_gpus(monkeypatch):
+    monkeypatch.setattr(integration, "_first_gpu", lambda: 0)
+    monkeypatch.setattr(integration, "_stream", lambda _: 0)
+    monkeypatch.setattr(integration, "_address", lambda buffer: np.asarray(buffer).ctypes.data)
+    jax_sharding.register_lowering(
+        integration._multiply, integration._on_gpu, "cpu", calls_back=True
+    )
 
 
 @pytest.fixture
@@ -35,13 +43,12 @@ def put(machine, monkeypatch):
             pytest.skip("needs a CUDA build of JAX")
         yield jnp.asarray
         return
-    monkeypatch.setattr(integration, "_first_gpu", lambda: 0)
-    monkeypatch.setattr(integration, "_stream", lambda _: 0)
-    monkeypatch.setattr(integration, "_address", lambda buffer: np.asarray(buffer).ctypes.data)
-    lower_on_cpu_with(integration._on_gpu)
+    take_cpus_for_gpus(monkeypatch)
     with jax.default_device(jax.devices("cpu")[0]):
         yield jnp.asarray
-    lower_on_cpu_with(integration._elsewhere)
+    jax_sharding.register_lowering(
+        integration._multiply, integration._elsewhere, "cpu", calls_back=False
+    )
 
 
 def same(array, wanted):
@@ -72,6 +79,66 @@ def test_under_jit_with_transposes_loops_and_no_columns(put, op):
 
 def test_gradients_of_both_modes_and_two_orders(put, op):
     check_grads(jax.jit(lambda x: jnp.sin(op @ x)), (put(whole_numbers(3, 2)),), order=2)
+
+
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+def test_a_complex_a_is_transposed_and_not_conjugated(put, on_miss):
+    op, host = Operator(put(Z), on_miss=on_miss), whole_numbers(5, 2) * (1 + 2j)
+    same(op @ put(host[:3].real), Z @ host[:3].real)
+    same(jax.vjp(op, put(host[:3]))[1](put(host))[0], Z.T @ host)
+    with pytest.raises(UsageError, match="A is complex"):
+        op @ put(np.ones(3, "f2"))
+
+
+def test_an_operator_may_be_an_argument_of_jit(put):
+    traced, b = [], put(whole_numbers(3, 3))
+    function = jax.jit(lambda model, x: traced.append(1) or model["op"] @ x)
+    for a in (A[:3], A[:3], A[2:]):
+        same(function({"op": Operator(a)}, b), a @ whole_numbers(3, 3))
+    same(function({"op": Operator(A[2:]).T}, b), A[2:].T @ whole_numbers(3, 3))
+    assert len(traced) == 3
+
+
+def test_sparse_arrays_are_read_as_a_or_refused_with_the_way_out():
+    padded, batched = sparse.BCOO.fromdense(A, nse=14), sparse.BCOO.fromdense(A, n_batch=1)
+    for a, wanted in ((padded, A), (batched, A), (sparse.BCSR.fromdense(Z), Z)):
+        np.testing.assert_array_equal(Operator(a, on_miss="library") @ np.eye(3), wanted)
+    with pytest.raises(UsageError, match="todense"):
+        Operator(sparse.COO.fromdense(A))
+
+
+@pytest.mark.parametrize("machine", ["interpreter"], indirect=True)
+@pytest.mark.parametrize("on_miss", ["tune", "library"])
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"])
+def test_each_device_multiplies_its_own_columns(put, machine, monkeypatch, kind, on_miss):
+    launch, turn = machine._launch, threading.Lock()
+
+    def in_turn(*arguments):
+        with turn:
+            launch(*arguments)
+
+    def check(function, host, spec, wanted, columns):
+        machine.launches.clear()
+        same(c := function(jax.device_put(host, NamedSharding(mesh, spec))), wanted)
+        assert [each.n for each in machine.launches] == (columns if on_miss == "tune" else [])
+        return c.addressable_shards[0].data.shape
+
+    monkeypatch.setattr(machine, "_launch", in_turn)
+    mesh = jax.make_mesh((4,), ("x",), (kind,), devices=jax.devices("cpu"))
+    a, b, across, down = (
+        A.T[:, :4],
+        whole_numbers(4, 32),
+        PartitionSpec(None, "x"),
+        PartitionSpec("x"),
+    )
+    op = Operator(a, on_miss=on_miss)
+    assert check(op, b, across, a @ b, [8] * 4) == (3, 8)
+    assert check(op, b, down, a @ b, [32] * 4) == (3, 32)
+    with jax.set_mesh(mesh):
+        mapped = jax.jit(jax.shard_map(op, in_specs=across, out_specs=across))
+        assert check(mapped, b, across, a @ b, [8] * 4) == (3, 8)
+        gradient = jax.jit(jax.grad(lambda x: ((x @ op.T) ** 2).sum()))
+        assert check(gradient, b.T, down, 2 * b.T @ a.T @ a, [8] * 8) == (8, 4)
 
 
 def test_vmap_and_jacobians(put, op):

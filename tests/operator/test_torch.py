@@ -2,16 +2,18 @@
 
 import copy
 import gc
+import importlib
 import shutil
+import sys
 
 import numpy as np
 import pytest
 import scipy.sparse
 
-from autoptx import Miss, Operator, UsageError, open_cache
+from autoptx import MatrixError, Miss, Operator, UsageError, open_cache
 from autoptx.arrays.libraries.torch import TorchLibrary
 from tests.cache.samples import run_python
-from tests.operator.conftest import A, expected, require, whole_numbers
+from tests.operator.conftest import A, Z, expected, require, whole_numbers
 
 require("torch")
 
@@ -71,12 +73,24 @@ def test_views_keep_their_order(put, op):
         op.bind(z.conj(), op @ z)
 
 
+@pytest.mark.parametrize("a", [A, Z], ids=["real", "complex"])
 @pytest.mark.parametrize("kind", ["float64", "complex128"])
-def test_gradients_of_both_modes_and_two_orders(put, op, kind):
-    b = put(whole_numbers(3, 2).astype(kind), requires_grad=True)
+def test_gradients_of_both_modes_and_two_orders(put, a, kind):
+    op, b = Operator(a), put(whole_numbers(3, 2).astype(kind), requires_grad=True)
     checks = {"fast_mode": True, "check_batched_grad": True}
     assert torch.autograd.gradcheck(op, b, check_forward_ad=True, **checks)
     assert torch.autograd.gradgradcheck(lambda x: (op @ x) ** 2, b, **checks)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0), (1, 0, 2)])
+def test_a_gradient_keeps_the_layout_that_it_arrives_in(put, op, monkeypatch, order):
+    monkeypatch.setattr(TorchLibrary, "copy", None)
+    b = put(whole_numbers(2, 3, 4), requires_grad=True)
+    host = whole_numbers(2, 5, 4)
+    arriving = put(host.transpose(order).copy()).permute(np.argsort(order).tolist())
+    (gradient,) = torch.autograd.grad(op(b, alpha=2, axis=1), b, arriving)
+    same(gradient, 2 * A.T @ host)
+    assert gradient.permute(order).is_contiguous()
 
 
 def test_backward_outlives_the_operator(put):
@@ -131,7 +145,7 @@ def test_the_custom_op(put, op, by_column):
 def test_compiled_with_no_graph_break(put, op, dynamic):
     def function(b, c):
         op(b, out=c, alpha=2, beta=1)
-        return op.T @ (op @ (b + 1)) + torch.vmap(op.T, 1, 1)(c.detach())
+        return op.T @ (op @ (b + 1)) + torch.vmap(lambda x: x @ op, 1, 1)(c.detach())
 
     compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend="aot_eager")
     for n in (4, 6):
@@ -209,6 +223,67 @@ def test_either_side_means_matmul(put, wrap, shape):
     wanted = a @ host, a @ host, host @ a, host @ a, host @ a.T
     for result, expectation in zip(every(put(host)), wanted, strict=True):
         same(result, expectation)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, compiled], ids=["eager", "compiled"])
+def test_autocast_gives_the_types_that_matmul_gives(put, op, wrap):
+    def products(a, x, wide):
+        return a @ x, x.T @ a.T, a @ x.half(), wide @ x.double()
+
+    b, a, complex_op = put(whole_numbers(3, 4)).float().requires_grad_(), put(A), Operator(Z)
+    with torch.autocast(b.device.type, torch.bfloat16):
+        ours, theirs = wrap(products)(op, b, op), products(a.float(), b, a)
+        others = wrap(lambda x: (op(x, alpha=2), op(x, x.new_zeros(5, 4)), complex_op @ x))(b)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert [c.dtype for c in others] == [torch.bfloat16, torch.float32, torch.complex64]
+    torch.testing.assert_close(*(torch.autograd.grad(c[0].sum(), b) for c in (ours, theirs)))
+
+
+@pytest.mark.parametrize("a", [A, Z], ids=["real", "complex"])
+def test_a_compiled_gradient(put, a):
+    op, host = Operator(a), whole_numbers(3, 4)
+    gradient = compiled(torch.func.grad(lambda x: ((op @ x) * (op @ x).conj()).real.sum()))
+    same(gradient(put(host)), 2 * (a.conj().T @ a @ host).real)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")  # PyTorch's own
+def test_unusual_tensors_are_read_as_a_or_refused_with_the_way_out():
+    a, z = torch.tensor(A), torch.tensor(Z)
+    repeated = torch.sparse_coo_tensor([[0, 0], [0, 0]], torch.tensor([100, 100]).char())
+    given = [
+        (a.to_sparse(1), A),
+        (a.to_sparse_bsr((1, 3)), A),
+        (torch.quantize_per_tensor(a.float(), 0.5, 3, torch.qint8), A),
+        (a.to(torch.float8_e4m3fn), A),
+        (repeated, [[200]]),
+        (z.conj(), Z.conj()),
+        (z.conj().imag, -Z.imag),
+        (z.to_sparse_csr(), Z),
+    ]
+    for tensor, wanted in given:
+        same(Operator(tensor, on_miss="library") @ torch.eye(tensor.shape[1]), wanted)
+    with pytest.raises(MatrixError, match=r"MaskedTensor: pass a plain tensor"):
+        Operator(torch.masked.masked_tensor(a, a > 0))
+    with pytest.raises(MatrixError, match="outside the transformed function"):
+        torch.vmap(lambda each: Operator(each) @ each[0])(a[None])
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_librarys_sparse_product_gives_no_warning(put):
+    was_always = torch.is_warn_always_enabled()
+    torch.set_warn_always(True)  # or an earlier test would have used the warning up
+    try:
+        same(Operator(A, on_miss="library") @ put(np.ones(3)), A.sum(1))
+    finally:
+        torch.set_warn_always(was_always)
+
+
+def test_an_old_pytorch_is_refused_only_where_it_is_used(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.8.1+cu128")
+    monkeypatch.delitem(sys.modules, "autoptx.arrays.torch", raising=False)
+    np.testing.assert_array_equal(Operator(A, on_miss="library") @ np.ones(3), A.sum(1))
+    with pytest.raises(UsageError, match=r"needs PyTorch 2\.9 or later, and this is 2\.8\.1"):
+        importlib.import_module("autoptx.arrays.torch")
 
 
 def test_a_compiler_that_cannot_tell_the_sides_apart_is_refused(put, op, monkeypatch):
