@@ -1,9 +1,10 @@
 """Sees an array as a kernel does: one axis has the rows, and all the others make up the columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from autoptx.arrays.views import REAL_PARTS, View, leading_dimension, outer_stride
+from autoptx.arrays.views import REAL_PARTS, Shape, View, pitch, slab_pitch
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
 from autoptx.lookup.key import MAX_INNER
@@ -13,15 +14,21 @@ LONG_INNER = 128  # about a tile's columns
 _KERNEL_TYPES = {dtype.b.numpy_name: name for name, dtype in DTYPES.items() if name != "tf32"}
 
 
+# Plain tuples, as each new n of a call waits for them to be made.
+Side = tuple[int, int, int]  # of b or c: its rows, and the strides of the outer axis and the rows
+Slabs = tuple[int, int, tuple[Side, Side]]  # the lengths of the outer and the inner axis, and those
+
+
 class Matrices(NamedTuple):
-    """b and c as a kernel takes them, its n, and the options of its key that say how they lie."""
+    """b and c as a kernel takes them. `options` are those of its key that say how they lie."""
 
-    b: View
-    c: View
     n: int
+    steps: tuple[int, ...]  # ldb and ldc, and for a batch stride_b and stride_c
     options: dict[str, Any]
+    items: int = 1
 
 
+@cache
 def kernel_type(type_name: str) -> str:
     """The `dtype` of the kernel for a b of this type."""
     if dtype := _KERNEL_TYPES.get(REAL_PARTS.get(type_name, type_name)):
@@ -36,26 +43,26 @@ def result_of(a_shape: tuple[int, int], b: View, axis: int) -> View:
     if b.shape[axis] != k:
         raise UsageError(f"b has shape {b.shape}, but A is {m} x {k} and needs {k} on axis {axis}")
     type_name = "int32" if kernel_type(b.type_name) in ("s8", "u8") else b.type_name
-    shape = (*b.shape[:axis], m, *b.shape[axis + 1 :])
-    return packed(View(0, shape, b.strides, type_name, *b[4:]), memory_order(b))
+    return packed(b, memory_order(b), (*b.shape[:axis], m, *b.shape[axis + 1 :]), type_name)
 
 
-def packed(view: View, order: list[int]) -> View:
-    """A new array of the same shape with no gaps. The first axis of `order` varies fastest."""
-    strides, step = [1] * len(order), 1
+def packed(like: View, order: Sequence[int], shape: Shape = (), type_name: str = "") -> View:
+    """A new array with no gaps. The first axis of `order` varies fastest."""
+    shape, strides, step = shape or like.shape, [1] * len(order), 1
     for axis in order:
-        strides[axis], step = step, step * view.shape[axis]
-    return View(
-        0, view.shape, tuple(strides), view.type_name, view.on_gpu, view.device, view.stream
-    )
+        strides[axis], step = step, step * shape[axis]
+    type_name = type_name or like.type_name
+    return View(0, shape, tuple(strides), type_name, like.on_gpu, like.device, like.stream)
 
 
-def memory_order(view: View) -> list[int]:
+def memory_order(view: View) -> Sequence[int]:
     """The axes from the least stride to the greatest.
 
     An axis of one element, or a broadcast one, tells nothing and keeps its row-major place.
     """
     axes, strides = range(len(view.shape) - 1, -1, -1), view.strides
+    if 1 not in view.shape and min(strides) > 0:
+        return sorted(axes, key=strides.__getitem__)
     telling = [axis for axis in axes if view.shape[axis] != 1 and strides[axis] != 0]
     ordered = iter(sorted(telling, key=lambda axis: abs(strides[axis])))
     return [next(ordered) if axis in telling else axis for axis in axes]
@@ -80,75 +87,74 @@ def arrangements(b: View, c: View, axis: int) -> Iterator[tuple[View, View]]:
     yield packed(b, rows_last), packed(c, rows_last)
 
 
-def as_slabs(b: View, c: View, axis: int) -> tuple[View, View] | None:
+def as_slabs(b: View, c: View, axis: int) -> Slabs | None:
     """b and c, which are not empty, as (outer, rows, inner), or None if their strides forbid it."""
-    lengths = b.shape
-    axes = [each for each in memory_order(b) if each != axis and lengths[each] != 1]
+    lengths, b_strides, c_strides = b.shape, b.strides, c.strides
     inner = outer = 1
-    while axes and b.strides[axes[0]] == c.strides[axes[0]] == inner:
-        inner *= lengths[axes.pop(0)]
-    b_step, c_step = (b.strides[axes[0]], c.strides[axes[0]]) if axes else (0, 0)
-    for each in axes:
-        if b.strides[each] != outer * b_step or c.strides[each] != outer * c_step:
+    b_step = c_step = 0
+    for each in memory_order(b):
+        if each == axis or lengths[each] == 1:
+            continue
+        if outer == 1:
+            if b_strides[each] == c_strides[each] == inner:
+                inner *= lengths[each]
+                continue
+            b_step, c_step = b_strides[each], c_strides[each]
+        elif b_strides[each] != outer * b_step or c_strides[each] != outer * c_step:
             return None
         outer *= lengths[each]
-    return (
-        b.reshaped((outer, lengths[axis], inner), (b_step, b.strides[axis], 1)),
-        c.reshaped((outer, c.shape[axis], inner), (c_step, c.strides[axis], 1)),
-    )
+    sides = (lengths[axis], b_step, b_strides[axis]), (c.shape[axis], c_step, c_strides[axis])
+    return outer, inner, sides
 
 
-def as_matrices(b: View, c: View) -> Matrices | None:
-    """From `as_slabs`, if they are plain matrices with contiguous rows or contiguous columns."""
-    outer, _, inner = b.shape
-    if outer > 1 and inner > 1:
+def as_matrices(slabs: Slabs) -> Matrices | None:
+    """If they are plain matrices, with contiguous rows or contiguous columns."""
+    outer, inner, sides = slabs
+    if outer > 1:
+        pitches = inner == 1 and _outer_pitches(slabs)
+        return Matrices(outer, pitches, {"layout": "col"}) if pitches else None
+    pitches = _row_pitches(inner, sides)
+    return pitches and Matrices(inner, pitches, {"layout": "row"})
+
+
+def with_inner(slabs: Slabs) -> Matrices | None:
+    """If the rows of each outer index have no gaps."""
+    outer, inner, _ = slabs
+    pitches = 1 < inner <= MAX_INNER and _outer_pitches(slabs)
+    return Matrices(outer * inner, pitches, {"inner": inner}) if pitches else None
+
+
+def as_batch(slabs: Slabs) -> Matrices | None:
+    """If each outer index is a matrix with rows long enough to fill tiles."""
+    outer, inner, sides = slabs
+    steps = sides[0][1], sides[1][1]
+    if inner < LONG_INNER or outer > MAX_BATCH or min(steps) < 0:
         return None
-    layout, n = "row" if outer == 1 else "col", outer * inner
-    matrices = []
-    for view in b, c:
-        shape, strides = (view.shape[1], n), (view.strides[1], 1 if outer == 1 else view.strides[0])
-        if (ld := leading_dimension(shape, strides, layout)) is None:
-            return None
-        matrices.append(view.reshaped(shape, (ld, 1) if outer == 1 else (1, ld)))
-    return Matrices(matrices[0], matrices[1], n, {"layout": layout})
+    pitches = _row_pitches(inner, sides)
+    return pitches and Matrices(inner, pitches + steps, {"batch": True}, outer)
 
 
-def with_inner(b: View, c: View) -> Matrices | None:
-    """From `as_slabs`, if the rows of each outer index have no gaps."""
-    outer, _, inner = b.shape
-    if not 1 < inner <= MAX_INNER or None in (outer_stride(x.shape, x.strides) for x in (b, c)):
-        return None
-    return Matrices(b, c, outer * inner, {"inner": inner})
+def _row_pitches(inner: int, sides: tuple[Side, Side]) -> tuple[int, int] | None:
+    (k, _, b_step), (m, _, c_step) = sides
+    ldb, ldc = pitch(k, b_step, inner), pitch(m, c_step, inner)
+    return (ldb, ldc) if ldb and ldc else None
 
 
-def as_batch(b: View, c: View) -> Matrices | None:
-    """From `as_slabs`, if each outer index is a matrix with rows long enough to fill tiles."""
-    outer, _, inner = b.shape
-    pitches = (leading_dimension(x.shape[1:], x.strides[1:], "row") for x in (b, c))
-    if (
-        inner < LONG_INNER
-        or outer > MAX_BATCH
-        or None in pitches
-        or min(b.strides[0], c.strides[0]) < 0
-    ):
-        return None
-    return Matrices(b, c, inner, {"batch": True})
+def _outer_pitches(slabs: Slabs) -> tuple[int, int] | None:
+    outer, inner, ((k, b_step, b_row_step), (m, c_step, c_row_step)) = slabs
+    ldb = slab_pitch((outer, k, inner), b_step, b_row_step)
+    ldc = slab_pitch((outer, m, inner), c_step, c_row_step)
+    return (ldb, ldc) if ldb and ldc else None
 
 
 def with_parts(view: View) -> View:
-    """A complex array as a real one with a last axis of two. A real one is unchanged."""
-    if view.type_name not in REAL_PARTS:
-        return view
+    """A complex array as a real one with a last axis of two."""
     real = view._replace(type_name=REAL_PARTS[view.type_name])
     return real.reshaped((*view.shape, 2), (*(2 * stride for stride in view.strides), 1))
 
 
 def for_real_form(matrices: Matrices) -> Matrices:
     """Complex operands, for a kernel whose A has a row and a column for each of the two parts."""
-    if matrices.options.get("layout") != "col":
-        return matrices._replace(options=matrices.options | {"pairs": True})
-    b, c = (
-        with_parts(view).reshaped((2 * view.shape[0], matrices.n), (1, 2 * view.strides[1]))
-        for view in (matrices.b, matrices.c)
-    )
-    return matrices._replace(b=b, c=c)
+    n, steps, options, items = matrices
+    pairs = {} if options.get("layout") == "col" else {"pairs": True}
+    return Matrices(n, tuple(2 * step for step in steps), options | pairs, items)

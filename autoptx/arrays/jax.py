@@ -14,6 +14,7 @@ from autoptx.arrays import columns, jax_sharding
 from autoptx.arrays.family import TRANSPOSED, Family, Recipe, complex_type, real_factor
 from autoptx.arrays.launcher import whole_factor
 from autoptx.arrays.libraries import only_for_library
+from autoptx.arrays.prepared import PreparedCall
 from autoptx.arrays.product import PLAIN, Product
 from autoptx.arrays.views import View, contiguous_strides
 from autoptx.errors import UsageError
@@ -79,8 +80,8 @@ def _on_gpu(
 
     def launch(context: Any, c: Any, b: Any) -> None:
         if (device := b.__dlpack_device__()[1]) not in calls:
-            places = (each._replace(device=device) for each in (matrices.b, matrices.c))
-            calls[device] = launcher.prepare(*places)
+            sizes = n, *matrices.steps
+            calls[device] = PreparedCall(launcher, device, sizes, matrices.items, None)
         calls[device].launch(_address(b), _address(c), _stream(context))
 
     return callback(launch, jax.ShapeDtypeStruct(result.shape, result.type_name))(b)

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from autoptx import gpu, search
-from autoptx.arrays.launcher import ArrayLauncher
+from autoptx.arrays.prepared import CallableKernel
 from autoptx.arrays.shelf import Shelf
 from autoptx.lookup.baselines import nearest_baseline
 from autoptx.lookup.choice import REACH
@@ -67,7 +67,7 @@ class KernelSource:
 
     def launcher(
         self, device: int, n: int, options: dict[str, Any], capturing: bool = False
-    ) -> ArrayLauncher | None:
+    ) -> CallableKernel | None:
         """The kernel for n on a device, or None if the array library is to multiply.
 
         While a graph is being captured nothing is tuned, and a kernel for any n will do.
@@ -84,7 +84,7 @@ class KernelSource:
 
     def _look_up(
         self, known: _Known, device: int, n: int, options: dict[str, Any], capturing: bool
-    ) -> ArrayLauncher | None:
+    ) -> CallableKernel | None:
         """Read the cache, which another process may have added to, and do as `on_miss` says."""
         model, on_miss = gpu.list_gpus()[device], self._settings.on_miss
         known.shelf = self._read_shelf(model, n, options)
@@ -93,7 +93,7 @@ class KernelSource:
         cannot_tune = on_miss == "tune" and capturing
         if self._settings.spool or on_miss == "raise" or cannot_tune:
             try:  # only a lookup of n itself tells the spool, and gives the command to run
-                return ArrayLauncher(self._find(self._caches[0], model, n, options))
+                return CallableKernel(self._find(self._caches[0], model, n, options))
             except Miss as miss:
                 if on_miss == "raise":
                     raise
@@ -103,7 +103,7 @@ class KernelSource:
             self._tune(device, _ranges_to_tune(self._settings.n, [*known.missed, n]), options)
             known.shelf = self._read_shelf(model, n, options)
             launcher = known.shelf.serving(n)
-            launcher = launcher or ArrayLauncher(self._find(self._caches[-1], model, n, options))
+            launcher = launcher or CallableKernel(self._find(self._caches[-1], model, n, options))
         known.missed.append(n)
         return launcher
 

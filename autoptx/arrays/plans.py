@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from autoptx.arrays.columns import Matrices
-from autoptx.arrays.launcher import ArrayLauncher
 from autoptx.arrays.libraries import ArrayLibrary, library_of
+from autoptx.arrays.prepared import PreparedCall
 from autoptx.arrays.views import OverlapCheck, View
 from autoptx.gpu.contexts import context_on, device_of
 from autoptx.gpu.streams import is_capturing
-from autoptx.lookup.key import RUNTIME
 
 Allocator = Callable[[], Any]
 
@@ -30,13 +28,14 @@ class CallPlan:
 
 
 class KernelPlan(CallPlan):
-    """Launches a kernel on the current stream of PyTorch or CuPy."""
+    """Launches a kernel on the current stream of PyTorch or CuPy.
 
-    def __init__(self, library: ArrayLibrary, launcher: ArrayLauncher, b: View, c: View) -> None:
-        self._call = launcher.prepare(b, c)
-        self._stream = library.stream_getter(self._call.device)
-        self._address = library.address
-        self._runtime = sum(launcher.kernel.options[name] == RUNTIME for name in ("alpha", "beta"))
+    `runtime` is how many of alpha and beta the kernel takes as arguments.
+    """
+
+    def __init__(self, library: ArrayLibrary, call: PreparedCall, runtime: int) -> None:
+        self._call, self._runtime = call, runtime
+        self._stream, self._address = library.stream_getter(call.device), library.address
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
         factors = (alpha, beta)[: self._runtime] if self._runtime else ()
@@ -54,16 +53,13 @@ class KernelPlan(CallPlan):
 class AnyLibraryPlan(CallPlan):
     """Launches a kernel on arrays that each name a stream of their own."""
 
-    launcher: ArrayLauncher
-    b: View
-    c: View
+    call: PreparedCall
+    runtime: int
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
-        def place(matrix: View, name: str, array: Any) -> View:
-            view = library_of(type(array)).view(name, array)
-            return matrix._replace(address=view.address, stream=view.stream)
-
-        self.launcher(place(self.b, "b", b), place(self.c, "out", c), None, alpha, beta)
+        b, c = library_of(type(b)).view("b", b), library_of(type(c)).view("out", c)
+        factors = (alpha, beta)[: self.runtime]
+        self.call.launch_in_order(b.address, c.address, None, (c.stream, b.stream), factors)
 
 
 @dataclass
@@ -71,7 +67,7 @@ class LibraryPlan(CallPlan):
     """Uses the array library's own product, or `in_capture` where a graph could not hold that."""
 
     library: ArrayLibrary
-    matrices: Matrices
+    matrices: tuple[View, View]
     upload: Callable[[Any], Any]
     in_capture: CallPlan | None
     a: Any = None
@@ -84,7 +80,7 @@ class LibraryPlan(CallPlan):
             return
         if self.a is None:
             self.a = self.upload(b)
-        b, c = library.restrided(b, matrices.b), library.restrided(c, matrices.c)
+        b, c = library.restrided(b, matrices[0]), library.restrided(c, matrices[1])
         library.multiply(self.a, b, c, alpha, beta)
 
 

@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 from autoptx.arrays import columns, plans
-from autoptx.arrays.columns import Matrices
+from autoptx.arrays.columns import Matrices, Slabs
 from autoptx.arrays.kernel_source import KernelSource, OperatorSettings, cublas_is_faster
 from autoptx.arrays.launcher import KEPT_CALLS, whole_factor
 from autoptx.arrays.libraries import library_of, only_for_library
 from autoptx.arrays.library_matrix import LibraryMatrix
 from autoptx.arrays.plans import CallPlan
-from autoptx.arrays.views import View, check_writable
+from autoptx.arrays.prepared import PreparedCall
+from autoptx.arrays.views import REAL_PARTS, OverlapCheck, View, check_writable
 from autoptx.errors import UsageError
 from autoptx.lookup.find import Cache
 from autoptx.lookup.kernel import TunedKernel
@@ -74,24 +75,19 @@ class Product:
 
     def for_kernel(self, b: View, c: View, axis: int, scaling: Scaling) -> Matrices | None:
         """b and c as a kernel takes them, with all its options; or None if they need a copy."""
-        options = {
-            "dtype": columns.kernel_type(b.type_name),
-            "alpha": scaling[0],
-            "beta": scaling[1],
-        }
-        if not self._is_complex:  # to a real A, the two parts of a number are two columns
-            b, c = columns.with_parts(b), columns.with_parts(c)
-        if not (slabs := columns.as_slabs(b, c, axis)):
+        if not self._is_complex and b.type_name in REAL_PARTS:
+            b, c = columns.with_parts(b), columns.with_parts(c)  # two columns, to a real A
+        slabs = columns.as_slabs(b, c, axis)
+        if not (matrices := slabs and (columns.as_matrices(slabs) or self._along_middle(slabs))):
             return None
-        matrices = columns.as_matrices(*slabs) or self._along_middle(*slabs)
-        if matrices:
-            matrices.options.update(options)
-        return columns.for_real_form(matrices) if matrices and self._is_complex else matrices
+        dtype = columns.kernel_type(b.type_name)
+        matrices.options.update(dtype=dtype, alpha=scaling[0], beta=scaling[1])
+        return columns.for_real_form(matrices) if self._is_complex else matrices
 
-    def _along_middle(self, b: View, c: View) -> Matrices | None:
+    def _along_middle(self, slabs: Slabs) -> Matrices | None:
         """Each inner length has kernels of its own. One that keeps changing would keep a caller
         tuning, so after the first few the long ones go as a batch, whose kernels take any."""
-        exact, batch, inner = columns.with_inner(b, c), columns.as_batch(b, c), b.shape[2]
+        exact, batch, inner = columns.with_inner(slabs), columns.as_batch(slabs), slabs[1]
         if not (exact and batch and self.settings.on_miss == "tune"):
             return exact or batch
         if len(self._long_inners) < _MOST_LONG_INNERS:
@@ -118,28 +114,33 @@ class Product:
         c_view = columns.result_of(self.shape, b_view, axis)
         allocate = library.allocator(b, c_view) if c is None else None
         if c is not None:
-            c_view, wanted = library_of(type(c)).view("out", c), c_view
-            columns.check_output(c_view, wanted)
-            if c_view.on_gpu != b_view.on_gpu or len({c_view.device, b_view.device} - {None}) > 1:
-                raise UsageError("b and out are on different devices")
-        plan, lasting = CallPlan(), True
-        if 0 not in b_view.shape:
-            if c is not None:
-                check_writable("out", c_view)
-            lasting = not plans.is_being_captured(b_view)  # a better kernel may be tuned later
-            plan = self._choose(b, b_view, c_view, axis, scaling, capturing=not lasting)
+            c_view = _checked_output(c, c_view)
+        if 0 in b_view.shape:
+            plan = CallPlan()
+        else:
+            if capturing := plans.is_being_captured(b_view):
+                key = None  # a better kernel may be tuned later
+            plan = self._choose(b, b_view, c_view, axis, scaling, c is None, capturing)
         plan.is_integer = c_view.type_name == "int32"
         if allocate:
             plan.allocate = allocate
-        if key and lasting:
+        if key:
             if len(self._plans) >= KEPT_CALLS:
                 self._plans.clear()
             self._plans[key] = plan
         return plan
 
     def _choose(
-        self, like: Any, b: View, c: View, axis: int, scaling: Scaling, capturing: bool
+        self,
+        like: Any,
+        b: View,
+        c: View,
+        axis: int,
+        scaling: Scaling,
+        is_new: bool,
+        capturing: bool,
     ) -> CallPlan:
+        """A c that `is_new` cannot overlap b."""
         library, by_kernel = library_of(type(like)), None
         if b.on_gpu:
             for source, result in columns.arrangements(b, c, axis):
@@ -151,15 +152,18 @@ class Product:
                         f"of {_kind(like)} must be contiguous, and in the same order: pass copies"
                     )
             assert matrices
-            n, device = matrices.n, plans.device_holding(b)
-            if launcher := self.source.launcher(device, n, matrices.options, capturing):
+            (n, steps, options, items), device = matrices, plans.device_holding(b)
+            if found := self.source.launcher(device, n, options, capturing):
+                is_copied, runtime = source is not b or result is not c, scaling.count(RUNTIME)
+                apart = None if is_new or is_copied else OverlapCheck(b, c, ("b", "c"))
+                call = PreparedCall(found, device, (n, *steps), items, apart)
                 if not library.has_current_stream:
-                    return plans.AnyLibraryPlan(launcher, matrices.b, matrices.c)
-                by_kernel = plans.KernelPlan(library, launcher, matrices.b, matrices.c)
-                if source is not b or result is not c:
+                    return plans.AnyLibraryPlan(call, runtime)
+                by_kernel = plans.KernelPlan(library, call, runtime)
+                if is_copied:
                     return plans.guarded(by_kernel, like, (b, c), (source, result))
                 has_half_products = library.has_half_products
-                if not self.library_is_faster(launcher.kernel, n, b.type_name, has_half_products):
+                if not self.library_is_faster(found.kernel, n, b.type_name, has_half_products):
                     return by_kernel
         if not library.has_current_stream:
             raise UsageError("there is no kernel for b, and its library has no product to use")
@@ -170,12 +174,27 @@ class Product:
     ) -> CallPlan:
         for arranged in columns.arrangements(b, c, axis):
             slabs = columns.as_slabs(*arranged, axis)
-            if matrices := slabs and columns.as_matrices(*slabs):
+            if matrices := slabs and columns.as_matrices(slabs):
                 break
         assert matrices
+        is_by_rows = matrices.options["layout"] == "row"
+        b_matrix, c_matrix = (
+            view.reshaped((view.shape[axis], matrices.n), (ld, 1) if is_by_rows else (1, ld))
+            for view, ld in zip(arranged, matrices.steps, strict=True)
+        )
         upload = partial(self.in_library.upload, b.type_name)
-        plan = plans.LibraryPlan(library_of(type(like)), matrices, upload, in_capture)
+        plan = plans.LibraryPlan(library_of(type(like)), (b_matrix, c_matrix), upload, in_capture)
         return plans.guarded(plan, like, (b, c), arranged)
+
+
+def _checked_output(out: Any, wanted: View) -> View:
+    view = library_of(type(out)).view("out", out)
+    columns.check_output(view, wanted)
+    if view.on_gpu != wanted.on_gpu or len({view.device, wanted.device} - {None}) > 1:
+        raise UsageError("b and out are on different devices")
+    if 0 not in view.shape:
+        check_writable("out", view)
+    return view
 
 
 def _kind(array: Any) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from autoptx.arrays.launcher import ArrayLauncher
+from autoptx.arrays.prepared import CallableKernel
 from autoptx.lookup.choice import REACH
 from autoptx.lookup.kernel import TunedKernel
 
@@ -12,16 +12,16 @@ class Shelf:
     """`kernels` come as `find_all` gives them, with those of the preferred alignment first."""
 
     def __init__(self, kernels: Iterable[TunedKernel] = ()) -> None:
-        self._rows = [(*kernel.n_range, kernel, ArrayLauncher(kernel)) for kernel in kernels]
+        self._rows = [(*kernel.n_range, kernel, CallableKernel(kernel)) for kernel in kernels]
 
-    def serving(self, n: int) -> ArrayLauncher | None:
+    def serving(self, n: int) -> CallableKernel | None:
         """The kernel that `find` gives for n."""
         launcher = self.nearest(n, REACH)
         return None if launcher and launcher.kernel.similar else launcher
 
-    def nearest(self, n: int, reach: float = math.inf) -> ArrayLauncher | None:
+    def nearest(self, n: int, reach: float = math.inf) -> CallableKernel | None:
         """The kernel whose range is nearest to n, if that is within a factor of `reach`."""
-        best: ArrayLauncher | None = None
+        best: CallableKernel | None = None
         least = math.inf
         for low, high, kernel, launcher in self._rows:
             if best and least <= REACH and kernel.align != best.kernel.align:

@@ -54,21 +54,22 @@ def contiguous_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def leading_dimension(shape: Sequence[int], strides: Sequence[int], layout: str) -> int | None:
-    """The pitch of a matrix in that layout, or None if a kernel cannot address it so."""
-    order = 1 if layout == "row" else -1
-    (lines, length), (ld, step) = shape[::order], strides[::order]
+def pitch(lines: int, stride: int, length: int) -> int | None:
+    """A kernel's leading dimension for contiguous lines, or None if it cannot address them."""
     if lines == 1:  # libraries give an axis of one element any stride at all
-        ld = length
-    return ld if ld >= length and (step == 1 or length == 1) else None
+        return length
+    return stride if stride >= length else None
 
 
-def outer_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
-    """The same for an array of (outer, rows, inner), whose last two axes may have no gaps."""
+def slab_pitch(shape: Sequence[int], outer_stride: int, row_stride: int) -> int | None:
+    """The same for an array of (outer, rows, inner), whose rows may have no gaps between them."""
     outer, rows, inner = shape
-    if leading_dimension(shape[1:], strides[1:], "row") != inner:
-        return None
-    return leading_dimension((outer, rows * inner), (strides[0], 1), "row")
+    return pitch(outer, outer_stride, rows * inner) if rows == 1 or row_stride == inner else None
+
+
+def check_aligned(name: str, address: int, element_bytes: int) -> None:
+    if address % element_bytes:
+        raise UsageError(f"{name} is not aligned to its elements")
 
 
 def check_writable(name: str, view: View) -> None:

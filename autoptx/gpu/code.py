@@ -2,7 +2,7 @@
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from autoptx.gpu.driver import check, cuda
@@ -11,12 +11,12 @@ Dimensions = tuple[int, int, int]
 
 
 class PackedArguments:
-    """64-bit integers and then doubles, in the driver's own form. They may be changed in place."""
+    """Room for 64-bit integers and then doubles, in the driver's own form. `fill` takes them."""
 
-    def __init__(self, integers: Sequence[int], doubles: Sequence[float]) -> None:
-        memory = bytearray(struct.pack(f"{len(integers)}Q{len(doubles)}d", *integers, *doubles))
-        self.integers = memoryview(memory).cast("Q")[: len(integers)]
-        self.doubles = memoryview(memory).cast("d")[len(integers) :]
+    def __init__(self, integers: int, doubles: int) -> None:
+        layout = struct.Struct(f"{integers}Q{doubles}d")
+        memory = bytearray(layout.size)
+        self.fill = partial(layout.pack_into, memory, 0)
         start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         addresses = range(start, start + len(memory), 8)
         self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)

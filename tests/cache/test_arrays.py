@@ -224,6 +224,7 @@ def test_launches_reach_the_driver_in_the_callers_context_and_stream(path, mocke
 def launch_again(path):
     """Runs in a process whose driver is the mock."""
     from autoptx.arrays.launcher import ArrayLauncher
+    from autoptx.arrays.prepared import CallableKernel, PreparedCall
     from autoptx.gpu.driver import check, cuda
 
     sys.modules |= fake_torch()
@@ -231,8 +232,8 @@ def launch_again(path):
     os.environ["MOCK_ARGUMENTS"] = "6"
     b, c = Tensor(address=B, shape=(4, 8)), Tensor(address=C, shape=(6, 8))
     kernel(b, c, alpha=1)
-    views = [library_of(Tensor).view("", each) for each in (b, c)]
-    bound = ArrayLauncher(kernel).prepare(*views).bind(B, C + 2, lambda: 9, (0.5,))
+    call = PreparedCall(CallableKernel(kernel), 0, (8, 8, 8), 1, None)
+    bound = call.bind(B, C + 2, lambda: 9, (0.5,))
     ArrayLauncher._describe = None  # from here on, nothing is worked out again
     for context in (0, 0x100, 0x200, 0x101):
         check(cuda.cuCtxSetCurrent(context))

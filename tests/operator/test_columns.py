@@ -29,7 +29,14 @@ def arrays(draw):
 
 def _for_kernel(b, c, axis):
     slabs = as_slabs(b, c, axis)
-    return slabs and (as_matrices(*slabs) or with_inner(*slabs))
+    return slabs and (as_matrices(slabs) or with_inner(slabs))
+
+
+def _as_kernel_sees(array, rows, ld, matrices):
+    if matrices.options.get("layout") == "row":
+        return as_strided(array, (rows, matrices.n), (8 * ld, 8))
+    inner = matrices.options.get("inner", 1)
+    return as_strided(array, (matrices.n // inner, rows, inner), (8 * ld, 8 * inner, 8))
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -45,7 +52,8 @@ def test_an_array_is_multiplied_rightly_along_any_axis(b, m, axis):
         seen_as(copy := np.zeros(b.size), source)[...] = b
         b = seen_as(copy, source)
     matrices, memory = _for_kernel(source, result, axis), np.zeros(np.prod(result.shape))
-    seen_as(memory, matrices.c)[:] = a @ seen_as(b, matrices.b)
+    ldb, ldc = matrices.steps
+    _as_kernel_sees(memory, m, ldc, matrices)[:] = a @ _as_kernel_sees(b, a.shape[1], ldb, matrices)
     assert memory.all()
     wanted = np.moveaxis(np.tensordot(a, b, (1, axis)), 0, axis)
     np.testing.assert_array_equal(seen_as(memory, result), wanted)

@@ -1,7 +1,8 @@
 """Describes an array through the CUDA array interface or DLPack, as any library allows."""
 
+import math
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,6 @@ class ArrayLibrary:
     has_half_products = False  # whether its 16-bit dense products can be made to sum in f32
 
     def view(self, name: str, array: Any) -> View:
-        if isinstance(array, View):
-            return array
         if interface := getattr(array, "__cuda_array_interface__", None):
             return _view_of_interface(name, interface)
         if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA:
@@ -91,9 +90,15 @@ def only_for_library() -> UsageError:
 
 
 def element_strides(name: str, in_bytes: Shape, size: int) -> Shape:
-    if any(stride % size for stride in in_bytes):
+    if math.gcd(size, *in_bytes) != size:
         raise UsageError(f"the strides of {name} are not whole elements")
-    return tuple(stride // size for stride in in_bytes)
+    return tuple([stride // size for stride in in_bytes])
+
+
+@cache
+def name_of(dtype: Hashable) -> str:
+    """The `type_name` of a type of NumPy or PyTorch, which take microseconds to print it."""
+    return str(dtype).removeprefix("torch.")
 
 
 def _view_of_interface(name: str, interface: dict[str, Any]) -> View:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.arrays.libraries.base import ArrayLibrary, element_strides
+from autoptx.arrays.libraries.base import ArrayLibrary, element_strides, name_of
 from autoptx.arrays.libraries.numpy import multiply_like_numpy, stored_form
 from autoptx.arrays.views import View
 
@@ -18,9 +18,11 @@ class CupyLibrary(ArrayLibrary):
         self._cupy = cupy
 
     def view(self, name: str, array: Any) -> View:
-        strides, device = element_strides(name, array.strides, array.itemsize), array.data.device_id
-        stream = self.stream_getter(device)()
-        return View(array.data.ptr, array.shape, strides, str(array.dtype), True, device, stream)
+        data, strides = array.data, element_strides(name, array.strides, array.itemsize)
+        stream = self._cupy.cuda.get_current_stream(data.device_id).ptr
+        return View(
+            data.ptr, array.shape, strides, name_of(array.dtype), True, data.device_id, stream
+        )
 
     def key(self, array: Any) -> Hashable:
         return array.shape, array.strides, array.dtype, array.data.device_id

@@ -57,10 +57,11 @@ class NumpyLibrary(ArrayLibrary):
 
 def stored_form(view: View) -> tuple[Shape, tuple[int, ...] | None]:
     """The shape of a row-major array, and the transpose of it, if any, that lies as `view` does."""
+    if list(view.strides) == sorted(view.strides, reverse=True):
+        return view.shape, None
     axes = range(len(view.shape))
     order = sorted(axes, key=lambda axis: -view.strides[axis])
-    transpose = None if order == sorted(order) else tuple(map(order.index, axes))
-    return tuple(view.shape[axis] for axis in order), transpose
+    return tuple(view.shape[axis] for axis in order), tuple(map(order.index, axes))
 
 
 def multiply_like_numpy(module: Any, a: Any, b: Any, c: Any, alpha: float, beta: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.arrays.libraries.base import ArrayLibrary
+from autoptx.arrays.libraries.base import ArrayLibrary, name_of
 from autoptx.arrays.views import View
 from autoptx.errors import UsageError
 
@@ -40,12 +40,11 @@ class TorchLibrary(ArrayLibrary):
             raise UsageError(
                 f"{name} is conjugated or negated lazily: pass {name}.resolve_conj().resolve_neg()"
             )
-        type_name = str(array.dtype).removeprefix("torch.")
-        view = View(array.data_ptr(), tuple(array.shape), array.stride(), type_name, array.is_cuda)
-        if not view.on_gpu:
-            return view
+        facts = array.data_ptr(), tuple(array.shape), array.stride(), name_of(array.dtype)
+        if not array.is_cuda:
+            return View(*facts, on_gpu=False)
         device = array.get_device()
-        return view._replace(device=device, stream=self.stream_getter(device)())
+        return View(*facts, True, device, self._torch._C._cuda_getCurrentRawStream(device))
 
     def key(self, array: Any) -> Hashable:
         lazy = array.is_conj() or array.is_neg()
