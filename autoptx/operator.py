@@ -106,11 +106,13 @@ class Operator:
         """Return alpha*A*b + beta*out, with A applied along `axis`, in `out` or in a new array."""
         if out is None and not (isinstance(beta, (int, float)) and beta == 0):
             raise UsageError("beta scales what `out` holds, so it needs out=")
-        return self._apply(self._form, b, _counted_from_zero(axis, b), out, alpha, beta)
+        if axis != 0 or type(axis) is not int or not getattr(b, "ndim", 0):  # the usual is quick
+            axis = _counted_from_zero(axis, b)
+        return self._apply(self._form, b, axis, out, alpha, beta)
 
     def __matmul__(self, b: Any) -> Any:
         """`A @ b`. With three axes or more, b is a stack of matrices, as in `numpy.matmul`."""
-        count = _count_axes(b)
+        count = getattr(b, "ndim", 0) or _count_axes(b)
         if count > 2 and hasattr(b, "shape") and b.shape[-2] != self.shape[1] == b.shape[0]:
             raise UsageError(
                 f"b has shape {tuple(b.shape)}, and `op @ b` multiplies along its last axis but "

@@ -8,6 +8,7 @@ from autoptx.errors import AutoptxError
 from benchmarks.calls import calls
 from benchmarks.estimates.fit import fit_command
 from benchmarks.estimates.recordings import record
+from benchmarks.expressions import expressions
 from benchmarks.lookup import lookup
 from benchmarks.pyfr_steps import pyfr_steps
 from benchmarks.run import run
@@ -24,7 +25,7 @@ class _Benchmarks(click.Group):
 
 
 main = _Benchmarks(
-    commands=[run, summary, tuning, calls, lookup, pyfr_steps, record, fit_command],
+    commands=[run, summary, tuning, calls, expressions, lookup, pyfr_steps, record, fit_command],
     help="Measure autoptx. `run` times kernels, and the rest what surrounds them.",
 )
 

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import click
@@ -100,6 +101,21 @@ def seconds_per_call(calls: Calls) -> dict[str, float]:
     return {name: statistics.median(each[name] for each in rounds) for name in ways}
 
 
+def seconds_for_a_new_n(library: str, a: Any) -> float:
+    """What a first call with some n in a tuned range takes beyond a later one, as a median."""
+    sizes, k = range(4000, 4500), a.shape[1]
+    op = autoptx.Operator(a, n=[(sizes[0], sizes[-1])])
+    arrays, on_gpu = import_module(library), {"device": "cuda"} if library == "torch" else {}
+    operands = [arrays.ones((k, n), dtype=arrays.float64, **on_gpu) for n in sizes]
+
+    def once(b: Any) -> float:
+        began = time.perf_counter()
+        op @ b
+        return time.perf_counter() - began
+
+    return statistics.median(once(b) - once(b) for b in operands)
+
+
 def print_times(library: str, n: int, times: dict[str, float]) -> None:
     for name, seconds in times.items():
         speedup = times[BASELINE] / seconds
@@ -115,3 +131,5 @@ def calls(matrix: str, library: str, sizes: Sequence[int]) -> None:
     a = autoptx.load_matrix(matrix)
     for n in sizes:
         print_times(library, n, seconds_per_call(checked_calls(library, a, n)))
+    if library != "jax":  # which compiles again for each shape
+        print(f"{library:5} a new n adds {1e6 * seconds_for_a_new_n(library, a):.1f} us")

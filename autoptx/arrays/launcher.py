@@ -54,8 +54,8 @@ class ArrayLauncher:
         if not (library.has_current_stream and type(c) is type(b)):
             self._call_on_any_arrays(b, c, stream, factors)
             return
-        library.refuse_if_differentiated("b", b)
-        library.refuse_if_differentiated("c", c)
+        library.check_plain("b", b)
+        library.check_plain("c", c)
         key = library.key(b), library.key(c)
         known = self._known.get(key)
         if known and (stream is None or stream_handle(stream) == known[1]()):
@@ -176,7 +176,7 @@ def _checked_view(operand: Operand, array: Any, is_complex: bool) -> View:
     view = library.view(name, array)
     if not view.on_gpu:
         raise not_on_gpu(name)
-    library.refuse_if_differentiated(name, array)
+    library.check_plain(name, array)
     if is_complex:
         if REAL_PARTS.get(view.type_name) != element.numpy_name:
             raise UsageError(

@@ -20,11 +20,6 @@ class CallableKernel:
         self.kernel, self.code = kernel, KernelCode(kernel)
         self.signature = signature = signature_of(kernel.shape, kernel.options)
         self.element_sizes = signature.b[0].element.size, signature.c[0].element.size
-        self.arguments, self.arguments_lock = self.new_arguments(), threading.Lock()
-
-    def new_arguments(self) -> PackedArguments:
-        doubles = len(self.signature.factors)
-        return PackedArguments(len(self.signature.args) - doubles, doubles)
 
 
 class PreparedCall:
@@ -41,18 +36,24 @@ class PreparedCall:
         items: int,
         apart: OverlapCheck | None,
     ) -> None:
-        self._kernel, self.device, self._sizes, self._apart = kernel, device, sizes, apart
-        self._grid = kernel.kernel.launch.grid(sizes[0], items)
+        self._launch, self.device, self._sizes = kernel.code.launch, device, sizes
+        self._grid, self._apart = kernel.kernel.launch.grid(sizes[0], items), apart
         self._limits = kernel.element_sizes + ((apart.below, apart.above) if apart else (0, 0))
+        self._arguments = PackedArguments((0, 0, *sizes), (0,) * len(kernel.signature.factors))
+        self._arguments_lock = threading.Lock()
 
     def launch(self, b: int, c: int, stream: int, factors: Factors = ()) -> None:
         """Launch on the arrays at the addresses `b` and `c`."""
-        kernel, (b_size, c_size, below, above) = self._kernel, self._limits
+        b_size, c_size, below, above = self._limits
         if b % b_size or c % c_size or below < c - b < above:  # the quick form of this check
             self._check_addresses(b, c)
-        with kernel.arguments_lock:
-            kernel.arguments.fill(b, c, *self._sizes, *factors)
-            kernel.code.launch(self.device, self._grid, stream, kernel.arguments.address)
+        arguments = self._arguments
+        with self._arguments_lock:
+            arguments.integers[0], arguments.integers[1] = b, c
+            if factors:
+                for place, factor in enumerate(factors):
+                    arguments.doubles[place] = factor
+            self._launch(self.device, self._grid, stream, arguments.address)
 
     def launch_in_order(
         self, b: int, c: int, requested: int | None, named: Iterable[int | None], factors: Factors
@@ -66,13 +67,12 @@ class PreparedCall:
     ) -> Callable[[], None]:
         """A function that does what `launch` does, with no checks, on whatever `stream` returns."""
         self._check_addresses(b, c)
-        arguments = self._kernel.new_arguments()
-        arguments.fill(b, c, *self._sizes, *factors)
-        launch, device, grid = self._kernel.code.launch, self.device, self._grid
+        arguments = PackedArguments((b, c, *self._sizes), factors)
+        launch, device, grid = self._launch, self.device, self._grid
         return lambda: launch(device, grid, stream(), arguments.address)
 
     def _check_addresses(self, b: int, c: int) -> None:
-        for name, address, size in zip("bc", (b, c), self._kernel.element_sizes, strict=True):
+        for name, address, size in zip("bc", (b, c), self._limits[:2], strict=True):
             check_aligned(name, address, size)
         if self._apart:
             self._apart(b, c)

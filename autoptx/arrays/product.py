@@ -62,7 +62,8 @@ class Product:
 
     def plan(self, b: Any, c: Any, axis: int, alpha: float, beta: float) -> CallPlan:
         """The plan for c = alpha*A*b + beta*c."""
-        library, scaling, key = library_of(type(b)), scaling_for(alpha, beta), None
+        library, key = library_of(type(b)), None
+        scaling = PLAIN if alpha == 1 and beta == 0 else scaling_for(alpha, beta)
         if type(c) is not type(b) and type(library_of(type(c))) is not type(library):
             raise UsageError(f"b is a {_kind(b)}, but out is a {_kind(c)}")
         if library.has_current_stream:

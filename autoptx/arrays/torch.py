@@ -42,10 +42,6 @@ def apply(
     """Launch at once if PyTorch need not see the product, which is far quicker."""
     if family.imaginary or _is_any_autocast_enabled():
         b = promoted(b, family.imaginary is not None, out)
-    if type(alpha) not in _NUMBER_TYPES and not isinstance(alpha, torch.Tensor):
-        alpha = real_factor("alpha", alpha)
-    if type(beta) not in _NUMBER_TYPES and not isinstance(beta, torch.Tensor):
-        beta = real_factor("beta", beta)
     if type(alpha) in _NUMBER_TYPES and type(beta) in _NUMBER_TYPES:
         if out is None:
             if _is_watched(b):
@@ -55,6 +51,9 @@ def apply(
             family.product(form).plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
             _increment_version((out,))
             return out
+    elif not (isinstance(alpha, torch.Tensor) or isinstance(beta, torch.Tensor)):
+        factors = real_factor("alpha", alpha), real_factor("beta", beta)
+        return apply(family, form, b, axis, out, *factors)
     return scale(lambda x: _multiply(x, family, form, axis, 1.0), b, out, alpha, beta)
 
 
@@ -71,7 +70,7 @@ def promoted(b: torch.Tensor, is_complex: bool, out: Any) -> torch.Tensor:
 
 def bind(family: Family, form: int, b: torch.Tensor, axis: int, out: Any, *factors: Any) -> Any:
     for name, array in (("b", b), ("out", out)):
-        library_of(type(array)).refuse_if_differentiated(name, array)
+        library_of(type(array)).check_plain(name, array)
     run = eager.bind(family, form, b, axis, out, *factors)
     written = (out,)
 
@@ -125,7 +124,7 @@ def _factor(name: str, value: Any, is_integer: bool) -> Any:
 def _is_watched(tensor: torch.Tensor) -> bool:
     """Whether PyTorch must see what is done to it, or has yet to work out its values."""
     is_recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return bool(is_recorded or _is_transformed(tensor) or tensor.is_conj() or tensor.is_neg())
+    return is_recorded or _is_transformed(tensor) or tensor.is_conj() or tensor.is_neg()
 
 
 def _is_transformed(tensor: torch.Tensor) -> bool:

@@ -1,8 +1,8 @@
 """Loads code into the current context and launches it, for the tuner and for users alike."""
 
 import ctypes
-import struct
-from functools import partial
+from array import array
+from collections.abc import Sequence
 from typing import Any
 
 from autoptx.gpu.driver import check, cuda
@@ -11,16 +11,19 @@ Dimensions = tuple[int, int, int]
 
 
 class PackedArguments:
-    """Room for 64-bit integers and then doubles, in the driver's own form. `fill` takes them."""
+    """64-bit integers and then doubles, in the driver's own form. They may be changed in place."""
 
-    def __init__(self, integers: int, doubles: int) -> None:
-        layout = struct.Struct(f"{integers}Q{doubles}d")
-        memory = bytearray(layout.size)
-        self.fill = partial(layout.pack_into, memory, 0)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        addresses = range(start, start + len(memory), 8)
-        self._pointers = (ctypes.c_void_p * len(addresses))(*addresses)
-        self.address = ctypes.addressof(self._pointers)
+    def __init__(self, integers: Sequence[int], doubles: Sequence[float]) -> None:
+        self.integers, self.doubles = array("Q", integers), array("d", doubles)
+        self._pointers = array("Q", _addresses(self.integers))
+        if doubles:
+            self._pointers.extend(_addresses(self.doubles))
+        self.address = self._pointers.buffer_info()[0]
+
+
+def _addresses(values: "array[Any]") -> range:
+    start, count = values.buffer_info()
+    return range(start, start + 8 * count, 8)
 
 
 class LoadedCode:
@@ -52,25 +55,19 @@ class LoadedCode:
         grid: Dimensions,
         block: Dimensions,
         stream: Any,
-        arguments: tuple[tuple[Any, ...], tuple[type, ...]] | int,
+        arguments: tuple[tuple[Any, ...], tuple[type, ...]],
         dependent: bool = False,
     ) -> None:
         """Queue the code on `stream`. `dependent` lets it start before the kernel ahead has ended.
 
-        `arguments` are the values and the ctypes type of each, or a `PackedArguments.address`,
-        which is quicker. The driver copies them before this returns.
+        `arguments` are the values and the ctypes type of each.
         """
         shared = self._shared_bytes
         if dependent:
             config = _dependent_config(grid, block, shared, stream)
-            reply = cuda.cuLaunchKernelEx(config, self.handle, arguments, 0)
+            check(cuda.cuLaunchKernelEx(config, self.handle, arguments, 0))
         else:
-            (gx, gy, gz), (x, y, z) = grid, block
-            reply = cuda.cuLaunchKernel(
-                self.handle, gx, gy, gz, x, y, z, shared, stream, arguments, 0
-            )
-        if reply[0]:  # tested here, to spare each launch a Python call
-            check(reply)
+            check(cuda.cuLaunchKernel(self.handle, *grid, *block, shared, stream, arguments, 0))
 
     def unload(self) -> None:
         cuda.cuModuleUnload(self._module)  # unchecked: after a fault it would hide the first error

@@ -53,12 +53,15 @@ class KernelCode:
     """A cached kernel, which is loaded into each context that first launches it."""
 
     def __init__(self, kernel: TunedKernel) -> None:
-        self.kernel, self._block = kernel, kernel.block
+        self.kernel, self._block, self._shared_bytes = kernel, kernel.block, kernel.shared_bytes
         # By device and context. A context's handle may be used again, but its id never is.
         self._codes: dict[tuple[int, int], _SharedCode] = {}
 
     def launch(self, device: int, grid: Dimensions, stream: int, arguments: int) -> None:
-        """Launch in the current context if that is on `device`, or else in the primary one."""
+        """Launch in the current context if that is on `device`, or else in the primary one.
+
+        `arguments` is a `PackedArguments.address`. The driver copies them before this returns.
+        """
         shared = self._codes.get((device, cuda.cuCtxGetId(None)[1]))
         if shared is None:
             with context_on(device) as context:
@@ -67,12 +70,15 @@ class KernelCode:
                 return self.launch(device, grid, stream, arguments)
         if stream > LEGACY_STREAM and shared not in _captured and is_capturing(stream):
             _captured.add(shared)
-        shared.code.launch(grid, self._block, stream, arguments)
+        (gx, gy, gz), (x, y, z), size = grid, self._block, self._shared_bytes
+        reply = cuda.cuLaunchKernel(shared.handle, gx, gy, gz, x, y, z, size, stream, arguments, 0)
+        if reply[0]:  # tested here, to spare each launch a Python call
+            check(reply)
 
 
 class _SharedCode:
     def __init__(self, code: LoadedCode, context: Any, identity: int) -> None:
-        self.code = code
+        self.handle = code.handle
         weakref.finalize(self, _unload, code, context, identity).atexit = False
 
 

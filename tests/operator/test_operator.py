@@ -48,7 +48,7 @@ def fake_cupy(machine):
     cuda = SimpleNamespace(
         Device=on_device,
         get_current_stream=lambda _: SimpleNamespace(ptr=machine.stream),
-        runtime=SimpleNamespace(getDevice=lambda: machine.device),
+        runtime=SimpleNamespace(getDevice=lambda: machine.device, getDeviceCount=lambda: 2),
     )
     return SimpleNamespace(
         ndarray=Array, cuda=cuda, matmul=np.matmul, asarray=lambda a, **_: np.array(a).view(Array)

@@ -41,8 +41,8 @@ class ArrayLibrary:
         """A function that gives the calling thread's current stream on a device."""
         raise NotImplementedError
 
-    def refuse_if_differentiated(self, name: str, array: Any) -> None:
-        """Raise if the library is recording gradients for the array."""
+    def check_plain(self, name: str, array: Any) -> None:
+        """Raise if the array is more than its memory, as when its gradients are being recorded."""
 
     def mark_written(self, array: Any) -> None:
         """Tell the library that a kernel has changed the array."""

@@ -1,6 +1,7 @@
 """CuPy's arrays."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +16,7 @@ class CupyLibrary(ArrayLibrary):
     has_current_stream = True
 
     def __init__(self, cupy: Any) -> None:
-        self._cupy = cupy
+        self._cupy, self._has_one_device = cupy, cupy.cuda.runtime.getDeviceCount() == 1
 
     def view(self, name: str, array: Any) -> View:
         data, strides = array.data, element_strides(name, array.strides, array.itemsize)
@@ -39,6 +40,8 @@ class CupyLibrary(ArrayLibrary):
         dtype = np.dtype(np.int32) if result.type_name == "int32" else like.dtype
         current_device = cupy.cuda.runtime.getDevice
         stored, axes = stored_form(result)
+        if not axes and self._has_one_device:
+            return partial(cupy.ndarray, stored, dtype)
 
         def allocate() -> Any:
             if current_device() != device:

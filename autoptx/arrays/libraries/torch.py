@@ -36,10 +36,6 @@ class TorchLibrary(ArrayLibrary):
         self.mark_written = torch.autograd.graph.increment_version  # type: ignore[method-assign]
 
     def view(self, name: str, array: Any) -> View:
-        if array.is_conj() or array.is_neg():
-            raise UsageError(
-                f"{name} is conjugated or negated lazily: pass {name}.resolve_conj().resolve_neg()"
-            )
         facts = array.data_ptr(), tuple(array.shape), array.stride(), name_of(array.dtype)
         if not array.is_cuda:
             return View(*facts, on_gpu=False)
@@ -47,13 +43,16 @@ class TorchLibrary(ArrayLibrary):
         return View(*facts, True, device, self._torch._C._cuda_getCurrentRawStream(device))
 
     def key(self, array: Any) -> Hashable:
-        lazy = array.is_conj() or array.is_neg()
-        return array.shape, array.stride(), array.dtype, array.device, lazy
+        return array.shape, array.stride(), array.dtype, array.device
 
     def stream_getter(self, device: int) -> Callable[[], int]:
         return partial(self._torch._C._cuda_getCurrentRawStream, device)
 
-    def refuse_if_differentiated(self, name: str, array: Any) -> None:
+    def check_plain(self, name: str, array: Any) -> None:
+        if array.is_conj() or array.is_neg():
+            raise UsageError(
+                f"{name} is conjugated or negated lazily: pass {name}.resolve_conj().resolve_neg()"
+            )
         forward_mode = self._forward_mode
         if array.requires_grad and self._torch.is_grad_enabled():
             cause, remedy = "requires grad", "under torch.no_grad(), on detached tensors"
