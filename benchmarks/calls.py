@@ -107,6 +107,7 @@ def seconds_for_a_new_n(library: str, a: Any) -> float:
     op = autoptx.Operator(a, n=[(sizes[0], sizes[-1])])
     arrays, on_gpu = import_module(library), {"device": "cuda"} if library == "torch" else {}
     operands = [arrays.ones((k, n), dtype=arrays.float64, **on_gpu) for n in sizes]
+    operands.reverse()  # or else the library's allocator would wait for new memory each time
 
     def once(b: Any) -> float:
         began = time.perf_counter()

@@ -54,8 +54,9 @@ def _forward_and_backward(a: Any, rows: int) -> Expression:
     arriving = torch.randn(rows, a.shape[0], device="cuda")
 
     def apply(matrix: Any) -> tuple[Any, ...]:
-        y = x @ matrix.T
-        return y, *torch.autograd.grad(y, x, arriving)
+        x.grad, y = None, x @ matrix.T
+        y.backward(arriving)
+        return y, x.grad
 
     ways = (partial(apply, each) for each in (torch.tensor(a).to(x), autoptx.Operator(a)))
     return Expression(next(ways), next(ways), 2 * (x.nbytes + arriving.nbytes))

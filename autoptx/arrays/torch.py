@@ -166,7 +166,7 @@ def _multiply(b: torch.Tensor, family: Family, form: int, axis: int, alpha: floa
     if _is_transformed(b) or not _has_memory(b):
         return _Multiply.apply(b, family, form, axis, float(alpha))
     if b.requires_grad and torch.is_grad_enabled():
-        return _QuickMultiply.apply(b, (family, form, axis, alpha))
+        return _apply_quickly(b, (family, form, axis, alpha))
     return family.product(form).new(_resolved(b), axis, alpha)
 
 
@@ -182,6 +182,10 @@ class _QuickMultiply(torch.autograd.Function):
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         family, form, axis, alpha = ctx.how
         return _multiply(gradient, family, form ^ ADJOINT, axis, alpha), None
+
+
+# `apply` without its wrapper, which serves only `torch.func`.
+_apply_quickly = super(torch.autograd.Function, _QuickMultiply).apply
 
 
 class _Multiply(torch.autograd.Function):

@@ -109,6 +109,19 @@ class Repair(Op):
     table: str
 
 
+class RepairStored(Repair):
+    """The same for sums that are already in C. Each has been through a `NoteNan`."""
+
+    printer = ("/gathered/output", "repair_stored")
+
+
+@dataclass
+class NoteNan(Op):
+    printer = ("/gathered/output", "note_nan")
+    registers: Registers
+    is_first: bool
+
+
 @dataclass
 class WritePartial(Op):
     printer = ("/gathered/partials", "write_partial")

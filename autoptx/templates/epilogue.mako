@@ -1,5 +1,8 @@
 ## From finished sums to C: the repair, then alpha, beta and rounding.
-<%! from autoptx.templates.syntax import divide, numbered %>\
+<%!
+    from autoptx.plan.addressing import Access
+    from autoptx.templates.syntax import divide, numbered
+%>\
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="address" file="address.mako"/>\
 <%namespace name="arithmetic" file="arithmetic.mako"/>\
@@ -7,34 +10,56 @@
 \
 ## Works out again each of some sums that is NaN. The caller's body gets the sum's offsets in
 ## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from the tile's first.
-<%def name="repair(sums)">\
+## Sums that `are_stored` have been through `note_nan`, and are now mended in C.
+<%def name="repair(sums, are_stored=False)">\
 % if plan.nonzeros:
-<% again, skip, done = label("REPAIR"), label("REPAIRED_ONE"), label("REPAIRED") %>\
+<% again, summed, skip, done = map(label, ("REPAIR", "SUMMED", "REPAIRED_ONE", "REPAIRED")) %>\
     {
     .reg .pred %p, %q, %nan<4>;
     .reg .b32 %r<2>, %high<2>, %number, %rest, %offset<3>, %sum_row, %sum_column, %next, %end;
     .reg .b64 %d0, %at, %pitch, %entries, %sum_at;
     .reg .${word} %total, %weight, %value;
-${find_nan(sums.registers)}\
-    @!%nan0 bra ${done};
+${"" if are_stored else find_nan(sums.registers)}\
+    @!${"%has_nan" if are_stored else "%nan0"} bra ${done};
     mov.u32 %number, 0;
-## Registers cannot be indexed, so each trip takes the first and then moves all of them up.
 ${again}:
     .pragma "nounroll";
+% if are_stored:
+${find_offsets(sums)}${caller.body()}${find_column(skip)}${read_stored()}${skip_unless_nan(skip)}\
+${sum_again(summed)}\
+${summed}:
+${address.find_row(plan.c, "%sum_row")}${write([Access(0, 1)], ["%total"], [])}\
+${skip}:
+% else:
+## Registers cannot be indexed, so each trip takes the first and then moves all of them up.
     mov.${word} %total, ${sums.registers[0]};
-${find_nan(["%total"])}\
-    @!%nan0 bra ${skip};
-${find_offsets(sums)}${caller.body()}${sum_again(skip)}\
+${skip_unless_nan(skip)}${find_offsets(sums)}${caller.body()}${find_column(skip)}${sum_again(skip)}\
 ${skip}:
 % for register, following in zip(sums.registers, [*sums.registers[1:], "%total"]):
     mov.${word} ${register}, ${following};
 % endfor
+% endif
     add.u32 %number, %number, 1;
     setp.lt.u32 %p, %number, ${len(sums.registers)};
     @%p bra ${again};
 ${done}:
     }
 % endif
+</%def>\
+\
+## Adds to %has_nan with no branch, which ptxas would move nothing across.
+<%def name="note_nan(registers)">\
+    {
+    .reg .pred %nan<4>;
+    .reg .b32 %r0, %high<2>;
+${find_nan(registers)}\
+    or.pred %has_nan, %has_nan, %nan0;
+    }
+</%def>\
+\
+<%def name="skip_unless_nan(skip)">\
+${find_nan(["%total"])}\
+    @!%nan0 bra ${skip};
 </%def>\
 \
 ## Sets %nan0. The upper half of a double that is not finite is a NaN of 32 bits, and is quicker to test.
@@ -70,16 +95,25 @@ ${divide("%r1", "%r0", "%rest", extent)}\
 % endfor
 </%def>\
 \
-## Sets %total. It reads B's arguments anew, so that the kernel need not keep them in registers.
-<%def name="sum_again(done)">\
-<% table, again, size, (b, columns) = plan.nonzeros, label("NONZERO"), plan.b.element.size, plan.true_b %>\
-${entry.declare_operand(b)}\
+## Sets %sum_at to the sum's column of C, or jumps if C has no such entry.
+<%def name="find_column(missing)">\
     cvt.u64.u32 %sum_at, %sum_column;
-    mad.lo.u64 %sum_at, %column, ${columns}, %sum_at;
+    mad.lo.u64 %sum_at, %column, ${plan.true_b[1]}, %sum_at;
     ld.param.u64 %d0, [arg_n];
     setp.ge.s64 %p, %sum_at, %d0;
     setp.ge.or.u32 %p, %sum_row, ${problem.m}, %p;
-    @%p bra ${done};
+    @%p bra ${missing};
+</%def>\
+\
+## These two set %total. They read arguments anew, so that the kernel need not keep them in registers.
+<%def name="read_stored()">\
+${entry.declare_operand(plan.c)}${entry.read_operand(plan.c)}${address.aim_at_column(plan.c, "%sum_at")}\
+${address.find_row(plan.c, "%sum_row")}${access.load(plan.c, [Access(0, 1)], ["%total"])}\
+${arithmetic.unpack(plan.c.element, ["%total"], ["%total"]) if plan.c.element.size < 4 else ""}\
+</%def>\
+<%def name="sum_again(done)">\
+<% table, again, size, b = plan.nonzeros, label("NONZERO"), plan.b.element.size, plan.true_b[0] %>\
+${entry.declare_operand(b)}\
 ${entry.read_operand(b)}${address.aim_at_column(b, "%sum_at")}\
     mov.u64 %entries, nonzeros;
     mad.wide.u32 %at, %sum_row, 4, %entries;

@@ -49,10 +49,12 @@ def blocked(wgmma, cluster=1, **options):
 
 CASES = {
     "direct": gathered(replace(MEMBERS["mma"], strips=2), **RUNTIME),
+    "direct-stored": gathered(replace(MEMBERS["mma"], strips=2, held=0), alpha="runtime"),
     "staged": gathered(MEMBERS["pipelined"], dtype="f16", batch=True),
     "sparse": gathered(MEMBERS["mma-sp"], dtype="bf16", beta=1),
     "wgmma": gathered(replace(SPLITTING[-1], height=24), dtype="f32"),
     "compact": gathered(replace(SPLITTING[2], row_warps=2), dtype="tf32"),
+    "compact-old-c": gathered(replace(SPLITTING[2], row_warps=2), dtype="f32", beta=2),
     "compact-scalar": gathered(GatheredCandidate("fma", "direct", held=1, unroll=4, height=4)),
     "fused": gathered(MEMBERS["mma"], b_rows=(8, 13), c_rows=(9, 10), layout="col"),
     "split": gathered(MEMBERS["split-k"], dtype="f32", beta=2),

@@ -24,10 +24,10 @@ from tests.ptx import PtxError
 class PackedBuffer(harness.Buffer):
     """With no padding asked for, it has none at all, as solvers hold their columns."""
 
-    def __init__(self, space, element, values, layout, *, padding, **rest):
-        if layout == "col" and not padding:
+    def __init__(self, space, element, values, problem, *, padding, **rest):
+        if problem.layout == "col" and not padding:
             padding = -(-values.shape[1] % 16)
-        super().__init__(space, element, values, layout, padding=padding, **rest)
+        super().__init__(space, element, values, problem, padding=padding, **rest)
 
 
 @pytest.fixture(autouse=True)

@@ -47,7 +47,10 @@ class Buffer:
         if self.is_table:
             raise PtxError(f"write to {self.name}, which is constant")
         size = rows.shape[1]
-        self._rows(self.data, size)[self._locate(addresses, size, "write")] = rows
+        index = self._locate(addresses, size, "write")
+        self._rows(self.data, size)[index] = rows
+        if self.masks["read"] is not None:  # a kernel may read back what it wrote
+            self._rows(self.masks["read"], size)[index] = True
 
     def _rows(self, array, size):
         """`array` cut into the pieces that an aligned access of `size` bytes can reach."""

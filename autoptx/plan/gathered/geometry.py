@@ -89,6 +89,14 @@ class Geometry:
         """Whether the warps' programs test their sums. Partial sums are tested once added up."""
         return self.multiplies_zeros and not self.has_partials and needs_repair(self.problem)
 
+    @property
+    def repairs_in_c(self) -> bool:
+        """Whether sums are stored first, so that no test parts the stores from the work before.
+
+        That needs a C whose old values do not matter.
+        """
+        return self.repairs_in_warps and self.problem.beta == 0
+
     def registers_for(self, words: int) -> int:
         """Registers that hold so many words in each of a warp's strips."""
         return words * self.candidate.strips * self.unit.word_size // 4

@@ -62,8 +62,7 @@ class CompactCode:
         size = self.geometry.index_bytes
         sums = [strips.new_sums() for _ in range(self.held)]
         before: list[Op] = [ops.Clear(strip) for group in sums for strip in group]
-        after = strips.repair(sums, "%c_table", chunks)
-        after += [op for group in sums for op in strips.finish(group)]
+        after = [op for group in sums for op in strips.finish(group)]
         for group in range(self.held):
             for output in unit.outputs:
                 at = size * (chunks + group * unit.height + output.rows[0])
@@ -71,10 +70,11 @@ class CompactCode:
                 read, write = strips.write(sums[group], output, rows)
                 before += read
                 after.append(write)
+        repair = strips.repair(sums, "%c_table", chunks)
         loops = ops.TableLoops(
             before,
             self._round(sums, 16 * self._lanes),
-            after,
+            after + repair if self.geometry.repairs_in_c else repair + after,
             pass_bytes=size * (chunks + self.held * unit.height),
             index_bytes=size * self.unroll * unit.depth,
             fragment_bytes=self.round_bytes,

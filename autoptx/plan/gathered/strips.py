@@ -5,12 +5,14 @@ from typing import Any
 
 from autoptx.plan.gathered.geometry import Geometry
 from autoptx.plan.ops import (
+    NoteNan,
     Op,
     ReadB,
     ReadC,
     RegisterFile,
     Registers,
     Repair,
+    RepairStored,
     Rows,
     Vector,
     WriteC,
@@ -28,6 +30,7 @@ class Strips:
         self.unit = geometry.unit
         self.count = geometry.candidate.strips
         self.file = RegisterFile("%v")
+        self._has_noted = False
 
     def read_step(self, rows: Sequence[Rows]) -> tuple[list[Op], list[Op], list[Any]]:
         """The reads of one step's rows, the ops that prepare them, and each strip's operands."""
@@ -59,10 +62,17 @@ class Strips:
         return code
 
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
-        return [op for strip in sums for op in self.unit.finish(strip)]
+        code = [op for strip in sums for op in self.unit.finish(strip)]
+        if self._geometry.repairs_in_c:
+            code.append(NoteNan([each for strip in sums for each in strip], not self._has_noted))
+            self._has_noted = True
+        return code
 
     def repair(self, groups: Sequence[Sequence[Registers]], table: str, first: int) -> list[Op]:
-        """Tests the sums of some groups before `finish`, with rows from `first` in `table`."""
+        """For the sums of some groups, whose rows `table` lists from entry `first`.
+
+        It comes before their `finish` or, if the geometry `repairs_in_c`, after their writes.
+        """
         unit = self.unit
         places = [
             ((first + g * unit.height + output.rows[0], s * unit.across + offset, e), strip[index])
@@ -72,7 +82,8 @@ class Strips:
             for offset, indices in output.vectors.items()
             for e, index in enumerate(indices)
         ]
-        return [Repair(Sums.at(places), table)] if self._geometry.repairs_in_warps else []
+        kind = RepairStored if self._geometry.repairs_in_c else Repair
+        return [kind(Sums.at(places), table)] if self._geometry.repairs_in_warps else []
 
     def write(
         self, sums: Sequence[Registers], output: Output, rows: Rows, part: int = 0

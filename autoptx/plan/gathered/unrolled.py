@@ -56,6 +56,7 @@ class UnrolledWarp:
         self._beats: list[tuple[list[Op], tuple[int, int, int]]] = []
         self._chunk = -1
         self._fence: list[Op] = []
+        self._stored: dict[int, list[Registers]] = {}
 
         for index, one in enumerate(passes):
             if index or geometry.candidate.is_persistent:
@@ -64,6 +65,8 @@ class UnrolledWarp:
         if geometry.candidate.producers:
             self._b.queue.append([*self._advance_to(geometry.chunks - 1), ops.ReleaseChunk()])
             self._beat([])
+        if geometry.repairs_in_c:
+            self._beat(self._repair(self._stored))
 
     @property
     def packets(self) -> list[Packet]:
@@ -116,7 +119,7 @@ class UnrolledWarp:
     def _groups_written_together(self) -> int:
         """Each test of the sums is a branch, which ptxas moves nothing across, so they are few."""
         geometry = self.geometry
-        if not geometry.repairs_in_warps:
+        if geometry.repairs_in_c or not geometry.repairs_in_warps:
             return 1
         words = geometry.registers_for(self.unit.sums)
         return geometry.candidate.held or max(1, _TESTED_REGISTERS // words)
@@ -157,16 +160,19 @@ class UnrolledWarp:
         return self.stream.add(tile)
 
     def _write(self, finished: dict[int, list[Registers]]) -> None:
-        geometry, height = self.geometry, self.unit.height
-        code: list[Op] = []
-        if finished and geometry.repairs_in_warps:
-            groups = (geometry.structure.groups[group] for group in finished)
-            at = self.indices.add(row for g in groups for row in (*g, *[NO_ROW] * height)[:height])
-            first = at // geometry.index_bytes
-            code += self.strips.repair(list(finished.values()), "%c_picks", first)
+        self._stored |= finished
+        code = [] if self.geometry.repairs_in_c else self._repair(finished)
         for group, sums in finished.items():
             self._write_group(group, sums, code)
             code = []
+
+    def _repair(self, finished: dict[int, list[Registers]]) -> list[Op]:
+        geometry, height = self.geometry, self.unit.height
+        if not (finished and geometry.repairs_in_warps):
+            return []
+        groups = (geometry.structure.groups[group] for group in finished)
+        at = self.indices.add(row for g in groups for row in (*g, *[NO_ROW] * height)[:height])
+        return self.strips.repair(list(finished.values()), "%c_picks", at // geometry.index_bytes)
 
     def _write_group(self, group: int, sums: list[Registers], before: Sequence[Op] = ()) -> None:
         geometry, code = self.geometry, [*before, *self.strips.finish(sums)]

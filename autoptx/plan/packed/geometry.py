@@ -156,6 +156,7 @@ class PackedGeometry(Geometry):
     """Shared memory holds the stages of B, those of C, barriers, then fragments of A."""
 
     candidate: PackedCandidate
+    repairs_in_c = False  # its sums leave through shared memory
     reserved_registers = 12  # for the places of the stages of C, and for their copies
 
     def __init__(self, problem: Problem, target: Target, candidate: PackedCandidate) -> None:

@@ -29,6 +29,21 @@ ${epilogue.write(plan.accesses(plan.c, vector, mode), vector.registers, vector.o
 % endfor
 </%def>\
 \
+<%def name="note_nan(op, mode)">\
+% if op.is_first:
+    mov.pred %has_nan, 0;
+% endif
+${epilogue.note_nan(op.registers)}\
+</%def>\
+\
+## Each lane mends what it has stored itself, so none has to wait for another.
+<%def name="repair_stored(op, mode)">\
+<%epilogue:repair sums="${op.sums}" are_stored="${True}">\
+    add.u32 %offset1, %offset1, %c_vector;
+${find_row(op)}${find_column(mode)}\
+</%epilogue:repair>\
+</%def>\
+\
 ## `finish` has yet to move the sums to other lanes. The lane's place is worked out anew, with a
 ## zero that ptxas cannot see, so that no register is kept for it.
 <%def name="repair(op, mode)">\
