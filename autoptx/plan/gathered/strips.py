@@ -64,9 +64,18 @@ class Strips:
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         code = [op for strip in sums for op in self.unit.finish(strip)]
         if self._geometry.repairs_in_c:
-            code.append(NoteNan([each for strip in sums for each in strip], not self._has_noted))
+            code.append(NoteNan(self._telling(sums), is_first=not self._has_noted))
             self._has_noted = True
         return code
+
+    def _telling(self, sums: Sequence[Registers]) -> Registers:
+        """The sums to test. Of wgmma's many rows one is enough: the split of 3xTF32 turns an inf
+        of B into NaN, and a NaN reaches every row of its column."""
+        unit = self.unit
+        if not unit.uses_wgmma:
+            return [each for strip in sums for each in strip]
+        by_column = {offset: at for output in unit.outputs for offset, at in output.vectors.items()}
+        return [strip[index] for strip in sums for at in by_column.values() for index in at]
 
     def repair(self, groups: Sequence[Sequence[Registers]], table: str, first: int) -> list[Op]:
         """For the sums of some groups, whose rows `table` lists from entry `first`.
