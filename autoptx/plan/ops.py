@@ -119,7 +119,6 @@ class RepairStored(Repair):
 class NoteNan(Op):
     printer = ("/gathered/output", "note_nan")
     registers: Registers
-    is_first: bool
 
 
 @dataclass
@@ -245,6 +244,7 @@ class TableLoops(Op):
     before: list[Op]
     round: list[Op]
     after: list[Op]
+    repair: list[Op]  # for each pass again, at the end and only if there was a NaN
     pass_bytes: int
     index_bytes: int
     fragment_bytes: int

@@ -70,11 +70,12 @@ class CompactCode:
                 read, write = strips.write(sums[group], output, rows)
                 before += read
                 after.append(write)
-        repair = strips.repair(sums, "%c_table", chunks)
+        repair, is_late = strips.repair(sums, "%c_table", chunks), self.geometry.repairs_in_c
         loops = ops.TableLoops(
             before,
             self._round(sums, 16 * self._lanes),
-            after + repair if self.geometry.repairs_in_c else repair + after,
+            after if is_late else repair + after,
+            repair if is_late else [],
             pass_bytes=size * (chunks + self.held * unit.height),
             index_bytes=size * self.unroll * unit.depth,
             fragment_bytes=self.round_bytes,

@@ -30,7 +30,6 @@ class Strips:
         self.unit = geometry.unit
         self.count = geometry.candidate.strips
         self.file = RegisterFile("%v")
-        self._has_noted = False
 
     def read_step(self, rows: Sequence[Rows]) -> tuple[list[Op], list[Op], list[Any]]:
         """The reads of one step's rows, the ops that prepare them, and each strip's operands."""
@@ -64,8 +63,7 @@ class Strips:
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         code = [op for strip in sums for op in self.unit.finish(strip)]
         if self._geometry.repairs_in_c:
-            code.append(NoteNan(self._telling(sums), is_first=not self._has_noted))
-            self._has_noted = True
+            code.append(NoteNan(self._telling(sums)))
         return code
 
     def _telling(self, sums: Sequence[Registers]) -> Registers:

@@ -30,16 +30,18 @@ ${epilogue.write(plan.accesses(plan.c, vector, mode), vector.registers, vector.o
 </%def>\
 \
 <%def name="note_nan(op, mode)">\
-% if op.is_first:
-    mov.pred %has_nan, 0;
-% endif
 ${epilogue.note_nan(op.registers)}\
 </%def>\
 \
-## Each lane mends what it has stored itself, so none has to wait for another.
+## Each lane mends what it has stored itself, so none has to wait for another. Its vector is worked
+## out anew, so that no register is kept for that.
 <%def name="repair_stored(op, mode)">\
 <%epilogue:repair sums="${op.sums}" are_stored="${True}">\
-    add.u32 %offset1, %offset1, %c_vector;
+    mov.u32 %next, %laneid;
+${lanes.bit_fields("%r1", "%next", unit.c_vector)}\
+    add.u32 %offset1, %offset1, %r1;
+${divide("%r0", "%r1", "%warp", candidate.column_warps)}\
+    mad.lo.u32 %offset1, %r1, ${candidate.strips * unit.across}, %offset1;
 ${find_row(op)}${find_column(mode)}\
 </%epilogue:repair>\
 </%def>\

@@ -13,6 +13,9 @@ ${address.aim_at_vector(plan.b, "%b_vector", unit.columns, mode)}\
 % if not geometry.has_partials:
 ${address.aim_at_vector(plan.c, "%c_vector", unit.columns, mode)}\
 % endif
+% if geometry.repairs_in_c:
+    mov.pred %has_nan, 0;
+% endif
 % if plan.idles_spare_lanes:
     setp.ge.u32 %p, %c_vector, %left;
     @%p bra ${done};
@@ -87,6 +90,18 @@ ${arithmetic.run(op.after, mode)}\
     sub.u32 %passes, %passes, 1;
     setp.ne.u32 %p, %passes, 0;
     @%p bra ${next_pass};
+% if op.repair:
+<% mend_pass = label("MEND_PASS") %>\
+    @!%has_nan bra ${done};
+    mov.u32 %passes, %start1;
+${mend_pass}:
+    .pragma "nounroll";
+    sub.u64 %c_table, %c_table, ${op.pass_bytes};
+${arithmetic.run(op.repair, mode)}\
+    sub.u32 %passes, %passes, 1;
+    setp.ne.u32 %p, %passes, 0;
+    @%p bra ${mend_pass};
+% endif
 ${done}:
 </%def>\
 \
