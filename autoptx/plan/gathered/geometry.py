@@ -52,9 +52,7 @@ class Geometry:
         self.cluster = 1 if candidate.atomic else candidate.k_blocks
 
         self.slots = self.outline.most_block_columns if candidate.is_staged else 0
-        whole_steps = round_up(
-            ceil_div(self.slots, candidate.chunks), max(unit.depth * max(1, candidate.unroll), 4)
-        )
+        whole_steps = round_up(ceil_div(self.slots, candidate.chunks), max(unit.depth, 4))
         self.chunk_slots = max(1, min(self.slots, whole_steps))
         self.chunks = max(1, ceil_div(self.slots, self.chunk_slots))
         self.pitch = padded_pitch(

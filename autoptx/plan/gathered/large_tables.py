@@ -62,10 +62,10 @@ class _Fragments:
 
 class LargeCompactWarp(CompactCode):
     passes_at = 0
-    fragments = FragmentTable(b"")  # none has a home but global memory
+    fragments = FragmentTable(b"")  # the real table is in `tables`
 
     def __init__(self, geometry: Geometry) -> None:
-        super().__init__(geometry, parts=1)
+        super().__init__(geometry)
         problem, candidate, mma = geometry.problem, geometry.candidate, self.unit.instruction
         assert mma
         passes = _Passes(problem, self.held, self.unroll * self.unit.depth)
@@ -75,9 +75,9 @@ class LargeCompactWarp(CompactCode):
         rows.flat[: problem.m] = passes.rows
         records = np.column_stack([passes.rounds, rows])
         self.rounds_at = records.size * index.itemsize
-        starts = np.zeros((candidate.row_blocks * candidate.row_warps, 4), np.uint32)
+        starts = np.zeros((candidate.row_blocks * candidate.row_warps, 3), np.uint32)
         starts[:count, 0], starts[:count, 1] = np.arange(count), 1
-        starts[:count, 2:] = passes.first_rounds[:, None]
+        starts[:count, 2] = passes.first_rounds
         fragment_bytes = int(passes.rounds.sum()) * self.round_bytes
         self.tables = [
             Table("fragments", fragment_bytes, _Fragments(self.held, self.unroll, mma)),

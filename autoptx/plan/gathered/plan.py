@@ -72,7 +72,7 @@ class GatheredPlan(Plan):
         geometry, candidate, starts = self.geometry, self.candidate, []
         blocks = [plan_block(geometry, outline) for outline in geometry.outline.blocks]
         if candidate.is_compact:
-            warp = CompactWarp(self.resources, blocks, self.indices)
+            warp = CompactWarp(geometry, blocks, self.indices)
             self._use_compact(warp)
             starts.append(Table.of("starts", np.array(warp.starts, np.uint32)))
         else:

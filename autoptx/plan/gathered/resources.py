@@ -49,7 +49,7 @@ class Resources:
         candidate, unit, outline = geometry.candidate, geometry.unit, geometry.outline
         steps = ceil_div(outline.most_steps, candidate.k_warps)
         ahead = min(steps, geometry.b_window)
-        if candidate.is_compact and not candidate.producers:
+        if candidate.is_compact:
             ahead = candidate.unroll
         if candidate.held:
             words = outline.most_held * unit.sums + ahead * unit.step_words + unit.operand_words
@@ -88,8 +88,8 @@ class Resources:
         if candidate.a_home != "global":
             wanted = self._packets_beyond_registers()
             self.shared_packets = min(wanted, spare_shared // PACKET_BYTES)
-            # Only unrolled mma code can read some packets from one home and some from another.
-            if self.shared_packets < wanted and (unit.uses_wgmma or candidate.is_compact):
+            # Only mma code can read some packets from one home and some from another.
+            if self.shared_packets < wanted and unit.uses_wgmma:
                 raise Unfit(f"A does not fit the shared memory of {target.name}")
 
     @property
@@ -104,10 +104,6 @@ class Resources:
         geometry = self.geometry
         candidate, outline = geometry.candidate, geometry.outline
         roles = candidate.row_warps * candidate.k_warps
-        if candidate.is_compact:
-            rounds = ceil_div(outline.most_steps, candidate.unroll)
-            round_tiles = candidate.unroll * outline.most_held * geometry.counts.parts_per_tile
-            return roles * rounds * geometry.packets_for(round_tiles)
         if geometry.unit.uses_wgmma:
             return geometry.packets_for(self._most_wide_tiles())
         # About half of the warps end on a packet that is only part filled.

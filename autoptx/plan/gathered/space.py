@@ -188,8 +188,7 @@ def check_size(geometry: Geometry) -> None:
     candidate, outline = geometry.candidate, geometry.outline
     if candidate.k_parts > max(2, ceil_div(geometry.problem.used_rows, geometry.unit.depth)):
         raise Unfit("k is too small to split")
-    one_pass = geometry.chunks > 1 or (candidate.is_compact and candidate.producers)
-    if one_pass and outline.most_held < outline.most_groups:
+    if geometry.chunks > 1 and outline.most_held < outline.most_groups:
         raise Unfit("with k in chunks a warp must hold all its sums")
     if code_size(geometry) > _MOST_INSTRUCTIONS[candidate.is_staged, candidate.unit == "fma"]:
         raise Unfit(_TOO_LARGE)

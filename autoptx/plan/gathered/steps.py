@@ -85,8 +85,8 @@ def plan_block(geometry: Geometry, outline: BlockOutline) -> BlockWork:
 
 
 def _chunk_order(geometry: Geometry, outline: BlockOutline, columns: list[int]) -> list[int]:
-    structure, mma = geometry.structure, geometry.unit.instruction
-    if geometry.chunks == 1 or (mma and mma.sparse):
+    structure = geometry.structure
+    if geometry.chunks == 1:
         return columns
     owned = [(warp, g) for warp, passes in enumerate(outline.warps) for one in passes for g in one]
     uses = np.array([structure.pattern[list(structure.groups[g])].any(axis=0) for _, g in owned])

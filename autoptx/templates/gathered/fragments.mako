@@ -51,27 +51,10 @@ ${again}:
 <%def name="find_start()">\
     mov.b64 %a_first, %a_global;
     mov.u64 %at, starts;
-    mad.wide.u32 %at, %role, 16, %at;
-% for index in range(4):
+    mad.wide.u32 %at, %role, 12, %at;
+% for index in range(3):
     ld.global.nc.u32 %start${index}, [%at+${4 * index}];
 % endfor
-</%def>\
-\
-<%def name="rewind(round_bytes)">\
-% if plan.fragments.shared_packets:
-    mad.lo.u32 %a_shared, %lane, 16, %arena;
-    mad.lo.u32 %a_shared, %start3, ${round_bytes}, %a_shared;
-% else:
-    mad.wide.u32 %a_global, %start3, ${round_bytes}, %a_first;
-% endif
-</%def>\
-\
-<%def name="advance(round_bytes)">\
-% if plan.fragments.shared_packets:
-    add.u32 %a_shared, %a_shared, ${round_bytes};
-% else:
-    add.u64 %a_global, %a_global, ${round_bytes};
-% endif
 </%def>\
 \
 <%def name="read_a(op, mode)">\

@@ -46,7 +46,7 @@ ${feed.produce()}\
 ${entry.declare()}\
     .reg .pred %live, %live_whole, %copies<8>;
     .reg .b32 %role, %part, %row, %rows<8>, %slot, %b_row, %b_select, %b_vector, %c_row, %c_select, %c_vector;
-    .reg .b32 %b_shared, %a_shared, %staged, %into, %first, %count, %rounds, %start<4>, %passes, %chunk;
+    .reg .b32 %b_shared, %a_shared, %staged, %into, %first, %count, %rounds, %start<3>, %passes;
     .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %from, %hop, %a_global, %b_picks, %c_picks, %list;
     .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
 % if unit.uses_wgmma:

@@ -1,8 +1,6 @@
 ## The warps' programs: which one a warp runs, and the loops of the compact form.
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
-<%namespace name="feed" file="feed.mako"/>\
-<%namespace name="fragments" file="fragments.mako"/>\
 \
 <%def name="bodies()">\
 <%address:by_mode modes="${plan.body_modes}" args="mode">\
@@ -56,7 +54,7 @@ ${choose_role(middle, last, mode, done)}\
 </%def>\
 \
 <%def name="table_loops(op, mode)">\
-<% next_pass, next_chunk, done = label("PASS"), label("CHUNK"), label("PASSED") %>\
+<% next_pass, next_round, done = label("PASS"), label("ROUND"), label("PASSED") %>\
     setp.eq.u32 %p, %start1, 0;
     @%p bra ${done};
     mov.u32 %passes, %start1;
@@ -66,24 +64,19 @@ ${choose_role(middle, last, mode, done)}\
     mad.wide.u32 %c_table, %start0, ${op.pass_bytes}, %c_table;
     add.u64 %b_table, %b_picks, ${plan.compact.rounds_at};
     mad.wide.u32 %b_table, %start2, ${op.index_bytes}, %b_table;
-${fragments.rewind(op.fragment_bytes)}\
+    mad.wide.u32 %a_global, %start2, ${op.fragment_bytes}, %a_first;
 ${next_pass}:
     .pragma "nounroll";
 ${arithmetic.run(op.before, mode)}\
-% if candidate.producers:
-    mov.u32 %chunk, 0;
-${next_chunk}:
-    .pragma "nounroll";
-    mad.wide.u32 %at, %chunk, 2, %pass;
-    ld.global.nc.u16 %rounds, [%at+${plan.compact.passes_at}];
-${feed.await_chunk(op, mode)}${rounds(op, mode)}${feed.release_chunk(op, mode)}\
-    add.u32 %chunk, %chunk, 1;
-    setp.lt.u32 %p, %chunk, ${geometry.chunks};
-    @%p bra.uni ${next_chunk};
-% else:
     ld.global.nc.u${8 * geometry.index_bytes} %rounds, [%pass+${plan.compact.passes_at}];
-${rounds(op, mode)}\
-% endif
+${next_round}:
+    .pragma "nounroll";
+${arithmetic.run(op.round, mode)}\
+    add.u64 %b_table, %b_table, ${op.index_bytes};
+    add.u64 %a_global, %a_global, ${op.fragment_bytes};
+    sub.u32 %rounds, %rounds, 1;
+    setp.ne.u32 %p, %rounds, 0;
+    @%p bra ${next_round};
 ${arithmetic.run(op.after, mode)}\
     add.u64 %pass, %pass, ${op.pass_bytes};
     add.u64 %c_table, %c_table, ${op.pass_bytes};
@@ -103,16 +96,4 @@ ${arithmetic.run(op.repair, mode)}\
     @%p bra ${mend_pass};
 % endif
 ${done}:
-</%def>\
-\
-<%def name="rounds(op, mode)">\
-<% again = label("ROUND") %>\
-${again}:
-    .pragma "nounroll";
-${arithmetic.run(op.round, mode)}\
-    add.u64 %b_table, %b_table, ${op.index_bytes};
-${fragments.advance(op.fragment_bytes)}\
-    sub.u32 %rounds, %rounds, 1;
-    setp.ne.u32 %p, %rounds, 0;
-    @%p bra ${again};
 </%def>\
