@@ -105,6 +105,11 @@ def thousands_warning(sizes: str) -> str:
     )
 
 
+def parse_inner(text: str | None) -> int | str | None:
+    """Text that is no whole number is left for the key to refuse."""
+    return int(text) if text and re.fullmatch(r"\s*\d{1,18}\s*", text) else text
+
+
 def parse_align(value: object) -> int:
     """The alignment, in bytes, of the pointers and pitches to time with."""
     if str(value).strip() not in [str(2**power) for power in range(MAX_ALIGN.bit_length())]:

@@ -10,6 +10,7 @@ from benchmarks.estimates.fit import fit_command
 from benchmarks.estimates.recordings import record
 from benchmarks.expressions import expressions
 from benchmarks.lookup import lookup
+from benchmarks.nan import nan
 from benchmarks.pyfr_steps import pyfr_steps
 from benchmarks.run import run
 from benchmarks.summary import summary
@@ -25,7 +26,18 @@ class _Benchmarks(click.Group):
 
 
 main = _Benchmarks(
-    commands=[run, summary, tuning, calls, expressions, lookup, pyfr_steps, record, fit_command],
+    commands=[
+        run,
+        summary,
+        tuning,
+        calls,
+        expressions,
+        nan,
+        lookup,
+        pyfr_steps,
+        record,
+        fit_command,
+    ],
     help="Measure autoptx. `run` times kernels, and the rest what surrounds them.",
 )
 

@@ -162,6 +162,21 @@ def test_an_output_may_lie_beside_its_input_in_one_array_but_not_on_it(path, two
     assert brief(printed) == [0, *refusals, "load cubin only", "launch cubin only", 0]
 
 
+def test_an_operator_with_an_inner_axis_takes_whole_outer_indices(path, two, execute):
+    save(path, inner=4)
+    Path("jobs.toml").write_text('[[job]]\nmatrix = "first.npy"\ninner = 4\n')
+    run(f"emit jobs.toml {EMIT}")
+    printed = execute("""
+        ON(H100);
+        double b[3][ops_first_K][4], c[3][ops_first_M][4];
+        int ldb = 4 * ops_first_K, ldc = 4 * ops_first_M;
+        SHOW(ops_first(**b, **c, 11, ldb, ldc, 0));
+        SHOW(ops_first(**b, **c, 12, ldb - 1, ldc, 0));
+        SHOW(ops_first(**b, **c, 12, ldb, ldc, 0))""")
+    refusals = [BAD_ARGUMENT] * 2
+    assert brief(printed) == [0, *refusals, "load cubin only", "launch cubin only", 0]
+
+
 def test_one_similar_card_serves_every_n(path, two, execute):
     for name, n in (("one", 1), ("two", 1000)):
         save(path, A, {name: (n, n)}, gpu=Gpu(name, (9, 0), 132), single_kernel=True)

@@ -67,6 +67,13 @@ def test_a_huge_sparse_matrix_is_not_made_dense(libraries, monkeypatch):
     assert "too large to be made dense" in found.left_out["cuBLAS"]
 
 
+@pytest.mark.parametrize("options", [{"inner": 4}, {"pairs": True}], ids=str)
+def test_no_library_is_given_operands_that_it_cannot_address(libraries, options):
+    found = libraries(make_problem(SPARSE, **options))
+    assert not found.variants
+    assert all("inner axis" in found.left_out[name] for name in ("cuBLAS", "cuSPARSE"))
+
+
 def test_a_library_whose_launch_would_be_too_long_is_left_out(libraries):
     found = libraries(make_problem(SPARSE), dense_seconds=0.9)
     assert micros(found, 300) == [("cuSPARSE", 200)]

@@ -70,7 +70,7 @@ problem_options = _together(
     click.option("--alpha", default="1", metavar="X", help="A number (default 1) or 'runtime'."),
     click.option("--beta", default="0", metavar="X", help="A number (default 0) or 'runtime'."),
     click.option("--layout", default="row", metavar="row|col", help="Of B and C (default row)."),
-    click.option("--inner", type=int, metavar="N", help="B and C have the shape (outer, rows, N)."),
+    click.option("--inner", metavar="N", help="B and C have the shape (outer, rows, N)."),
     click.option("--pairs", is_flag=True, help="Rows interleave in pairs, as complex numbers do."),
     click.option(
         "--align", default="16", metavar="BYTES", help="Of the pitches to time with (default 16)."

@@ -12,7 +12,7 @@ from autoptx.lookup.words import describe_round_off, path_argument
 from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.round_off import count_round_off
-from autoptx.options import make_problem, read_constant
+from autoptx.options import make_problem, parse_inner, read_constant
 from autoptx.problem.product import Problem
 from autoptx.text import printable
 
@@ -48,7 +48,7 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
             alpha=settings["alpha"],
             beta=settings["beta"],
             layout=settings["layout"],
-            inner=settings["inner"],
+            inner=parse_inner(settings["inner"]),
             pairs=settings["pairs"],
             batch=settings["batch"],
             atomics=settings["allow_atomics"],
