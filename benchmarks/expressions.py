@@ -1,10 +1,10 @@
 """Times PyTorch expressions as users write them, with A as a tensor and then as an operator."""
 
+import csv
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 import click
 import numpy as np
@@ -13,7 +13,6 @@ import autoptx
 from benchmarks.calls import Calls, seconds_per_call
 from benchmarks.matrices.dense import random_matrix
 from benchmarks.matrices.signals import dct, dft, mel_bank
-from benchmarks.records import Record, append_record
 
 _STREAMING_BYTES = 512 << 20
 # A's shape, the type, and the lengths of the axis after the one that A is applied along.
@@ -33,6 +32,13 @@ class Expression(NamedTuple):
     plain: Callable[[], tuple[Any, ...]]
     ours: Callable[[], tuple[Any, ...]]
     moved: int = 0
+
+
+class Times(NamedTuple):
+    gpu: str
+    autoptx_us: float
+    pytorch_us: float
+    floor_us: float
 
 
 def _product(a: Any, shape: tuple[int, ...], type_name: str, on_left: bool = True) -> Expression:
@@ -93,7 +99,7 @@ def list_expressions() -> Iterator[tuple[str, Callable[[], Expression]]]:
             yield f"middle axis {size} {type_name} {inner}", partial(_product, a, shape, type_name)
 
 
-def measure(expression: Expression) -> Record:
+def measure(expression: Expression) -> Times:
     """Both ways are checked to agree first. The copy that sets the floor takes turns with them."""
     import torch
 
@@ -103,24 +109,23 @@ def measure(expression: Expression) -> Record:
     source, copy = torch.zeros(2, _STREAMING_BYTES // 2, dtype=torch.uint8, device="cuda")
     ways = {"plain": expression.plain, "ours": expression.ours, "copy": partial(copy.copy_, source)}
     seconds = seconds_per_call(Calls(ways, None, lambda _: torch.cuda.synchronize(), np.asarray))
-    return {
-        "gpu": torch.cuda.get_device_name(),
-        "floor_us": 1e6 * seconds["copy"] * expression.moved / _STREAMING_BYTES,
-        "autoptx_us": 1e6 * seconds["ours"],
-        "peers": {"PyTorch": {"us": 1e6 * seconds["plain"]}},
-    }
+    floor = seconds["copy"] * expression.moved / _STREAMING_BYTES
+    micros = (round(1e6 * each, 1) for each in (seconds["ours"], seconds["plain"], floor))
+    return Times(torch.cuda.get_device_name(), *micros)
 
 
 @click.command("expressions")
 @click.option("--only", default="", metavar="REGEX", help="Pick expressions by name.")
-@click.option("--out", type=click.Path(path_type=Path), help="Add the records to this file.")
-def expressions(only: str, out: Path | None) -> None:
+@click.option("--out", type=click.File("w"), help="Also write the times to this file, as CSV.")
+def expressions(only: str, out: TextIO | None) -> None:
     """Time PyTorch expressions with an operator in place of the tensor A."""
+    rows = csv.writer(out, lineterminator="\n") if out else None
+    if rows:
+        rows.writerow(["expression", *Times._fields])
     for name, make in list_expressions():
         if re.search(only, name):
-            record = {"set": "expressions", "case": name} | measure(make())
-            ours, plain = record["autoptx_us"], record["peers"]["PyTorch"]["us"]
-            share = f", {record['floor_us'] / ours:.2f} of the floor" if record["floor_us"] else ""
-            print(f"{name}: {ours:.1f} us, {plain / ours:.2f}x PyTorch{share}", flush=True)
-            if out:
-                append_record(out, record)
+            _, ours, plain, floor = times = measure(make())
+            share = f", {floor / ours:.2f} of the floor" if floor else ""
+            print(f"{name}: {ours} us, {plain / ours:.2f}x PyTorch{share}", flush=True)
+            if rows:
+                rows.writerow([name, *times])
