@@ -1,0 +1,194 @@
+"""A fused function: products and pointwise work on arrays whose columns are independent."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoptx.dtypes import DType, Matrix
+from autoptx.problem.graph import OPERATORS, Node, in_order
+from autoptx.problem.operands import Operand, Side, Signature
+
+
+class Step(NamedTuple):
+    """A distance in memory: so many leading dimensions, and so many elements."""
+
+    lds: int = 0
+    elements: int = 0
+
+    def at(self, ld: int) -> int:
+        return self.lds * ld + self.elements
+
+
+@dataclass(frozen=True)
+class Array:
+    """An argument or a result. Its axes are those of `shape`, which ends in the rows, and then the
+    columns. `order` lists the axes as they lie in memory, the slowest first.
+
+    A launch gives one leading dimension for each array. It is the step of the columns if they are
+    the slowest axis, and otherwise of the axis just outside them. All else is packed.
+    """
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+
+    @staticmethod
+    def of(shape: Sequence[int], layout: str) -> "Array":
+        """With the columns as the fastest axis for the layout row, and the slowest for col."""
+        axes, columns = range(len(shape)), len(shape)
+        return Array(tuple(shape), (*axes, columns) if layout == "row" else (columns, *axes))
+
+    @property
+    def rows(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def components(self) -> int:
+        """They are numbered in the order of their indices, however they lie."""
+        return math.prod(self.shape[:-1])
+
+    @property
+    def size(self) -> int:
+        """The elements in one column."""
+        return math.prod(self.shape)
+
+    @property
+    def layout(self) -> str:
+        return "row" if self.order[-1] == len(self.shape) else "col"
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """The step of each axis, that of the columns last."""
+        columns, steps, step = len(self.shape), {}, Step(0, 1)
+        for axis in reversed(self.order):
+            if axis == columns:
+                steps[axis], step = Step(1, 0) if axis == self.order[0] else step, Step(1, 0)
+            else:
+                steps[axis], extent = step, self.shape[axis]
+                step = Step(step.lds * extent, step.elements * extent)
+        return tuple(steps[axis] for axis in range(columns + 1))
+
+    def place(self, component: int, row: int = 0) -> Step:
+        """Where an entry of column 0 lies."""
+        indices = (*map(int, np.unravel_index(component, self.shape[:-1] or 1)),)
+        pairs = [*zip(indices, self.steps[:-2], strict=False), (row, self.steps[-2])]
+        return Step(*(sum(index * step[part] for index, step in pairs) for part in (0, 1)))
+
+    def least_ld(self, n: int) -> int:
+        """The leading dimension of a packed array."""
+        return self.size if self.steps[-1].lds else n * self.steps[-1].elements
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`outputs` has a node for each component of each of the `results`.
+
+    Its nodes read `arguments`, and `numbers` run-time numbers, which `number_name` names.
+    Each pair in `overwrites` is a result and an argument, of equal `Array`s, that may be the same
+    memory. No other result overlaps anything.
+    """
+
+    dtype: DType
+    arguments: tuple[Array, ...]
+    results: tuple[Array, ...]
+    outputs: tuple[tuple[Node, ...], ...]
+    numbers: int = 0
+    overwrites: tuple[tuple[int, int], ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Operands come first, or pickle would recurse as deep as the graph goes.
+        fields = self.dtype, self.arguments, self.results, self.outputs, self.numbers
+        return _unpickle, (self.nodes, *fields, self.overwrites)
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """All of them, each after its operands."""
+        return list(in_order(node for result in self.outputs for node in result))
+
+    @property
+    def products(self) -> list[Node]:
+        return [node for node in self.nodes if node.kind == "product"]
+
+    @cached_property
+    def hash(self) -> str:
+        """What the cache knows it by. It covers everything, the type and the layouts too."""
+        arrays = [[(x.shape, x.order) for x in side] for side in (self.arguments, self.results)]
+        digests = [[node.digest for node in result] for result in self.outputs]
+        parts = "function 1", self.dtype.name, arrays, digests, self.numbers, self.overwrites
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The arguments are b, b2... and the results c, c2..., as for a product of several."""
+        numbers = tuple(map(number_name, range(self.numbers)))
+        b, c = self._operands("b", self.arguments), self._operands("c", self.results)
+        return Signature(b, c, False, numbers)
+
+    def _operands(self, side: Side, arrays: Sequence[Array]) -> tuple[Operand, ...]:
+        return tuple(
+            Operand(f"{side}{index + 1}" if index else side, side, self.dtype.b, 0, array.size)
+            for index, array in enumerate(arrays)
+        )
+
+    @property
+    def args(self) -> tuple[str, ...]:
+        return self.signature.args
+
+    @cached_property
+    def bytes_per_column(self) -> int:
+        """The least traffic to memory: each result, and each component that is read, once."""
+        read = sum(node.rows for node in self.nodes if node.kind == "argument")
+        return (read + sum(result.size for result in self.results)) * self.dtype.b.size
+
+    def with_layout(self, layout: str) -> "Function":
+        def lay_out(arrays: Sequence[Array]) -> tuple[Array, ...]:
+            return tuple(Array.of(array.shape, layout) for array in arrays)
+
+        return replace(self, arguments=lay_out(self.arguments), results=lay_out(self.results))
+
+    def evaluate(self, arrays: Sequence[Matrix], numbers: Sequence[float] = ()) -> list[Matrix]:
+        """The results in f64, for arrays whose last axis is the columns. Zeros of a matrix are not
+        multiplied, and constants are first rounded to the function's type."""
+        from scipy.sparse import csr_array
+
+        n, rounded = arrays[0].shape[-1], self.dtype.b.round
+        flat = [
+            np.reshape(x, (array.components, array.rows, n)).astype(np.float64)
+            for x, array in zip(arrays, self.arguments, strict=True)
+        ]
+        values: dict[Node, Any] = {}
+        with np.errstate(all="ignore"):
+            for node in self.nodes:
+                operands = [values[operand] for operand in node.operands]
+                if node.kind == "product":
+                    values[node] = sum(
+                        csr_array(a.map(rounded).entries) @ np.broadcast_to(x, (a.shape[1], n))
+                        for a, x in zip(node.matrices, operands, strict=True)
+                    )
+                elif node.kind == "argument":
+                    values[node] = flat[node.value[0]][node.value[1]]
+                elif node.kind == "row_values":
+                    values[node] = rounded(node.value.tile(range(node.rows), [0]))
+                elif operands:
+                    values[node] = OPERATORS[node.kind].function(*operands)
+                else:
+                    given = numbers[int(node.value[1:])] if node.kind == "input" else node.value
+                    values[node] = self.dtype.accumulator.round(given)
+        return [
+            np.reshape(
+                [np.broadcast_to(values[x], (array.rows, n)) for x in nodes], (*array.shape, n)
+            )
+            for array, nodes in zip(self.results, self.outputs, strict=True)
+        ]
+
+
+def number_name(index: int) -> str:
+    return f"x{index}"
+
+
+def _unpickle(_: list[Node], *fields: Any) -> Function:
+    return Function(*fields)
