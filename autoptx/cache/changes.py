@@ -49,8 +49,7 @@ def _seal_of(row: Row[Any]) -> str:
 
 def _add_missing_tables(db: Connection) -> None:
     """Create the tables that a file from version 0.1.0 lacks."""
-    for table in (schema.seals, schema.baselines, schema.marks):
-        table.create(db, checkfirst=True)
+    schema.metadata.create_all(db, [schema.seals, schema.baselines, schema.marks])
 
 
 def vacate(db: Connection, rivals: Iterable[Entry], ranges: list[tuple[int, int]]) -> bool:

@@ -29,10 +29,8 @@ def explained(path: str) -> Iterator[None]:
     """Turn what SQLite and the system raise into a `CacheError`."""
     try:
         yield
-    except DBAPIError as error:
-        raise explain_failure(error.orig or error, path) from error
-    except (sqlite3.Error, OSError, UnicodeDecodeError, Damage) as error:
-        raise explain_failure(error, path) from error
+    except (DBAPIError, sqlite3.Error, OSError, UnicodeDecodeError, Damage) as error:
+        raise explain_failure(getattr(error, "orig", None) or error, path) from error
 
 
 def has_table(db: Connection, table: Table) -> bool:

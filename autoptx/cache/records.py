@@ -17,7 +17,7 @@ from autoptx.lookup.errors import Damage
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.key import key_options
 from autoptx.lookup.launch import Launch
-from autoptx.lookup.withdrawn import INACCURATE, why_withdrawn
+from autoptx.lookup.withdrawn import why_withdrawn
 from autoptx.problem.kernel import GENERATOR, Arithmetic
 from autoptx.problem.results import Breadth, Ranges, Status, Trial
 
@@ -81,11 +81,6 @@ class Entry:
     def outdated(self) -> bool:
         """Whether today's generator might make a faster kernel."""
         return self.generator < GENERATOR
-
-    @property
-    def inaccurate(self) -> bool:
-        """Whether it is withdrawn for having more error than FP32 arithmetic."""
-        return self.withdrawn == INACCURATE
 
     @property
     def bytes_per_second(self) -> float:

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoptx.commands.shared.flags import (
-    cache_option,
-    json_option,
-    reading_options,
-    warn_of_thousands,
-)
+from autoptx.commands.shared import flags
+from autoptx.commands.shared.flags import PATH, cache_option, json_option
 from autoptx.commands.shared.output import print_json, say, write_output
 from autoptx.errors import AutoptxError, UsageError
 
@@ -21,27 +16,16 @@ if TYPE_CHECKING:
     from autoptx.cache.catalog import Catalog
     from autoptx.cache.records import Entry
 
-_PATH = click.Path(readable=False)
-
-
-def _selection(command: Callable[..., None]) -> Callable[..., None]:
-    """The arguments of `pick_entries`."""
-    for decorator in (
-        reading_options,
-        click.option("--older-than", type=float, metavar="DAYS", help="Only if tuned so long ago."),
-        click.option("--outdated", is_flag=True, help="Only if made by an older generator."),
-        click.option(
-            "--n",
-            metavar="SIZES",
-            callback=warn_of_thousands,
-            help="Only entries that serve any of these n.",
-        ),
-        click.option("--dtype", metavar="TYPE", help="Only entries of this type."),
-        click.option("--gpu", metavar="NAME", help="Only entries for this GPU: part of its name."),
-        click.argument("names", metavar="[ENTRY|MATRIX|HASH]...", nargs=-1, type=_PATH),
-    ):
-        command = decorator(command)
-    return command
+# The arguments of `pick_entries`.
+_selection = flags.together(
+    click.argument("names", metavar="[ENTRY|MATRIX|HASH]...", nargs=-1, type=PATH),
+    click.option("--gpu", metavar="NAME", help="Only entries for this GPU: part of its name."),
+    click.option("--dtype", metavar="TYPE", help="Only entries of this type."),
+    flags.sizes_option("Only entries that serve any of these n."),
+    click.option("--outdated", is_flag=True, help="Only if made by an older generator."),
+    click.option("--older-than", type=float, metavar="DAYS", help="Only if tuned so long ago."),
+    flags.reading_options,
+)
 
 
 def _pick(path: str | None, selection: dict[str, Any]) -> tuple[Catalog, list[Entry]]:
@@ -121,13 +105,13 @@ def show(cache: str | None, as_json: bool, **selection: Any) -> None:
 
 
 @cache.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=_PATH)
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--cache",
     "-o",
     "--output",
     "cache",
-    type=_PATH,
+    type=PATH,
     help="The cache to merge into, which keeps its own entries too. Default: the usual cache.",
 )
 @json_option
@@ -155,7 +139,7 @@ def merge(sources: tuple[str, ...], cache: str | None, as_json: bool) -> None:
 
 @cache.command()
 @_selection
-@click.option("-o", "--output", required=True, type=_PATH, help="The file to write.")
+@click.option("-o", "--output", required=True, type=PATH, help="The file to write.")
 @cache_option
 @json_option
 def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> None:
@@ -177,7 +161,7 @@ def export(output: str, cache: str | None, as_json: bool, **selection: Any) -> N
 
 
 @cache.command()
-@click.option("-o", "--output", default="-", type=_PATH, help="The file to write. Default: stdout.")
+@flags.output_option
 def reader(output: str) -> None:
     """Write the reader: one Python file with which a solver finds kernels without autoptx.
 

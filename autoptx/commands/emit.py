@@ -9,10 +9,11 @@ import click
 from autoptx.commands.shared.flags import (
     cache_option,
     matrices_argument,
+    output_option,
     problem_options,
     similar_option,
+    sizes_option,
     target_option,
-    warn_of_thousands,
 )
 from autoptx.commands.shared.output import say, write_output
 from autoptx.errors import UsageError
@@ -22,15 +23,10 @@ _FORMAT_OF_SUFFIX = {".ptx": "ptx", ".cubin": "cubin", ".json": "json", ".h": "c
 
 @click.command()
 @matrices_argument()
-@click.option(
-    "--n",
-    metavar="N",
-    callback=warn_of_thousands,
-    help="The columns of B and C. A tuned header needs none, and a library takes what tune does.",
+@sizes_option(
+    "The columns of B and C. A tuned header needs none, and a library takes what tune does.", "N"
 )
-@click.option(
-    "-o", "--output", default="-", type=click.Path(readable=False), help="Default: stdout."
-)
+@output_option
 @click.option(
     "--format",
     "form",

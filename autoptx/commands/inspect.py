@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from autoptx.commands.shared.flags import json_option, reading_options
+from autoptx.commands.shared.flags import PATH, json_option, reading_options
 from autoptx.commands.shared.output import print_json
 from autoptx.text import printable
 
 
 @click.command()
-@click.argument("path", metavar="MATRIX", type=click.Path(readable=False))
+@click.argument("path", metavar="MATRIX", type=PATH)
 @reading_options
 @json_option
 def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None:
@@ -29,7 +29,7 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
     from autoptx.report.sparsity import ascii_picture, braille_picture
 
     a = read_constant(path, transpose, chop)
-    (m, k), lengths, factors = a.shape, a.row_lengths, report_factors(a)
+    (m, k), lengths, (factors, factor_lines) = a.shape, a.row_lengths, report_factors(a)
     facts = {
         "shape": [m, k],
         "nnz": a.nnz,
@@ -38,7 +38,7 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
         "empty_columns": k - len(a.used_columns),
         "longest_row": int(lengths.max()),
         "round_off": (round_off := count_round_off(a)),
-        "factors": factors.facts,
+        "factors": factors,
     }
     if as_json:
         print_json(facts)
@@ -53,7 +53,7 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
         lines.append(f"magnitudes  {np.abs(a.nonzeros()).min():.3g} to {a.largest:.3g}")
     if round_off:
         lines.append(f"round-off   {describe_round_off(round_off, a.nnz)}")
-    lines += [f"factors     {line}" for line in factors.lines]
+    lines += [f"factors     {line}" for line in factor_lines]
     fine = sys.stdout.isatty() and sys.stdout.encoding.lower().startswith("utf")
     picture, caption = (braille_picture if fine else ascii_picture)(a.entries)
     click.echo("\n".join([*lines, f"hash        {a.hash}", "", *picture, caption]))

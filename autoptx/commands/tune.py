@@ -13,7 +13,7 @@ from autoptx.commands.shared.flags import (
     json_option,
     matrices_argument,
     problem_options,
-    warn_of_thousands,
+    sizes_option,
 )
 from autoptx.errors import UsageError
 
@@ -22,12 +22,8 @@ _SEARCH_OPTIONS = {"family", "budget", "exhaustive", "force", "compare"}
 
 @click.command()
 @matrices_argument(required=False)
-@click.option(
-    "--n",
-    default="1..1e6",
-    metavar="SIZES",
-    callback=warn_of_thousands,
-    help="Such as 4096, 1e6 or 1..1e6 (the default), or a comma list of these.",
+@sizes_option(
+    "Such as 4096, 1e6 or 1..1e6 (the default), or a comma list of these.", default="1..1e6"
 )
 @problem_options
 @click.option("--budget", metavar="TIME", help="Bound each matrix's search, such as 30s or 2m.")

@@ -17,24 +17,11 @@ ${shared.list_choices(operator)}\
 enum { ${name}_M = ${operator.shape[0]}, ${name}_K = ${operator.shape[1]} };
 
 ${shared.declare_errors()}
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* Loads the current device's kernels into the current context. A second call does nothing. */
-int ${name}_init(void);
-
+${shared.declare_functions("Loads the current device's kernels into the current context.")}
 /* Queues the product on a CUstream or cudaStream_t of the current context, with the kernel tuned
  * nearest to n. Leading dimensions${" and strides" if operator.signature.batch else ""} count elements. Any number of threads may call it at
  * once, and a CUDA graph can capture it. */
 ${operator.prototype(f"{name}_launch")};
-
-/* Waits for the current context's work, then unloads the kernels. Call it when no thread is
- * launching, and before the context is destroyed. */
-int ${name}_destroy(void);
-
-/* A sentence that says what a function's result means. */
-const char *${name}_error_string(int status);
 
 #ifndef ${name}_DECLARATIONS_ONLY
 

@@ -16,20 +16,7 @@ enum {
     ${name}_FALLBACK = 3 /* untuned: the cost model's choice */
 };
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-/* Makes all operators ready for use in the current context. A second call does nothing. */
-int ${name}_init(void);
-
-/* Waits for the current context's work, then unloads the kernels. Call it when no thread is
- * launching, and before the context is destroyed. */
-int ${name}_destroy(void);
-
-/* A sentence that says what a function's result means. */
-const char *${name}_error_string(int status);
-
+${shared.declare_functions("Makes all operators ready for use in the current context.")}
 /* An operator's function queues its product on a CUstream or cudaStream_t of the current context,
  * and loads the kernel at its first use. Leading dimensions and strides count elements. Any number
  * of threads may call it at once, and a CUDA graph can capture it.

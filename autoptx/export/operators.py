@@ -51,6 +51,10 @@ def describe_baseline(baseline: StoredBaseline) -> str:
     return f"At n = {baseline.n:,}, this kernel was {speedup:.2f}x as fast as {library}"
 
 
+def baseline_json(baseline: StoredBaseline) -> dict[str, Any]:
+    return baseline._asdict() | {"speedup": baseline.speedup}
+
+
 def untuned_choice(kernel: PtxKernel, n_range: tuple[int, int], oldest_sm: int) -> Choice:
     """PTX runs on every later architecture too, unless its target ends in `a`."""
     is_specific = oldest_sm and kernel.launch.target.endswith("a")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from autoptx.version import __version__
 
 # By default a program for x86-64 has 2 GiB for all its code and data.
 _MAX_IMAGE_BYTES = 1 << 30
+_TEMPLATES = TemplateLookup([str(Path(__file__).parent)], strict_undefined=True)
 
 
 def render_header(
@@ -90,12 +90,9 @@ def _contents(operators: Sequence[EmittedOperator]) -> dict[str, Any]:
     }
 
 
-@cache
-def _lookup() -> Any:
-    return TemplateLookup([str(Path(__file__).parent)], strict_undefined=True)
-
-
 def _render(template: str, **names: Any) -> str:
     constants = {"version": __version__, "max_batch": MAX_BATCH, "largest_n": LARGEST_N}
-    text: str = _lookup().get_template(f"/{template}.mako").render(c=literals, **constants, **names)
+    text: str = _TEMPLATES.get_template(f"/{template}.mako").render(
+        c=literals, **constants, **names
+    )
     return text

@@ -44,6 +44,23 @@ enum {
 };
 </%def>\
 \
+## The functions that every header and library has. `init` says what that one does.
+<%def name="declare_functions(init)">\
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ${init} A second call does nothing. */
+int ${name}_init(void);
+
+/* Waits for the current context's work, then unloads the kernels. Call it when no thread is
+ * launching, and before the context is destroyed. */
+int ${name}_destroy(void);
+
+/* A sentence that says what a function's result means. */
+const char *${name}_error_string(int status);
+</%def>\
+\
 <%def name="describe(operator)">\
 C = alpha*A*B + beta*C for the ${operator.shape[0]} x ${operator.shape[1]} matrix ${c.comment(operator.label)}: ${operator.described_options}.\
 </%def>\

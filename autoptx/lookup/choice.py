@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from autoptx.lookup.entries import StoredEntry
 from autoptx.lookup.gpu import Gpu, similar_gpus
 from autoptx.lookup.hashing import HashedMatrix
@@ -63,15 +61,3 @@ def stand_ins(entries: list[StoredEntry], request: Lookup) -> list[Gpu]:
     if request.options["single_kernel"]:  # which promises the same kernel at every n
         return [] if request.gpu in tuned else others[:1]
     return others
-
-
-def choose_on_any(
-    gpus: Iterable[Any],
-    entries: list[StoredEntry],
-    request: Lookup,
-    differences: dict[str, float],
-    reach: float,
-) -> list[StoredEntry]:
-    """The choice for the first of `gpus` that has any."""
-    choices = (choose_entries(entries, request._replace(gpu=g), differences, reach) for g in gpus)
-    return next(filter(None, choices), [])

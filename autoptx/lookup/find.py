@@ -3,11 +3,10 @@
 import math
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 
-from autoptx.lookup.choice import REACH, Lookup, choose_entries, choose_on_any, stand_ins
-from autoptx.lookup.entries import stored_entries, stored_gpus
+from autoptx.lookup.choice import REACH, Lookup, choose_entries, stand_ins
+from autoptx.lookup.entries import StoredEntry, stored_entries, stored_gpus
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.failures import explained, retried
 from autoptx.lookup.file import snapshot
@@ -34,9 +33,10 @@ class Cache:
     def __init__(self, source: FilePath | bytes | None = None, *, spool: FilePath | None = None):
         self.spool = None if spool is None else absolute_path(spool)
         self.path: str | None = None
-        self._memory = None
+        self._name = "the cache given as bytes"
+        self._memory: sqlite3.Connection | None = None
         if source is None or isinstance(source, str | os.PathLike):
-            self.path = absolute_path(source or default_cache_path())
+            self._name = self.path = absolute_path(source or default_cache_path())
         else:
             content = bytes(memoryview(source))
             with explained(self._name):
@@ -84,7 +84,10 @@ class Cache:
 
     def _serve(self, request: Lookup, exact: bool, label: str, nearest: bool) -> list[TunedKernel]:
         """The kernels for a request, or `Miss`. An n of 0 stands for every n."""
-        with explained(self._name), self._reading() as db:
+        with explained(self._name), ExitStack() as stack:
+            db = self._memory
+            if self.path and (db := snapshot(self.path, self.path)):
+                stack.callback(db.close)
             gpus = stored_gpus(db) if db else {}
             if request.n or request.gpu:
                 request = request._replace(gpu=choose_gpu(request.gpu, gpus.values()))
@@ -115,24 +118,29 @@ class Cache:
         """The kernels that serve, and what is amiss if they need `nearest` or `similar` to."""
         differences = {request.a.hash: 0.0}
         entries = stored_entries(db, gpus, differences)
-        chosen = choose_entries(entries, request, differences, REACH)
-        reason = ""
+
+        def choose(allowed: list[Any], reach: float = REACH) -> list[StoredEntry]:
+            """The choice for the first of the allowed GPUs that has any."""
+            asked = (request._replace(gpu=gpu) for gpu in allowed)
+            choices = (choose_entries(entries, one, differences, reach) for one in asked)
+            return next(filter(None, choices), [])
+
+        chosen, reason = choose([request.gpu]), ""
         if not chosen or not request.n:
             near = near_matrices(db, request.a, request.options["dtype"])
             if not exact:
                 differences |= near
                 entries += stored_entries(db, gpus, near)
-            chosen = choose_entries(entries, request, differences, REACH)
-            if not chosen:
+            if not (chosen := choose([request.gpu])):
                 reason = explain_miss(db, entries, request, near)
                 others = stand_ins(entries, request)
-                chosen = choose_on_any(others, entries, request, differences, REACH)
+                chosen = choose(others)
                 if chosen and not request.similar:
                     reason += f" (--similar or similar=True takes the kernel of {chosen[0].gpu})"
                     chosen = []
                 if nearest and not chosen:
                     allowed = [request.gpu, *others] if request.similar else [request.gpu]
-                    chosen = choose_on_any(allowed, entries, request, differences, math.inf)
+                    chosen = choose(allowed, math.inf)
         kernels = [
             self.kernel_type(db, one, request, differences[one.matrix], self._name)
             for one in chosen
@@ -140,19 +148,6 @@ class Cache:
         if kernels and request.n > kernels[0].max_n:
             return [], f"the kernel tuned nearest to it takes n up to {kernels[0].max_n} only"
         return kernels, reason
-
-    @property
-    def _name(self) -> str:
-        return self.path or "the cache given as bytes"
-
-    @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection | None]:
-        db = snapshot(self.path, self.path) if self.path else self._memory
-        try:
-            yield db
-        finally:
-            if db and self.path:
-                db.close()
 
 
 def open_cache(source: FilePath | bytes | None = None, *, spool: FilePath | None = None) -> Cache:

@@ -76,13 +76,18 @@ def _read_scipy(given: Any) -> HashedMatrix:
         a = type(a)((a.data, (a.row, a.col)), shape)
     if is_small:
         return _read_dense(a.toarray())
-    a = a.tocsr()
+    a = canonical_csr(a.tocsr())
+    starts, columns = (each.astype("i4", copy=False).tobytes() for each in (a.indptr, a.indices))
+    return CsrMatrix(shape, starts, columns, _doubles(a.data))
+
+
+def canonical_csr(a: Any) -> Any:
+    """SciPy's CSR matrix with its columns in order, and with no zero or repeated entry."""
     if not (a.has_canonical_format and a.data.all()):
         a = a.copy()
         a.sum_duplicates()
         a.eliminate_zeros()
-    starts, columns = (each.astype("i4", copy=False).tobytes() for each in (a.indptr, a.indices))
-    return CsrMatrix(shape, starts, columns, _doubles(a.data))
+    return a
 
 
 def _read_csr(a: Any) -> HashedMatrix:

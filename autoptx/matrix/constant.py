@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from autoptx.dtypes import Matrix
 from autoptx.errors import MatrixError
 from autoptx.lookup.hashing import MAX_DENSE_SIDE, csr_hash, csr_pattern, matrix_hash
+from autoptx.lookup.inputs import canonical_csr
 from autoptx.matrix.checks import Sparse, describe_first, is_small
 
 Indices = NDArray[np.int64]
@@ -35,7 +36,9 @@ class ConstantMatrix:
 
     def __init__(self, entries: Matrix | Sparse) -> None:
         if not is_small(entries.shape):
-            self.entries = _canonical_csr(entries)
+            from scipy.sparse import csr_array
+
+            self.entries = canonical_csr(csr_array(entries))
         elif isinstance(entries, np.ndarray):
             self.entries = np.ascontiguousarray(entries)
         else:
@@ -152,15 +155,3 @@ class ConstantMatrix:
         a = self.entries
         chosen = test(a if isinstance(a, np.ndarray) else a.data)
         return describe_first(a, chosen) if chosen.any() else ""
-
-
-def _canonical_csr(entries: Matrix | Sparse) -> Sparse:
-    """With columns in order, and with no zero or repeated entry."""
-    from scipy.sparse import csr_array
-
-    a = csr_array(entries)
-    if not (a.has_canonical_format and a.data.all()):
-        a = a.copy()
-        a.sum_duplicates()
-        a.eliminate_zeros()
-    return a

@@ -58,8 +58,7 @@ class RankCache:
 
     def _store_next(self) -> None:
         tuning, label = self._comm.recv()
-        with Store(self.path) as store:
-            store.save(tuning, label)
+        Store(self.path).save(tuning, label)
         self._received += 1
 
 

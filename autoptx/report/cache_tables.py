@@ -12,6 +12,7 @@ from autoptx.report.console import print_line, print_table
 from autoptx.report.winners import (
     baseline_table,
     describe_problem,
+    problem_json,
     winner_json,
     winner_notes,
     winner_table,
@@ -60,12 +61,10 @@ def print_tuning(entries: Sequence[Entry], trials: Sequence[Trial]) -> None:
 
 
 def entry_json(entry: Entry) -> dict[str, Any]:
-    problem = "id", "label", "shape", "nnz", "options", "align"
     tuning = "copy_bytes_per_second", "driver", "assembler", "version", "generator"
     return {
-        **{name: getattr(entry, name) for name in problem},
-        "hash": entry.matrix,
-        "gpu": entry.gpu._asdict(),
+        "id": entry.id,
+        **problem_json(entry),
         **winner_json(entry),
         "launch": entry.launch._asdict(),
         "breadth": asdict(entry.breadth),

@@ -1,21 +1,14 @@
 """What `inspect` says about a matrix's Kronecker factors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from autoptx.dtypes import F32, F64
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.kronecker import NotFactored, find_factors
 
 
-class FactorReport(NamedTuple):
-    """Both are empty for a matrix that is not even near a product."""
-
-    facts: dict[str, Any] | None
-    lines: list[str]
-
-
-def report_factors(a: ConstantMatrix) -> FactorReport:
-    """The factors for f64, or else how near they came and those for f32."""
+def report_factors(a: ConstantMatrix) -> tuple[dict[str, Any] | None, list[str]]:
+    """As JSON and as lines: the factors for f64, or else how near they came and those for f32."""
     near_miss = None
     for sums, dtypes in ((F64, ["f64", "f32"]), (F32, ["f32"])):
         try:
@@ -27,8 +20,8 @@ def report_factors(a: ConstantMatrix) -> FactorReport:
         else:
             facts = factoring.facts() | {"dtypes": dtypes, "near_miss": near_miss}
             lines = [f"In f32 only: {factoring.describe()}", near_miss] if near_miss else []
-            return FactorReport(facts, lines or [factoring.describe()])
+            return facts, lines or [factoring.describe()]
     if not near_miss:
-        return FactorReport(None, [])
+        return None, []  # it is not even near a product
     facts = {"arrangement": None, "terms": [], "dtypes": [], "near_miss": near_miss}
-    return FactorReport(facts, [near_miss])
+    return facts, [near_miss]

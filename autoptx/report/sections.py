@@ -14,7 +14,7 @@ from autoptx.lookup.words import changed_options, option_flags, path_argument
 from autoptx.problem.kernel import FAMILIES
 from autoptx.problem.results import Status
 from autoptx.report.limits import Limit, limit_of
-from autoptx.report.winners import fastest_libraries, winner_json
+from autoptx.report.winners import fastest_libraries, problem_json, winner_json
 
 Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) in order of n
 
@@ -94,23 +94,12 @@ def _section(catalog: Catalog, winners: list[Entry]) -> Section:
     return Section(winners, curves, statuses, None if is_default else catalog.path)
 
 
-def sections_json(sections: Iterable[Section]) -> dict[str, Any]:
-    return {
-        "problems": [
-            {
-                "label": section.label,
-                "hash": section.largest.matrix,
-                "shape": section.largest.shape,
-                "nnz": section.largest.nnz,
-                "options": section.largest.options,
-                "align": section.largest.align,
-                "gpu": section.largest.gpu._asdict(),
-                "winners": [winner_json(winner) for winner in section.winners],
-                "efficiency": section.curves,
-                "trials": section.statuses,
-                "emit": section.emit_line,
-                "find": section.find_line,
-            }
-            for section in sections
-        ]
+def section_json(section: Section) -> dict[str, Any]:
+    return problem_json(section.largest) | {
+        "label": section.label,
+        "winners": [winner_json(winner) for winner in section.winners],
+        "efficiency": section.curves,
+        "trials": section.statuses,
+        "emit": section.emit_line,
+        "find": section.find_line,
     }

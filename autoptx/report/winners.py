@@ -1,12 +1,15 @@
 """Winners and the libraries' times, as the tables, notes and JSON that the commands share."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from autoptx.cache.records import Entry
+from autoptx.export.operators import baseline_json
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline
-from autoptx.lookup.key import KEY_DEFAULTS, key_options
-from autoptx.lookup.words import describe_option, format_ranges
+from autoptx.lookup.key import key_options
+from autoptx.lookup.withdrawn import INACCURATE
+from autoptx.lookup.words import changed_options, describe_option, format_ranges
 from autoptx.report.limits import MEMORY, flops_per_second, limit_of
 from autoptx.text import format_seconds, format_span
 
@@ -16,12 +19,9 @@ HeadedRows = tuple[Sequence[str], list[Sequence[object]]]
 
 def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
     """Such as `96 x 64, f32, beta=1`: the type, and each option that is not at its default."""
-    options = [
-        describe_option(name, value)
-        for name, value in key_options(key).items()
-        if name == "dtype" or value != KEY_DEFAULTS.get(name)
-    ]
-    return ", ".join([f"{shape[0]} x {shape[1]}", *options, *[f"align={align}"] * (align != 16)])
+    options = key_options(key)
+    shown = {"dtype": options["dtype"]} | changed_options(options, align)
+    return ", ".join([f"{shape[0]} x {shape[1]}", *starmap(describe_option, shown.items())])
 
 
 def winner_table(entries: Sequence[Entry]) -> HeadedRows:
@@ -98,12 +98,17 @@ def winner_notes(entries: Sequence[Entry]) -> list[str]:
     return notes
 
 
+def problem_json(entry: Entry) -> dict[str, Any]:
+    facts = {name: getattr(entry, name) for name in ("label", "shape", "nnz", "options", "align")}
+    return facts | {"hash": entry.matrix, "gpu": entry.gpu._asdict()}
+
+
 def winner_json(entry: Entry) -> dict[str, Any]:
-    choice = "n_low", "n_high", "candidate", "families", "outdated", "inaccurate"
+    choice = "n_low", "n_high", "candidate", "families", "outdated", "algorithm"
     measured = "timed_n", "shrunk", "seconds", "bytes_per_second", "efficiency", "error"
     limit = limit_of([entry])
     return {name: getattr(entry, name) for name in choice + measured} | {
-        "algorithm": entry.algorithm,
+        "inaccurate": entry.withdrawn == INACCURATE,
         "withdrawn": entry.withdrawn or None,
         "limit": "memory" if limit is MEMORY else "arithmetic",
         "share_of_limit": limit.share(entry),
@@ -111,7 +116,3 @@ def winner_json(entry: Entry) -> dict[str, Any]:
         "baseline": entry.baseline and baseline_json(entry.baseline),
         "baselines": [*map(baseline_json, _baselines_in_range(entry))],
     }
-
-
-def baseline_json(baseline: StoredBaseline) -> dict[str, Any]:
-    return baseline._asdict() | {"speedup": baseline.speedup}

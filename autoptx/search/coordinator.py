@@ -60,14 +60,14 @@ def tune_jobs(
     ):
         pairs = [(job, gpu) for job in jobs for gpu in executor.gpus]
         assignments = [_assign(store, index, *pair) for index, pair in enumerate(pairs)]
-        needed = [
-            assignment for assignment in assignments if assignment.ranges or assignment.stored
-        ]
+        needed = []
+        for assignment in assignments:
+            if assignment.ranges or assignment.stored:
+                needed.append(assignment)
+            else:
+                events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
         if any(assignment.ranges and assignment.job.store for assignment in needed):
             store.check_writable()
-        for assignment in assignments:
-            if not (assignment.ranges or assignment.stored):
-                events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
         if needed:
             executor.start(needed)
         return _Results(store, assignments, events, notify).gather(executor)

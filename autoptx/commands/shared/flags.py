@@ -10,8 +10,11 @@ from autoptx.commands.shared.output import say
 
 Decorator = Callable[[Any], Any]
 
+# The reader reports a file that cannot be read, so that one does not stop the others.
+PATH = click.Path(readable=False)
 
-def _together(*decorators: Decorator) -> Decorator:
+
+def together(*decorators: Decorator) -> Decorator:
     def decorate(function: Any) -> Any:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -28,8 +31,8 @@ def _complete_from(module: str, attribute: str) -> Callable[[Any, Any, str], lis
     return complete
 
 
-def warn_of_thousands(context: click.Context, _parameter: Any, sizes: str | None) -> str | None:
-    """The callback of every `--n`. Tables print sizes with commas, which `--n` reads as a list."""
+def _warn_of_thousands(context: click.Context, _parameter: Any, sizes: str | None) -> str | None:
+    """Tables print sizes with commas, which `--n` reads as a list."""
     if sizes and "," in sizes and not context.resilient_parsing:
         from autoptx.options import thousands_warning
 
@@ -38,10 +41,14 @@ def warn_of_thousands(context: click.Context, _parameter: Any, sizes: str | None
     return sizes
 
 
+def sizes_option(help: str, metavar: str = "SIZES", default: str | None = None) -> Decorator:
+    return click.option(
+        "--n", default=default, metavar=metavar, callback=_warn_of_thousands, help=help
+    )
+
+
 def matrices_argument(*, required: bool = True) -> Decorator:
-    # The reader reports a file that cannot be read, so that one does not stop the others.
-    path = click.Path(readable=False)
-    return click.argument("paths", metavar="MATRIX...", nargs=-1, required=required, type=path)
+    return click.argument("paths", metavar="MATRIX...", nargs=-1, required=required, type=PATH)
 
 
 def target_option(*, required: bool, help: str) -> Decorator:
@@ -51,14 +58,14 @@ def target_option(*, required: bool, help: str) -> Decorator:
     )
 
 
-reading_options = _together(
+reading_options = together(
     click.option("--transpose", is_flag=True, help="Use the transpose of each matrix."),
     click.option(
         "--chop", metavar="TOL", help="Entries up to TOL times the largest become zero, as 1e-13."
     ),
 )
 
-problem_options = _together(
+problem_options = together(
     reading_options,
     click.option(
         "--dtype",
@@ -100,7 +107,7 @@ problem_options = _together(
 
 cache_option = click.option(
     "--cache",
-    type=click.Path(readable=False),
+    type=PATH,
     metavar="PATH",
     help="Default: $AUTOPTX_CACHE, else a file in the user's cache directory.",
 )
@@ -110,5 +117,7 @@ similar_option = click.option(
     is_flag=True,
     help="If this GPU has no kernel, take one tuned on another of its architecture.",
 )
+
+output_option = click.option("-o", "--output", default="-", type=PATH, help="Default: stdout.")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -41,13 +41,8 @@ def collect_jobs(paths: Sequence[str], settings: Settings) -> tuple[list[Job], l
     for source in sources:
         options, label = source.settings, source.label
         try:
-            search = search_settings(options)
-            job = Job(
-                load_problem(source.paths, options),
-                parse_sizes(options["n"]),
-                label=label,
-                **search,
-            )
+            search, problem = search_settings(options), load_problem(source.paths, options)
+            job = Job(problem, parse_sizes(options["n"]), label=label, **search)
         except MatrixError as error:
             refusals.append((label, error))
         except UsageError as error:

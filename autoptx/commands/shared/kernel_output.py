@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from autoptx.commands.shared.lookups import look_up, report_fit, report_losses
+from autoptx.assembler.ptxas import AssemblerError, assemble_with_any
+from autoptx.commands.shared.lookups import look_up, report_fit
 from autoptx.commands.shared.output import json_text, say
 from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import UsageError
-from autoptx.export.operators import describe_baseline
+from autoptx.export.operators import baseline_json
 from autoptx.export.render import render_header, render_untuned_header
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.kernel import TunedKernel
@@ -27,7 +28,8 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
         report_rounding(problem, label)
         bare = _generate(problem, target, n, form, settings)
         if form == "cubin":
-            return _assemble(bare, problem)
+            cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
+            return bare.with_cubin(cubin).cubin(problem)
         kernel = bare.complete(problem)
         if form == "c":
             return render_untuned_header(problem, kernel, settings["name"], label).encode()
@@ -35,13 +37,10 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     cache = open_cache(settings["cache"])
     if form == "c":
         winners = look_up(cache.find_all, problem, paths, settings)
-        report_fit(winners, n=0)
-        report_losses(winners)
+        report_fit(winners)
         return render_header(winners, settings["name"], label, settings["similar"]).encode()
     winner = look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
     report_fit([winner], n)
-    if baseline := winner.baseline:
-        say(f"{describe_baseline(baseline)}.")
     return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)
 
 
@@ -55,6 +54,7 @@ def _one_size(text: str) -> int:
 def _generate(
     problem: Problem, target: Target, n: int, form: str, settings: Settings
 ) -> BareKernel:
+    from autoptx import templates
     from autoptx.export.untuned import UntunedKernels, checkable_architectures
     from autoptx.plan import Planner
 
@@ -64,7 +64,11 @@ def _generate(
         planner, nearest = Planner(problem, target, families), checkable_architectures(target)[:1]
         bare = UntunedKernels(planner, nearest).best(n, aligned)
     else:
-        bare = _named_kernel(problem, target, settings["candidate"], families)
+        planner = Planner(problem, target)
+        candidate = planner.find(settings["candidate"])
+        if families and not set(families) & set(candidate.families):
+            raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
+        bare = templates.render(planner.plan(candidate))
         _report_spills(bare, target, form)
     kernel = bare.kernel
     if n > kernel.launch.max_n:
@@ -76,22 +80,8 @@ def _generate(
     return bare
 
 
-def _named_kernel(
-    problem: Problem, target: Target, name: str, families: Sequence[str]
-) -> BareKernel:
-    from autoptx import templates
-    from autoptx.plan import Planner
-
-    planner = Planner(problem, target)
-    candidate = planner.find(name)
-    if families and not set(families) & set(candidate.families):
-        raise UsageError(f"{candidate.name} is not in the family {' or '.join(families)}")
-    return templates.render(planner.plan(candidate))
-
-
 def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
     """A kernel that the user names is written, unless it is for a header that would not load it."""
-    from autoptx.assembler.ptxas import AssemblerError
     from autoptx.export.untuned import checkable_architectures, is_spilling
 
     name = bare.kernel.candidate
@@ -103,13 +93,6 @@ def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
             say(f"Warning: {risk}. Check its results, or leave out --candidate.")
     except AssemblerError as error:
         say(f"Warning: {name} was not checked for spills: {error}")
-
-
-def _assemble(bare: BareKernel, problem: Problem) -> bytes:
-    from autoptx.assembler.ptxas import assemble_with_any
-
-    cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
-    return bare.with_cubin(cubin).cubin(problem)
 
 
 def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
@@ -127,6 +110,5 @@ def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
     if isinstance(kernel, TunedKernel):
         fit = "n_range", "in_range", "near_match", "difference", "inaccurate", "similar"
         document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
-        baseline = kernel.baseline
-        document["baseline"] = baseline and baseline._asdict() | {"speedup": baseline.speedup}
+        document["baseline"] = kernel.baseline and baseline_json(kernel.baseline)
     return json_text(document | {"ptx": kernel.ptx}).encode()

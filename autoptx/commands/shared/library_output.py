@@ -8,9 +8,10 @@ from pathlib import Path
 from autoptx.cache.publish import first_bytes
 from autoptx.commands.shared.job_files import JobSource
 from autoptx.commands.shared.jobs import list_sources
-from autoptx.commands.shared.lookups import look_up, report_fit, report_losses
+from autoptx.commands.shared.lookups import look_up, report_fit
 from autoptx.commands.shared.output import say, write_output
 from autoptx.commands.shared.problems import Settings, load_problem, report_rounding
+from autoptx.commands.tune import tune
 from autoptx.errors import MatrixError, UsageError
 from autoptx.export.names import check_library_names, operator_name
 from autoptx.export.operators import Choice, EmittedOperator, tuned_choice
@@ -36,7 +37,9 @@ def write_library(paths: Sequence[str], folder: str, settings: Settings) -> None
     name, targets = settings["name"], _parse_targets(settings["fallback"])
     if settings["family"] and not targets:
         raise UsageError("--family chooses untuned kernels, so it needs --fallback")
-    sources = _list_sources(paths, settings)
+    sources, refusals = list_sources(paths, _job_settings(settings))
+    if refusals:
+        raise MatrixError("; ".join(str(error) for _, error in refusals))
     names = [operator_name(one.name or " ".join(map(stem_of, one.paths))) for one in sources]
     check_library_names(name, list(zip(names, map(_describe, sources), strict=True)))
     _check_folder(Path(folder), name)
@@ -67,17 +70,8 @@ def _parse_targets(text: str | None) -> list[Target]:
 
 def _job_settings(settings: Settings) -> Settings:
     """The options that `tune` has too, which are those that a job file may set."""
-    from autoptx.commands.tune import tune
-
     shared = {option.name for option in tune.params} - {"cache"}
     return {name: value for name, value in settings.items() if name in shared}
-
-
-def _list_sources(paths: Sequence[str], settings: Settings) -> list[JobSource]:
-    sources, refusals = list_sources(paths, _job_settings(settings))
-    if refusals:
-        raise MatrixError("; ".join(str(error) for _, error in refusals))
-    return sources
 
 
 def _describe(source: JobSource) -> str:
@@ -102,7 +96,6 @@ def _gather(
         say(f"{lead}{miss.reason}, so it has only untuned kernels.")
     else:
         report_fit(winners, 0, lead)
-        report_losses(winners, lead)
         choices += map(tuned_choice, winners)
         served = [(one.n_range[0] // REACH, one.n_range[1] * REACH) for one in winners]
         if options["n"] is not None and (far := subtract_ranges(ranges, served)):
@@ -123,8 +116,6 @@ def _gather(
 
 def _tune_command(paths: Sequence[str], settings: Settings) -> str:
     """The one command that tunes all that is missing, since `tune` skips what is cached."""
-    from autoptx.commands.tune import tune
-
     defaults = tune.make_context("tune", []).params
     words = ["autoptx", "tune", *map(path_argument, paths)]
     for name, value in {**_job_settings(settings), "cache": settings["cache"]}.items():

@@ -32,17 +32,10 @@ def look_up(
         raise Miss(miss.reason, miss.command.replace(_LABEL, words, 1)) from None
 
 
-def report_fit(winners: Sequence[TunedKernel], n: int, lead: str = "") -> None:
-    """Say how the winners fall short of what was asked for. `lead` starts each message."""
+def report_fit(winners: Sequence[TunedKernel], n: int = 0, lead: str = "") -> None:
+    """Say how the winners for n, or else for every n, fall short. `lead` starts each message."""
     for message in _shortfalls(winners, n):
         say(lead + message)
-
-
-def report_losses(winners: Sequence[TunedKernel], lead: str = "") -> None:
-    """Name the winners that a library beat. A header's comments have the others' baselines."""
-    for winner in winners:
-        if winner.baseline and winner.baseline.library_wins:
-            say(f"{lead}{describe_baseline(winner.baseline)} on {winner.gpu.name}.")
 
 
 def _shortfalls(winners: Sequence[TunedKernel], n: int) -> Iterator[str]:
@@ -59,3 +52,8 @@ def _shortfalls(winners: Sequence[TunedKernel], n: int) -> Iterator[str]:
         yield f"n = {n:,} was not tuned; this is the kernel of the nearest range, {span}."
     if any(winner.generator < GENERATOR for winner in winners):
         yield "Made by an older generator; `autoptx tune --force` may find a faster kernel."
+    for winner in winners:
+        if winner.baseline and n:
+            yield f"{describe_baseline(winner.baseline)}."
+        elif winner.baseline and winner.baseline.library_wins:  # a header's comments have the rest
+            yield f"{describe_baseline(winner.baseline)} on {winner.gpu.name}."

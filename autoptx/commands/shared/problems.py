@@ -8,6 +8,7 @@ import numpy as np
 
 from autoptx.commands.shared.output import say
 from autoptx.errors import MatrixError, UsageError
+from autoptx.lookup.key import KEY_DEFAULTS
 from autoptx.lookup.words import describe_round_off, path_argument
 from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
@@ -40,31 +41,15 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
         raise UsageError("give one matrix, or join several with --fuse sum or --fuse fan-out")
     else:
         a = read_constant(paths[0], settings["transpose"])
+    typed = {**settings, "atomics": settings["allow_atomics"]}
+    options = {name: typed[name] for name in KEY_DEFAULTS} | {"inner": parse_inner(typed["inner"])}
     try:
-        problem = make_problem(
-            a,
-            chop=settings["chop"],
-            dtype=settings["dtype"],
-            alpha=settings["alpha"],
-            beta=settings["beta"],
-            layout=settings["layout"],
-            inner=parse_inner(settings["inner"]),
-            pairs=settings["pairs"],
-            batch=settings["batch"],
-            atomics=settings["allow_atomics"],
-            single_kernel=settings["single_kernel"],
-            b_rows=buffers["b_rows"],
-            c_rows=buffers["c_rows"],
-        )
+        problem = make_problem(a, chop=settings["chop"], **options | buffers)
     except MatrixError as error:
         raise MatrixError(f"{' + '.join(paths)}: {error}") from None
-    report_round_off(problem.a, label_of(paths))
+    if count := count_round_off(problem.a):
+        say(f"{printable(label_of(paths))}: {describe_round_off(count, problem.a.nnz)}")
     return problem
-
-
-def report_round_off(a: ConstantMatrix, label: str) -> None:
-    if count := count_round_off(a):
-        say(f"{printable(label)}: {describe_round_off(count, a.nnz)}")
 
 
 def report_rounding(problem: Problem, label: str) -> None:
