@@ -1,6 +1,5 @@
 """What the plans of all algorithms have in common, and the shared templates print."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -59,7 +58,7 @@ class Ring(NamedTuple):
         return MBARRIER_BYTES * (2 if self.readers else 1)
 
 
-class Plan(ABC):
+class Plan:
     """One kernel, worked out in full. A subclass sets each attribute here that has no value."""
 
     template: ClassVar[str | Path]  # within `autoptx/templates`, or an absolute path
@@ -73,23 +72,20 @@ class Plan(ABC):
     ring: Ring | None = None
     multiplies_zeros = False  # of A, so that its sums need `epilogue.repair`
     adds_atomically = False  # to C, which it then does not read
+    is_specific = False  # it uses instructions that only this architecture has, such as wgmma
+    c_store = "st.global"
     b_hint = ""  # what its reads of B tell the caches
 
     def __init__(self, problem: Problem, target: Target, candidate: Candidate) -> None:
         self.problem, self.target, self.candidate = problem, target, candidate
 
-    @abstractmethod
     def names(self) -> dict[str, Any]:
         """What its templates can use besides `plan`, `problem` and `candidate`."""
+        return {}
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         """The PTX versions that its instructions need, where the target's own may be older."""
         return ()
-
-    @property
-    def is_specific(self) -> bool:
-        """Whether it uses instructions that only this architecture has, such as wgmma."""
-        return False
 
     def in_global(
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
@@ -122,10 +118,6 @@ class Plan(ABC):
         kernel before this one may still be writing B.
         """
         return ("ld.global" if self.launch.dependent_launch else "ld.global.nc") + self.b_hint
-
-    @property
-    def c_store(self) -> str:
-        return "st.global"
 
     def epilogue(self, total: str, old: str) -> list[Instruction]:
         """The code that turns a sum into an entry of C, in the same register."""

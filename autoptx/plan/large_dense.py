@@ -32,7 +32,7 @@ class LargeDense(Algorithm[C]):
         """The candidates that fit an SM."""
 
     @abstractmethod
-    def predict_ns(self, shape: Any, n: int, weights: Mapping[str, float]) -> float: ...
+    def predict_ns(self, shape: Any, n: int, w: Mapping[str, float]) -> float: ...
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
         _require_large_dense(problem, target, self.least_entries)

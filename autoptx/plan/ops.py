@@ -6,15 +6,21 @@ A *vector* is the run of columns that a lane moves with one access. Registers ar
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, dataclass_transform
 
 from autoptx.plan.repair import Sums
 
 Registers = Sequence[str]
 
 
+@dataclass_transform()
 class Op:
+    """Every subclass is a dataclass."""
+
     printer: ClassVar[tuple[str, str]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls)
 
 
 class RegisterFile:
@@ -79,28 +85,24 @@ class Vector(NamedTuple):
     old: Registers = ()  # for a store: what C held
 
 
-@dataclass
 class ReadB(Op):
     printer = ("/gathered/feed", "read_b")
     rows: Rows
     vectors: list[Vector]
 
 
-@dataclass
 class ReadC(Op):
     printer = ("/gathered/output", "read_c")
     rows: Rows
     vectors: list[Vector]
 
 
-@dataclass
 class WriteC(Op):
     printer = ("/gathered/output", "write_c")
     rows: Rows
     vectors: list[Vector]
 
 
-@dataclass
 class Repair(Op):
     """The offsets of the sums count entries past the address `table`, vectors and elements."""
 
@@ -115,13 +117,11 @@ class RepairStored(Repair):
     printer = ("/gathered/output", "repair_stored")
 
 
-@dataclass
 class NoteNan(Op):
-    printer = ("/gathered/output", "note_nan")
+    printer = ("/epilogue", "note_nan")
     registers: Registers
 
 
-@dataclass
 class WritePartial(Op):
     printer = ("/gathered/partials", "write_partial")
     rows: Rows
@@ -129,7 +129,6 @@ class WritePartial(Op):
     part: int
 
 
-@dataclass
 class ReadA(Op):
     """Reads 16 bytes of A's fragments for each lane. `home` is set once all reads are known."""
 
@@ -139,23 +138,19 @@ class ReadA(Op):
     offset: int = 0
 
 
-@dataclass
 class AwaitChunk(Op):
     printer = ("/gathered/feed", "await_chunk")
 
 
-@dataclass
 class ReleaseChunk(Op):
     printer = ("/gathered/feed", "release_chunk")
 
 
-@dataclass
 class Clear(Op):
     printer = ("/arithmetic", "clear")
     registers: Registers
 
 
-@dataclass
 class Widen(Op):
     """Packed elements of B, each into a register of the accumulator's type."""
 
@@ -164,7 +159,6 @@ class Widen(Op):
     words: Registers
 
 
-@dataclass
 class SplitTf32(Op):
     """`low` gets what `high` misses, if there is one. Cutting is cheaper than rounding."""
 
@@ -175,7 +169,6 @@ class SplitTf32(Op):
     rounded: bool
 
 
-@dataclass
 class Permute(Op):
     printer = ("/arithmetic", "permute")
     result: str
@@ -184,7 +177,6 @@ class Permute(Op):
     selector: int
 
 
-@dataclass
 class Shuffle(Op):
     """Each lane takes these registers from the lane whose number is its own rotated left."""
 
@@ -193,7 +185,6 @@ class Shuffle(Op):
     rotation: int
 
 
-@dataclass
 class Fma(Op):
     printer = ("/arithmetic", "fma")
     sums: Registers
@@ -201,7 +192,6 @@ class Fma(Op):
     coefficient: str
 
 
-@dataclass
 class Add(Op):
     """Adds `terms` to `sums` in f32, rounding to nearest."""
 
@@ -210,7 +200,6 @@ class Add(Op):
     terms: Registers
 
 
-@dataclass
 class MultiplyTile(Op):
     printer = ("/arithmetic", "multiply_tile")
     opcode: str
@@ -220,7 +209,6 @@ class MultiplyTile(Op):
     metadata: tuple[str, int] | None = None
 
 
-@dataclass
 class MultiplyWide(Op):
     """Sets `sums` to a sum of wgmma products, each (B, a tile of A, whether its low part)."""
 
@@ -229,14 +217,12 @@ class MultiplyWide(Op):
     products: Sequence[tuple[Registers, ReadA, bool]]
 
 
-@dataclass
 class Fence(Op):
     """Keeps ptxas from merging a pass with the last, which runs it out of registers."""
 
     printer = ("/gathered/program", "fence")
 
 
-@dataclass
 class TableLoops(Op):
     """The compact form: for each pass `before`, then `round` along the tables, then `after`."""
 

@@ -1,7 +1,7 @@
 ## From finished sums to C: the repair, then alpha, beta and rounding.
 <%!
     from autoptx.plan.addressing import Access
-    from autoptx.templates.syntax import divide, numbered
+    from autoptx.templates.syntax import divide, numbered, repeat
 %>\
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="address" file="address.mako"/>\
@@ -39,20 +39,18 @@ ${skip}:
     mov.${word} ${register}, ${following};
 % endfor
 % endif
-    add.u32 %number, %number, 1;
-    setp.lt.u32 %p, %number, ${len(sums.registers)};
-    @%p bra ${again};
+${repeat(again, "%number", 1, len(sums.registers))}\
 ${done}:
     }
 % endif
 </%def>\
 \
 ## Adds to %has_nan with no branch, which ptxas would move nothing across.
-<%def name="note_nan(registers)">\
+<%def name="note_nan(op, mode)">\
     {
     .reg .pred %nan<4>;
     .reg .b32 %r0, %high<2>;
-${find_nan(registers)}\
+${find_nan(op.registers)}\
     or.pred %has_nan, %has_nan, %nan0;
     }
 </%def>\

@@ -1,5 +1,5 @@
 ## The parts of a split k, which meet in shared memory.
-<%! from autoptx.templates.syntax import numbered, vectors %>\
+<%! from autoptx.templates import syntax %>\
 <%namespace name="arithmetic" file="arithmetic.mako"/>\
 \
 ## Waits for all the blocks of the cluster, or else for `threads` of this one.
@@ -13,9 +13,7 @@
 </%def>\
 \
 <%def name="store(sums, address, offset, when='')">\
-% for at, suffix, source in vectors(sums, word):
-    ${when}st.shared.${suffix} [${address}+${offset + at}], ${source};
-% endfor
+${syntax.store(f"{when}st.shared", sums, word, address, offset)}\
 </%def>\
 \
 ## Adds up the parts that lie at each of `parts` past `address`, in each block of the cluster.
@@ -25,7 +23,8 @@
     {
     .reg .b32 %remote;
     .reg .${word} %part<${cluster * len(parts) * len(totals)}>;
-<% terms = numbered("%part", cluster * len(parts) * len(totals)) %>\
+<% terms = syntax.numbered("%part", cluster * len(parts) * len(totals)) %>\
+<% opcode, source = ("ld.shared::cluster", "%remote") if cluster > 1 else ("ld.shared", address) %>\
 <% loaded = iter([*totals, *terms]) %>\
 % for rank in range(cluster):
 % if cluster > 1:
@@ -33,9 +32,7 @@
 % endif
 % for part in parts:
 % for offset, run in runs:
-% for at, suffix, destination in vectors([next(loaded) for _ in run], word):
-    ld.${f"shared::cluster.{suffix} {destination}, [%remote" if cluster > 1 else f"shared.{suffix} {destination}, [{address}"}+${part + offset + at}];
-% endfor
+${syntax.load(opcode, [next(loaded) for _ in run], word, source, part + offset)}\
 % endfor
 % endfor
 % endfor

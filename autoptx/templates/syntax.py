@@ -1,6 +1,7 @@
 """Spellings that several templates need."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from autoptx.integers import ceil_div
 
@@ -16,11 +17,23 @@ def words(registers: Sequence[str], word: str) -> tuple[str, str]:
     return f"v{len(registers)}.{word}", braces(registers)
 
 
-def vectors(registers: Sequence[str], word: str) -> Iterator[tuple[int, str, str]]:
-    """The offset, the type suffix and the operand of each 16-byte access to consecutive words."""
-    size = int(word[1:]) // 8
-    for first in range(0, len(registers), 16 // size):
-        yield first * size, *words(registers[first : first + 16 // size], word)
+def load(
+    opcode: str, registers: Sequence[str], word: str, base: str, at: int, gap: int = 16
+) -> str:
+    """Reads words from `at` bytes past `base`, in accesses of 16 bytes that lie `gap` apart."""
+    accesses = _vectors(registers, word, at, gap)
+    return "".join(f"    {opcode}.{kind} {data}, [{base}+{at}];\n" for at, kind, data in accesses)
+
+
+def store(opcode: str, registers: Sequence[str], word: str, base: str, at: int) -> str:
+    accesses = _vectors(registers, word, at, 16)
+    return "".join(f"    {opcode}.{kind} [{base}+{at}], {data};\n" for at, kind, data in accesses)
+
+
+def _vectors(registers: Sequence[str], word: str, at: int, gap: int) -> Iterator[tuple[Any, ...]]:
+    count = 128 // int(word[1:])
+    for first in range(0, len(registers), count):
+        yield at + first // count * gap, *words(registers[first : first + count], word)
 
 
 def moved(registers: Sequence[str], first: int, count: int, size: int) -> tuple[str, str, int]:
@@ -32,6 +45,16 @@ def moved(registers: Sequence[str], first: int, count: int, size: int) -> tuple[
     if count * size < word_size:
         return f"u{8 * count * size}", registers[index], within
     return *words(registers[index:][: count * size // word_size], f"b{8 * word_size}"), 0
+
+
+def repeat(start: str, counter: str, step: int | str, end: int | str, jump: str = "bra") -> str:
+    """Ends a loop: moves a counter on, and goes back to `start` unless it has reached `end`."""
+    kind = "s64" if counter == "%column" else "u32"
+    return (
+        f"    add.{kind} {counter}, {counter}, {step};\n"
+        f"    setp.lt.{kind} %p, {counter}, {end};\n"
+        f"    @%p {jump} {start};\n"
+    )
 
 
 def guard(predicate: str) -> str:

@@ -9,8 +9,8 @@ from scipy.optimize import least_squares
 
 from autoptx.config import read_config
 from autoptx.plan import ALGORITHMS, Planner
-from autoptx.plan.gathered.cost import predict_ns
-from autoptx.plan.gathered.workload import Workload, count_work
+from autoptx.plan.gathered.cost import predict_ns, stack_workloads
+from autoptx.plan.gathered.geometry import Geometry
 from benchmarks.estimates.recordings import Recording, read_recordings
 
 CONFIGS = {"gathered": "cost", "skinny": "skinny", "blocked": "blocked"}
@@ -69,8 +69,8 @@ def timings_of(name: str, recordings: Sequence[Recording]) -> Timings:
     sources, candidates, sizes, times = zip(*trials, strict=True)
     pairs = list(zip(sources, candidates, strict=True))
     if name == "gathered":
-        rows = [count_work(source.problem, source.target, each) for source, each in pairs]
-        work, sm_counts = Workload(*np.array(rows, float).T), [each.sm_count for each in sources]
+        work = stack_workloads([Geometry(one.problem, one.target, each) for one, each in pairs])
+        sm_counts = [each.sm_count for each in sources]
 
         def predict(tables: Tables) -> np.ndarray:
             factors = [tables["designs"][candidate.design] for candidate in candidates]

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from autoptx.plan.blocked.shape import GROUP_THREADS
-from autoptx.plan.blocked.stage import LINE_BYTES, Stage
+from autoptx.plan.blocked.stage import Stage
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.ops import Op, Permute, RegisterFile, Registers, SplitTf32
 from autoptx.plan.units.base import LaneBits
 from autoptx.plan.units.tensor import pack_along_k

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from autoptx.dtypes import F32
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.moves import Loading, Reading
 from autoptx.plan.blocked.products import spans, wide_products
 from autoptx.plan.blocked.shape import GROUP_THREADS, Shape
-from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_ROWS
+from autoptx.plan.blocked.stage import SLAB_ROWS
 from autoptx.plan.kernel_plan import Grid, Plan, Ring
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.ops import RegisterFile
 from autoptx.plan.units import packing
 from autoptx.plan.units.instructions import Mma, tensor_arithmetic
+from autoptx.plan.units.tensor import tf32_parts
 from autoptx.plan.units.warp_tile import TILE_ROWS, Run
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.product import Problem
@@ -41,7 +44,9 @@ class _Slabs:
         mma = self.instruction
         values, nibbles = packing.pack(problem, mma, self.shape, self.row_order, self.b_run)
         stages = values.shape[1] * values.itemsize // LINE_BYTES
-        planes = packing.split_tf32(values) if problem.dtype.name == "f32" else [values]
+        planes = [values]
+        if problem.dtype.name == "f32":
+            planes = [F32.encode(part) for part in tf32_parts(values.view(np.float32))]
         if self.wgmma:
             parts = [_swizzled(plane) for plane in planes]
         else:
@@ -76,6 +81,7 @@ class BlockedPlan(Plan):
         self.shape = shape = Shape(problem, target, candidate)
         self.instruction = shape.stage.instruction
         self.arithmetic, self.k_parts = tensor_arithmetic(problem.dtype), candidate.cluster
+        self.is_specific = candidate.wgmma or bool(shape.register_split)
         self.loading = Loading(shape.stage)
         self.reading = None if candidate.wgmma else Reading(shape.stage, shape.tile)
         self.spans = list(spans(shape, self.reading)) if self.reading else []
@@ -95,10 +101,6 @@ class BlockedPlan(Plan):
 
     def names(self) -> dict[str, Any]:
         return {"shape": self.shape, "stage": self.shape.stage, "tile": self.shape.tile}
-
-    @property
-    def is_specific(self) -> bool:
-        return self.candidate.wgmma or bool(self.shape.register_split)
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         needs = [(8, 0) if self.shape.uses_bulk_copies else (7, 1)]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from autoptx.plan.blocked.moves import Reading, SharedChunk
 from autoptx.plan.blocked.shape import Shape
-from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_PLANE_BYTES
+from autoptx.plan.blocked.stage import SLAB_PLANE_BYTES
+from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.ops import Op, RegisterFile, Registers
 from autoptx.plan.units.warp_tile import TF32_PARTS, TILE_ROWS, Step, multiply
 

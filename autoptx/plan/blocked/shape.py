@@ -4,8 +4,8 @@ from autoptx.integers import round_up
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.schedule import needed_stages
-from autoptx.plan.blocked.stage import LINE_BYTES, SLAB_ROWS, Stage
-from autoptx.plan.occupancy import MBARRIER_BYTES, register_limit, shared_limit
+from autoptx.plan.blocked.stage import SLAB_ROWS, Stage
+from autoptx.plan.occupancy import LINE_BYTES, MBARRIER_BYTES, register_limit, shared_limit
 from autoptx.plan.units.packing import step_instruction
 from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS, PartialSums, WarpTile
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -31,10 +31,15 @@ class Shape:
         self.tile = self._warp_tile()
         self.multipliers = 32 * candidate.warps
         self.threads = self.multipliers + 32 * candidate.loaders
+        self.uses_bulk_copies = target.sm >= 90
+        # The lanes of a multiplier that release a stage: all that read it, or one for wgmma.
+        self.releasing_lanes = 1 if candidate.wgmma and not candidate.sparse else 32
+        self._even_registers = register_limit(self.threads * candidate.per_sm)
         self.register_split = self._share_registers()
 
         self.needed = needed_stages(problem, candidate.rows, stage.depth, candidate.cluster)
         self.row_blocks, self.k_stages = self.needed.shape
+        self.skips = not self.needed.all()
         if self.k_stages < candidate.cluster:
             raise Unfit("k is too small to split")
         room = shared_limit(target, candidate.per_sm)
@@ -50,19 +55,6 @@ class Shape:
             raise Unfit(f"two stages do not fit the shared memory of {target.name}")
 
     @property
-    def skips(self) -> bool:
-        return not self.needed.all()
-
-    @property
-    def uses_bulk_copies(self) -> bool:
-        return self.target.sm >= 90
-
-    @property
-    def releasing_lanes(self) -> int:
-        """The lanes of a multiplier that release a stage: all that read it, or one for wgmma."""
-        return 1 if self.candidate.wgmma and not self.candidate.sparse else 32
-
-    @property
     def deferred_words(self) -> int:
         """The registers in which a tile's results wait until the next tile has begun."""
         problem, candidate = self.problem, self.candidate
@@ -73,10 +65,6 @@ class Shape:
         limit = self.register_split[0] if self.register_split else self._even_registers
         spare = limit - self._multiplier_registers - _DEFERRING_REGISTERS
         return max(0, min(spare // 16 * 16, self.tile.words * problem.dtype.c.size // 4))
-
-    @property
-    def _even_registers(self) -> int:
-        return register_limit(self.threads * self.candidate.per_sm)
 
     @property
     def _multiplier_registers(self) -> int:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -127,9 +127,6 @@ class FactoredPlan(Plan):
         self.multiplies_zeros = _mixes_in_other_rows(factoring, problem.rounded)
         self.value_registers = 0
         self.whole, self.ragged = (self._body(candidate.width, flag) for flag in (False, True))
-
-    def names(self) -> dict[str, Any]:
-        return {}
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         uses_bulk = bool(self.bulk_load or self.bulk_store)

@@ -4,17 +4,14 @@ Rows that use the same columns are grouped, and each group's columns are gathere
 held as literals in the code, or as tensor-core fragments. `docs/architecture.md` has an example.
 """
 
-from collections.abc import Collection, Sequence
-
 from autoptx.matrix.checks import is_small
-from autoptx.plan.algorithm import Algorithm, Menu
+from autoptx.plan.algorithm import Algorithm
 from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.cost import estimate_ns
 from autoptx.plan.gathered.plan import GatheredPlan
 from autoptx.plan.gathered.roofline import best_ns
 from autoptx.plan.gathered.space import list_candidates
 from autoptx.problem.product import Problem
-from autoptx.problem.target import Target
 
 # The looped form gathers A in doubles, and makes a few copies on the way to its table.
 _BUILD_BYTES_PER_ENTRY = 32
@@ -25,24 +22,10 @@ class Gathered(Algorithm[GatheredCandidate]):
     name = GatheredCandidate.algorithm
     share = 3  # it has hundreds of candidates, where the others have tens
 
-    def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        return best_ns(problem, target, n)
-
-    def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
-        return list_candidates(problem, target, families)
-
-    def estimate(
-        self,
-        problem: Problem,
-        target: Target,
-        candidates: Sequence[GatheredCandidate],
-        n: int,
-        aligned: bool,
-    ) -> Sequence[float]:
-        return estimate_ns(problem, target, candidates, n, aligned)
-
-    def plan(self, problem: Problem, target: Target, candidate: GatheredCandidate) -> GatheredPlan:
-        return GatheredPlan(problem, target, candidate)
+    roofline = staticmethod(best_ns)
+    candidates = staticmethod(list_candidates)
+    estimate = staticmethod(estimate_ns)
+    plan = staticmethod(GatheredPlan)
 
     def build_bytes(self, problem: Problem, candidate: GatheredCandidate) -> int:
         if not is_small(problem.a.shape):

@@ -6,13 +6,15 @@ would take alone. The weights in `configs/cost.toml` are fitted to timings.
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from autoptx.config import read_config
 from autoptx.plan.gathered.candidate import GatheredCandidate
-from autoptx.plan.gathered.workload import Workload, count_work
+from autoptx.plan.gathered.geometry import Geometry
+from autoptx.plan.gathered.workload import Workload
 from autoptx.plan.roofline import smooth_max
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
@@ -35,12 +37,14 @@ def estimate_ns(
 
 
 @lru_cache(32)
-def _workloads(
-    problem: Problem, target: Target, candidates: tuple[GatheredCandidate, ...]
-) -> Workload:
-    """One workload whose fields are arrays."""
-    rows = [count_work(problem, target, candidate) for candidate in candidates]
-    return Workload(*np.array(rows, dtype=np.float64).T)
+def _workloads(problem: Problem, target: Target, candidates: tuple[GatheredCandidate, ...]) -> Any:
+    return stack_workloads([Geometry(problem, target, each) for each in candidates])
+
+
+def stack_workloads(geometries: Sequence[Geometry]) -> SimpleNamespace:
+    """The fields of their `Workload`s, as arrays."""
+    rows = [vars(Workload(each)) for each in geometries]
+    return SimpleNamespace(**{key: np.array([row[key] for row in rows], float) for key in rows[0]})
 
 
 def _switch(value: Any, middle: float) -> Any:
@@ -48,8 +52,8 @@ def _switch(value: Any, middle: float) -> Any:
     return value**3 / (value**3 + middle**3)
 
 
-def predict_ns(work: Workload, n: Any, sm_count: int, weights: Mapping[str, float]) -> Any:
-    """The fields of `work`, and `n`, may be arrays."""
+def predict_ns(work: SimpleNamespace, n: Any, sm_count: int, weights: Mapping[str, float]) -> Any:
+    """`n` may be an array, as the fields of `work` are."""
     w = weights
     tiles = np.ceil(n / work.columns)
     blocks_per_sm = np.ceil(tiles * work.blocks / sm_count)

@@ -3,6 +3,7 @@
 Each warp has one pass, so the rows of every warp and block follow from one order of all the rows.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -48,13 +49,11 @@ class Ordering:
             GROUP_ROWS * order[:, None] + np.arange(GROUP_ROWS)
         ].flat
         self._groups, self._order = groups, np.append(order, np.arange(whole, groups.shape[0]))
-        self._columns: dict[int, csr_array] = {}
+        self.columns = cache(self._columns)
 
-    def columns(self, groups: int) -> "csr_array":
+    def _columns(self, groups: int) -> "csr_array":
         """For each run of so many groups, the columns that it uses, in no particular order."""
-        if groups not in self._columns:
-            self._columns[groups] = merge_rows(self._groups, self._order, groups)
-        return self._columns[groups]
+        return merge_rows(self._groups, self._order, groups)
 
     def widths(self, groups: int) -> Indices:
         return np.asarray(np.diff(self.columns(groups).indptr), np.int64)

@@ -44,9 +44,7 @@ class _Fragments:
     instruction: Mma
 
     def __call__(self, problem: Problem) -> bytes:
-        unit = TransposedUnit(
-            problem.dtype, self.instruction, problem.a_element, splits_a=True, shuffles_b=False
-        )
+        unit = TransposedUnit(problem.dtype, self.instruction, problem.a_element)
         passes = _Passes(problem, self.held, self.unroll * unit.depth)
         height = self.held * GROUP_ROWS
         starts, columns, values = problem.rounded.csr()

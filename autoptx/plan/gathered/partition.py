@@ -5,7 +5,7 @@ An outline is cheap, so every candidate has one; only those that get built are p
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from operator import or_
 
 import numpy as np
@@ -62,7 +62,7 @@ class Structure:
         )
         self.tiles = self.parts_per_tile * sum(map(self._steps, self.masks))
         self._problem = problem
-        self._outlines: dict[tuple[int, ...], Outline] = {}
+        self._outline = cache(lambda *choices: self._count(self._share(*choices)))
 
     @cached_property
     def magnitudes(self) -> int:
@@ -76,10 +76,8 @@ class Structure:
         return ceil_div(columns.bit_count(), self.depth)
 
     def outline(self, candidate: GatheredCandidate) -> Outline:
-        key = (candidate.row_blocks, candidate.k_blocks, candidate.row_warps, candidate.held)
-        if key not in self._outlines:
-            self._outlines[key] = self._count(self._share(*key))
-        return self._outlines[key]
+        blocks = candidate.row_blocks, candidate.k_blocks
+        return self._outline(*blocks, candidate.row_warps, candidate.held)
 
     def _share(self, row_blocks: int, k_blocks: int, warps: int, held: int) -> list[BlockOutline]:
         # Writing a group costs about as much as two tiles.

@@ -12,9 +12,9 @@ from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.large_tables import LargeCompactWarp
 from autoptx.plan.gathered.looped import CompactCode, CompactWarp
 from autoptx.plan.gathered.resources import Resources
-from autoptx.plan.gathered.steps import BlockWork, plan_block
-from autoptx.plan.gathered.tables import NO_ROW, IndexTable, house_packets
-from autoptx.plan.gathered.unrolled import UnrolledWarp
+from autoptx.plan.gathered.steps import plan_block
+from autoptx.plan.gathered.tables import NO_ROW, IndexTable
+from autoptx.plan.gathered.unrolled import unroll
 from autoptx.plan.kernel_plan import Grid, Plan, Ring
 from autoptx.plan.ops import Op, Vector
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -43,6 +43,7 @@ class GatheredPlan(Plan):
         self.unit = unit = geometry.unit
         self.arithmetic, self.k_parts = unit.arithmetic, candidate.k_parts
         self.multiplies_zeros, self.adds_atomically = geometry.multiplies_zeros, candidate.atomic
+        self.is_specific = unit.uses_wgmma
         if candidate.producers:
             threads = 32 * candidate.producers, geometry.consumers
             is_bulk = candidate.feed == "bulk"
@@ -57,16 +58,15 @@ class GatheredPlan(Plan):
         self.partial_rows: RowList | None = None
         self.roles: list[list[Op]]
         self.no_row = (1 << 8 * geometry.index_bytes) - 1
-        self.tables = self._plan_small() if is_small(problem.a.shape) else self._plan_large()
+        if is_small(problem.a.shape):
+            self.tables = self._plan_small()
+        else:
+            self._use_compact(warp := LargeCompactWarp(geometry))
+            self.tables = warp.tables
         self.grid = self._grid()
 
     def names(self) -> dict[str, Any]:
         return {"geometry": self.geometry, "resources": self.resources, "unit": self.unit}
-
-    def _plan_large(self) -> list[Table]:
-        warp = LargeCompactWarp(self.geometry)
-        self._use_compact(warp)
-        return warp.tables
 
     def _plan_small(self) -> list[Table]:
         geometry, candidate, starts = self.geometry, self.candidate, []
@@ -76,7 +76,8 @@ class GatheredPlan(Plan):
             self._use_compact(warp)
             starts.append(Table.of("starts", np.array(warp.starts, np.uint32)))
         else:
-            self._plan_unrolled(blocks)
+            programs = unroll(geometry, blocks, self.indices)
+            self.roles, self.value_registers, self.fragment_registers, self.fragments = programs
         if candidate.is_staged:
             # A block with fewer rows than the others reads a row of B again.
             spare = max(row for block in blocks for row in block.b_rows)
@@ -89,24 +90,6 @@ class GatheredPlan(Plan):
         self.compact = warp
         self.fragments, self.roles = warp.fragments, [warp.program()]
         self.value_registers, self.fragment_registers = warp.strips.file.used, warp.file.used
-
-    def _plan_unrolled(self, blocks: list[BlockWork]) -> None:
-        geometry = self.geometry
-        warps = [
-            [
-                UnrolledWarp(geometry, block, passes, part, self.indices)
-                for passes in block.warps
-                for part in range(self.candidate.k_warps)
-            ]
-            for block in blocks
-        ]
-        self.fragments = house_packets(
-            self.resources, [[w.packets for w in block] for block in warps]
-        )
-        every = [warp for block in warps for warp in block]
-        self.roles = [warp.program() for warp in every]
-        self.value_registers = max(warp.strips.file.used for warp in every)
-        self.fragment_registers = max(warp.stream.file.used if warp.stream else 0 for warp in every)
 
     def _row_list(self, lists: list[list[int]], padding: int) -> RowList | None:
         """None if no table is needed, as every block has rows 0, 1, 2 and so on."""
@@ -185,14 +168,6 @@ class GatheredPlan(Plan):
         only_stores = candidate.is_staged and not self.geometry.c_window and not candidate.atomic
         return ("either",) if only_stores else ("vector", "element")
 
-    @property
-    def is_specific(self) -> bool:
-        return self.unit.uses_wgmma
-
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
-        needs = [(7, 1)] * bool(self.candidate.producers)
-        if self.unit.instruction:
-            needs.append(self.unit.instruction.ptx_version)
-        if self.candidate.feed == "bulk" or self.unit.uses_wgmma:
-            needs.append((8, 0))
-        return needs
+        is_bulk = self.candidate.feed == "bulk"
+        return [self.unit.ptx_version, *[(8, 0) if is_bulk else (7, 1)] * bool(self.ring)]

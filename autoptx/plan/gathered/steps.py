@@ -94,24 +94,17 @@ def _chunk_order(geometry: Geometry, outline: BlockOutline, columns: list[int]) 
     return order_for_chunks(columns, uses, owners, geometry.chunk_slots, geometry.unit.depth)
 
 
-def _banks(geometry: Geometry) -> int:
-    """Rows that shared memory can serve at once."""
-    return min(8, len(geometry.unit.loads[0]))
-
-
 def _without_conflicts(
     geometry: Geometry, work: Callable[[list[int]], BlockWork], plain: BlockWork
 ) -> BlockWork:
-    banks, size = _banks(geometry), geometry.chunk_slots
+    banks, size = len(geometry.unit.loads[0]), geometry.chunk_slots
     if banks == 1:
         return plain
 
     def loads(block: BlockWork) -> Iterator[list[int]]:
         for step in (s for passes in block.warps for one in passes for s in one.steps):
             for load in geometry.unit.loads:
-                for first in range(0, len(load), banks):
-                    columns = (step.columns[p] for p in load[first : first + banks])
-                    yield [column for column in columns if column != PADDING]
+                yield [step.columns[p] for p in load if step.columns[p] != PADDING]
 
     def passes(block: BlockWork) -> int:
         return bank_passes(loads(block), {row: i % banks for i, row in enumerate(block.b_rows)})
@@ -170,7 +163,7 @@ def _arrange(
         }
         flat = [sum(sorted(cells), ()) for cells in pack_steps(cell_users, unit.depth // width)]
         return [(*step, *[PADDING] * (unit.depth - len(step))) for step in flat]
-    bank = {column: position[column] % _banks(geometry) for column in columns}
+    bank = {column: position[column] % len(unit.loads[0]) for column in columns}
     if geometry.candidate.is_staged:
         columns = spread_over_banks(columns, users, bank)
     packed = pack_steps({column: users[column] for column in columns}, unit.depth)

@@ -89,7 +89,8 @@ class FragmentStream:
         if selector == 0:
             self._place("metadata", np.zeros(32, dtype=np.uint32))
         packet = self._open["metadata"]
-        packet.words[:, packet.filled - 1] |= mma.metadata(nibbles, selector)
+        lane, bit = mma.metadata_places(selector)
+        np.bitwise_or.at(packet.words[:, packet.filled - 1], lane, nibbles << bit.astype(np.uint32))
         return packet.read.registers[packet.filled - 1], selector
 
     def _place(self, kind: str, word: NDArray[Any]) -> str:

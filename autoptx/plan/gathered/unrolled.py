@@ -2,14 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from autoptx.matrix.tiling import PADDING
 from autoptx.plan import ops
 from autoptx.plan.gathered.geometry import Geometry
+from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.steps import BlockWork, PassWork, Step
 from autoptx.plan.gathered.strips import Strips
-from autoptx.plan.gathered.tables import NO_ROW, FragmentStream, IndexTable, Packet
+from autoptx.plan.gathered.tables import (
+    NO_ROW,
+    FragmentStream,
+    FragmentTable,
+    IndexTable,
+    Packet,
+    house_packets,
+)
 from autoptx.plan.ops import Op, Registers
 from autoptx.plan.pointwise import literal
 from autoptx.plan.units.base import Fragment
@@ -188,3 +196,28 @@ class UnrolledWarp:
                 self._c.queue.append(read)
             code.append(write)
         self._beat(code)
+
+
+class Programs(NamedTuple):
+    """One program for each role, and the registers and the table that they need."""
+
+    roles: list[list[Op]]
+    value_registers: int
+    fragment_registers: int = 0
+    fragments: FragmentTable = FragmentTable(b"")
+
+
+def unroll(geometry: Geometry, blocks: Sequence[BlockWork], indices: IndexTable) -> Programs:
+    parts = range(geometry.candidate.k_warps)
+    warps = [
+        [UnrolledWarp(geometry, block, one, part, indices) for one in block.warps for part in parts]
+        for block in blocks
+    ]
+    fragments = house_packets(Resources(geometry), [[w.packets for w in each] for each in warps])
+    every = [warp for block in warps for warp in block]
+    return Programs(
+        [warp.program() for warp in every],
+        max(warp.strips.file.used for warp in every),
+        max(warp.stream.file.used if warp.stream else 0 for warp in every),
+        fragments,
+    )

@@ -1,54 +1,16 @@
 """Counts the work in a candidate, from its outline alone."""
 
-from typing import NamedTuple
-
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan import roofline
-from autoptx.plan.gathered.candidate import GatheredCandidate
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.occupancy import LINE_BYTES
-from autoptx.problem.product import Problem
-from autoptx.problem.target import Target
 
 _KEPT_LITERALS = 24  # f64 constants that ptxas keeps in registers, two registers for each
 _L1_BEYOND_SHARED = 28 << 10  # Hopper has 256 KiB for L1 and shared memory, and shares out 228
 _WGMMA_INSTRUCTIONS = 14  # for a tile: six products, their descriptors, and the fences
 _BULK_COPY_CLOCKS = 8  # for a producer warp to start the copy of one row
 _WARP_COPY_BYTES = 512  # that a warp moves with one cp.async
-
-
-class Workload(NamedTuple):
-    """What one tile of columns asks of an SM, over all its blocks. `warp_` is the busiest warp."""
-
-    columns: float
-    blocks: float
-    resident: float
-    column_ns: float  # at the memory floor
-    row_bytes: float
-    store_bytes: float  # that a warp writes side by side
-    write_share: float
-    math_clocks: float
-    instructions: float
-    code: float
-    line_accesses: float
-    l2_bytes: float
-    reread_bytes: float  # from L1 if they are still there, else from L2
-    l1_pressure: float
-    copy_clocks: float
-    warp_instructions: float
-    warp_math_clocks: float
-    warp_reads: float  # one after another, each as slow as memory
-    warp_lookups: float  # one after another, in tables
-    warp_old_reads: float
-    sweeps: float  # elements that one thread moves between global and shared memory
-    barriers: float
-    cluster_barriers: float
-    persistent: float
-    ring_depth: float  # tiles in flight
-    register_share: float
-    eager: float
-    tensor: float
 
 
 def _padded_steps(geometry: Geometry, steps: float, groups: float) -> float:
@@ -62,8 +24,7 @@ def _tiles(geometry: Geometry) -> float:
     outline = geometry.outline
     if not geometry.candidate.is_compact:
         return outline.tiles
-    steps = _padded_steps(geometry, outline.steps, geometry.counts.group_count)
-    return steps * outline.most_held * geometry.counts.parts_per_tile
+    return _padded_steps(geometry, outline.steps, geometry.counts.group_count) * outline.most_held
 
 
 def _clocks_per_tile(geometry: Geometry) -> float:
@@ -128,145 +89,99 @@ def _swept_elements(geometry: Geometry) -> float:
     return (rows + geometry.slots * (not geometry.candidate.producers)) * geometry.tile_columns
 
 
-def count_work(problem: Problem, target: Target, candidate: GatheredCandidate) -> Workload:
-    return workload_of(Geometry(problem, target, candidate))
+class Workload:
+    """What one tile of columns asks of an SM, over all its blocks. `warp_` is the busiest warp."""
 
+    def __init__(self, geometry: Geometry) -> None:
+        problem, candidate, unit = geometry.problem, geometry.candidate, geometry.unit
+        resources, outline = Resources(geometry), geometry.outline
+        self.columns, self.row_bytes = geometry.tile_columns, geometry.row_bytes
+        self.blocks, self.resident = geometry.blocks_per_tile, resources.resident_blocks
+        self.column_ns = problem.bytes_per_column / geometry.target.bandwidth_gb_s  # at the floor
+        # What a warp writes side by side.
+        self.store_bytes = unit.across * candidate.strips * unit.columns * problem.dtype.c.size
+        self.write_share = problem.m * problem.dtype.c.size / problem.bytes_per_column
+        self.persistent, self.eager = candidate.is_persistent, candidate.eager
+        self.ring_depth = max(1, candidate.stages - 1) / geometry.chunks  # tiles in flight
+        self.register_share = resources.registers / resources.available_registers
+        self.tensor = unit.instruction is not None
 
-def workload_of(geometry: Geometry) -> Workload:
-    problem, target, candidate = geometry.problem, geometry.target, geometry.candidate
-    resources, unit = Resources(geometry), geometry.unit
-    counts = _Counts.of(geometry, resources)
-    return Workload(
-        columns=geometry.tile_columns,
-        blocks=geometry.blocks_per_tile,
-        resident=resources.resident_blocks,
-        column_ns=problem.bytes_per_column / target.bandwidth_gb_s,
-        row_bytes=geometry.row_bytes,
-        store_bytes=unit.across * candidate.strips * unit.columns * problem.dtype.c.size,
-        write_share=problem.m * problem.dtype.c.size / problem.bytes_per_column,
-        persistent=candidate.is_persistent,
-        ring_depth=max(1, candidate.stages - 1) / geometry.chunks,
-        register_share=resources.registers / resources.available_registers,
-        eager=candidate.eager,
-        tensor=unit.instruction is not None,
-        **_arithmetic(geometry, resources, counts),
-        **_traffic(geometry, resources, counts),
-        **_waits(geometry, counts),
-    )
-
-
-class _Counts(NamedTuple):
-    """What the three parts of a workload share, for one tile of columns."""
-
-    tiles: float
-    steps: float
-    warp_tiles: float
-    warp_steps: float
-    roles: int
-    a_bytes: float  # of A, that are read from outside the registers
-    a_copied: float  # of A, that are copied to shared memory
-
-    @staticmethod
-    def of(geometry: Geometry, resources: Resources) -> "_Counts":
-        candidate, outline = geometry.candidate, geometry.outline
+        self.steps = _padded_steps(geometry, outline.steps, geometry.counts.group_count)
         warp_steps = _padded_steps(geometry, outline.most_steps, outline.most_groups)
         warp_tiles = warp_steps * outline.most_held if candidate.is_compact else outline.most_tiles
-        roles = candidate.row_warps * candidate.k_warps * geometry.blocks_per_tile
-        in_registers = roles * resources.register_packets * PACKET_BYTES
-        return _Counts(
-            tiles=_tiles(geometry),
-            steps=_padded_steps(geometry, outline.steps, geometry.counts.group_count),
-            warp_tiles=warp_tiles / candidate.k_warps,
-            warp_steps=warp_steps / candidate.k_warps,
-            roles=roles,
-            a_bytes=max(0, table_bytes(geometry) - in_registers),
-            a_copied=resources.shared_packets * PACKET_BYTES * geometry.blocks_per_tile,
-        )
+        self.warp_steps = warp_steps / candidate.k_warps
+        self.warp_tiles = warp_tiles / candidate.k_warps
+        # The bytes of A that are read from outside the registers, that are copied to shared
+        # memory, and that are read from global memory each time.
+        self.roles = candidate.row_warps * candidate.k_warps * self.blocks
+        in_registers = self.roles * resources.register_packets * PACKET_BYTES
+        self.a_bytes = max(0, table_bytes(geometry) - in_registers)
+        self.a_copied = resources.shared_packets * PACKET_BYTES * self.blocks
+        self.a_global = max(0, self.a_bytes - self.a_copied)
+        self._count_arithmetic(geometry)
+        self._count_traffic(geometry)
+        self._count_waits(geometry)
 
-    @property
-    def a_global(self) -> float:
-        """The bytes of A that are read from global memory each time."""
-        return max(0, self.a_bytes - self.a_copied)
+    def _count_arithmetic(self, geometry: Geometry) -> None:
+        candidate, unit, tiles = geometry.candidate, geometry.unit, _tiles(geometry)
+        strip_clocks = _clocks_per_tile(geometry) * candidate.strips
+        self.math_clocks = tiles * strip_clocks * candidate.column_warps
+        if self.resident == 1:
+            # An SM's four quarters each have their own warps, and nothing evens out their loads.
+            busiest = round_up(candidate.warps, 4) * self.blocks * self.warp_tiles
+            self.math_clocks = (self.math_clocks + busiest * strip_clocks) / 2
+        self.warp_math_clocks = 4 * self.warp_tiles * strip_clocks
+        # The sums of each window are added to the totals.
+        adds = bool(unit.window_words) * candidate.strips * unit.sums / unit.window
+        groups = geometry.counts.group_count * candidate.k_parts
+        every = _instructions(geometry, tiles, self.steps, groups) + adds * tiles
+        self.instructions = every * candidate.column_warps
+        of_warp = self.warp_tiles, self.warp_steps, geometry.outline.most_groups
+        self.warp_instructions = _instructions(geometry, *of_warp) + adds * self.warp_tiles
+        self.code = (code_size(geometry) + adds * tiles * (not candidate.is_compact)) / self.blocks
 
+    def _count_traffic(self, geometry: Geometry) -> None:
+        candidate, unit, problem = geometry.candidate, geometry.unit, geometry.problem
+        direct, reads_c = not candidate.is_staged, problem.beta != 0
+        step_bytes = self.steps * unit.depth * self.row_bytes
+        b_bytes = geometry.outline.rows_read * self.row_bytes
+        c_bytes = problem.m * self.columns * problem.dtype.c.size
+        # A tensor core's lanes read four rows at once; shuffled, eight lanes share each line.
+        scatter = (2 if candidate.shuffled else 4) if self.tensor and direct else 1
+        b_lines = step_bytes * scatter + b_bytes
+        c_lines = c_bytes * (1 + self.tensor + reads_c)
+        c_lines += 2 * candidate.k_parts * c_bytes * geometry.has_partials
+        if problem.layout == "col":
+            # Staging turns a tile element by element; without it each lane has lines of its own.
+            spread = 1 if candidate.is_staged or self.tensor else 8
+            b_lines = b_lines * spread + 3 * b_bytes * candidate.is_staged
+            c_lines *= 2 * spread
+        a_lines = self.a_bytes * candidate.column_warps * (0.5 if unit.uses_wgmma else 1)
+        self.line_accesses = (b_lines + c_lines + a_lines) / LINE_BYTES
+        self.l2_bytes = b_bytes + c_bytes * (1 + reads_c) + self.a_copied * (not self.persistent)
 
-def _arithmetic(geometry: Geometry, resources: Resources, counts: _Counts) -> dict[str, float]:
-    candidate, unit = geometry.candidate, geometry.unit
-    strip_clocks = _clocks_per_tile(geometry) * candidate.strips
-    math = counts.tiles * strip_clocks * candidate.column_warps
-    if resources.resident_blocks == 1:
-        # An SM's four quarters each have their own warps, and nothing evens out their loads.
-        busiest = round_up(candidate.warps, 4) * geometry.blocks_per_tile * counts.warp_tiles
-        math = (math + busiest * strip_clocks) / 2
-    # The sums of each window are added to the totals.
-    adds = bool(unit.window_words) * candidate.strips * unit.sums / unit.window
-    groups = geometry.counts.group_count * candidate.k_parts
-    every = _instructions(geometry, counts.tiles, counts.steps, groups) + adds * counts.tiles
-    warp = _instructions(
-        geometry, counts.warp_tiles, counts.warp_steps, geometry.outline.most_groups
-    )
-    code = code_size(geometry) + adds * counts.tiles * (not candidate.is_compact)
-    return {
-        "math_clocks": math,
-        "instructions": every * candidate.column_warps,
-        "code": code / geometry.blocks_per_tile,
-        "warp_instructions": warp + adds * counts.warp_tiles,
-        "warp_math_clocks": 4 * counts.warp_tiles * strip_clocks,
-    }
+        # These come from L1 if they are still there, and else from L2.
+        self.reread_bytes = self.a_global + direct * max(0, step_bytes - b_bytes)
+        in_l1 = self.a_global + direct * b_bytes / self.blocks * self.resident
+        shared = self.resident * (geometry.fragments_at + self.a_copied / self.blocks)
+        self.l1_pressure = in_l1 / (geometry.target.shared_per_sm + _L1_BEYOND_SHARED - shared)
+        is_bulk = candidate.feed == "bulk"
+        row_clocks = _BULK_COPY_CLOCKS if is_bulk else self.row_bytes / _WARP_COPY_BYTES
+        copies = geometry.outline.rows_read * row_clocks
+        self.copy_clocks = copies / candidate.producers if candidate.producers else 0
 
-
-def _traffic(geometry: Geometry, resources: Resources, counts: _Counts) -> dict[str, float]:
-    candidate, unit, problem = geometry.candidate, geometry.unit, geometry.problem
-    step_bytes = counts.steps * unit.depth * geometry.row_bytes
-    b_bytes = geometry.outline.rows_read * geometry.row_bytes
-    c_bytes = problem.m * geometry.tile_columns * problem.dtype.c.size
-    # A tensor core's lanes read four rows at once; shuffled, eight lanes share each line.
-    scattered = unit.instruction is not None and not candidate.is_staged
-    b_lines = step_bytes * ((2 if candidate.shuffled else 4) if scattered else 1) + b_bytes
-    c_lines = c_bytes * (1 + (unit.instruction is not None) + (problem.beta != 0))
-    c_lines += 2 * candidate.k_parts * c_bytes * geometry.has_partials
-    if problem.layout == "col":
-        # Staging turns a tile element by element; without it each lane has lines of its own.
-        spread = 1 if candidate.is_staged or unit.instruction else 8
-        b_lines = b_lines * spread + 3 * b_bytes * candidate.is_staged
-        c_lines *= 2 * spread
-    a_lines = counts.a_bytes * candidate.column_warps * (0.5 if unit.uses_wgmma else 1)
-
-    direct, blocks = not candidate.is_staged, geometry.blocks_per_tile
-    in_l1 = counts.a_global + direct * b_bytes / blocks * resources.resident_blocks
-    shared = resources.resident_blocks * (geometry.fragments_at + counts.a_copied / blocks)
-    row_clocks = (
-        _BULK_COPY_CLOCKS if candidate.feed == "bulk" else geometry.row_bytes / _WARP_COPY_BYTES
-    )
-    copies = geometry.outline.rows_read * row_clocks
-    return {
-        "line_accesses": (b_lines + c_lines + a_lines) / LINE_BYTES,
-        "l2_bytes": b_bytes
-        + c_bytes * (1 + (problem.beta != 0))
-        + counts.a_copied * (not candidate.is_persistent),
-        "reread_bytes": counts.a_global + direct * max(0, step_bytes - b_bytes),
-        "l1_pressure": in_l1 / (geometry.target.shared_per_sm + _L1_BEYOND_SHARED - shared),
-        "copy_clocks": copies / candidate.producers if candidate.producers else 0,
-    }
-
-
-def _waits(geometry: Geometry, counts: _Counts) -> dict[str, float]:
-    candidate, outline = geometry.candidate, geometry.outline
-    rounds = ceil_div(round(counts.warp_steps), candidate.unroll or geometry.b_window + 1)
-    passes = outline.most_groups / max(1, outline.most_held)
-    # About four lookups overlap where A is read ahead, or lies in shared memory.
-    if candidate.is_compact:
-        lookups = (rounds + passes) / (4 if counts.a_copied else 1)
-    else:
-        lookups = counts.a_global / counts.roles / PACKET_BYTES / 4
-    accesses = outline.most_groups * len(geometry.unit.outputs)
-    old_reads = (
-        accesses / geometry.c_window if geometry.c_window else 4 * (geometry.problem.beta != 0)
-    )
-    return {
-        "warp_reads": 1 if candidate.is_staged else max(1, rounds),
-        "warp_lookups": lookups,
-        "warp_old_reads": old_reads,
-        "sweeps": _swept_elements(geometry) / geometry.consumers,
-        "barriers": candidate.is_staged * geometry.chunks + geometry.has_partials,
-        "cluster_barriers": geometry.cluster > 1,
-    }
+    def _count_waits(self, geometry: Geometry) -> None:
+        """Reads and lookups in tables are counted where one waits for another."""
+        candidate, outline, window = geometry.candidate, geometry.outline, geometry.c_window
+        rounds = ceil_div(round(self.warp_steps), candidate.unroll or geometry.b_window + 1)
+        self.warp_reads = 1 if candidate.is_staged else max(1, rounds)
+        if candidate.is_compact:
+            self.warp_lookups = rounds + outline.most_groups / max(1, outline.most_held)
+        else:  # A is read ahead, so about four overlap
+            self.warp_lookups = self.a_global / self.roles / PACKET_BYTES / 4
+        accesses = outline.most_groups * len(geometry.unit.outputs)
+        self.warp_old_reads = accesses / window if window else 4 * (geometry.problem.beta != 0)
+        # The elements that one thread moves between global and shared memory.
+        self.sweeps = _swept_elements(geometry) / geometry.consumers
+        self.barriers = candidate.is_staged * geometry.chunks + geometry.has_partials
+        self.cluster_barriers = geometry.cluster > 1

@@ -28,6 +28,8 @@ class Packed(Algorithm[PackedCandidate]):
     name = PackedCandidate.algorithm
     share = 9  # three for each one of the gathered algorithm's
 
+    plan = staticmethod(PackedPlan)
+
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
         _decline_other_kinds(problem, target)
         dtype = problem.dtype
@@ -53,9 +55,6 @@ class Packed(Algorithm[PackedCandidate]):
         aligned: bool,
     ) -> Sequence[float]:
         return [estimate_ns(PackedGeometry(problem, target, each), n) for each in candidates]
-
-    def plan(self, problem: Problem, target: Target, candidate: PackedCandidate) -> PackedPlan:
-        return PackedPlan(problem, target, candidate)
 
 
 def _decline_other_kinds(problem: Problem, target: Target) -> None:

@@ -13,12 +13,9 @@ class PackedCandidate(GatheredCandidate):
     """
 
     algorithm = "packed"
+    is_staged = True
 
     one_c: bool = False  # a persistent block has one stage of C, which leaves more room for A
-
-    @property
-    def is_staged(self) -> bool:
-        return True
 
     @property
     def name(self) -> str:

@@ -5,9 +5,7 @@ The numbers are in clocks. They are reasoned from Hopper's rates, and not fitted
 
 from autoptx.integers import ceil_div
 from autoptx.plan import roofline
-from autoptx.plan.gathered.geometry import PACKET_BYTES
-from autoptx.plan.gathered.resources import Resources
-from autoptx.plan.gathered.workload import Workload, table_bytes, workload_of
+from autoptx.plan.gathered.workload import Workload
 from autoptx.plan.occupancy import LINE_BYTES
 from autoptx.plan.packed.geometry import (
     PackedGeometry,
@@ -32,7 +30,7 @@ _SPILLING_SHARE = 0.95  # of the registers
 
 def estimate_ns(geometry: PackedGeometry, n: int) -> float:
     problem, target, candidate = geometry.problem, geometry.target, geometry.candidate
-    work = workload_of(geometry)
+    work = Workload(geometry)
     tiles = ceil_div(ceil_div(n, geometry.used_columns), target.sm_count)  # for each SM
     resident = min(tiles, work.resident)
 
@@ -68,11 +66,8 @@ def _piece_instructions(geometry: PackedGeometry) -> float:
 
 def _unit_clocks(geometry: PackedGeometry, work: Workload, piece_instructions: float) -> float:
     """The time for one tile, if only the SM's units set it."""
-    problem, candidate, resources = geometry.problem, geometry.candidate, Resources(geometry)
+    problem, candidate = geometry.problem, geometry.candidate
     instructions = work.instructions + piece_instructions + _TILE_INSTRUCTIONS * candidate.warps
-    in_registers = candidate.row_warps * resources.register_packets * PACKET_BYTES
-    a_bytes = max(0, table_bytes(geometry) - in_registers)
-    a_global = max(0, a_bytes - resources.shared_packets * PACKET_BYTES)
     c_passes = 2 if problem.beta == 0 else 4
     rows = geometry.outline.steps * geometry.unit.depth + problem.k + c_passes * problem.m
     a_reads = candidate.column_warps / (4 if geometry.unit.uses_wgmma else 1)
@@ -82,8 +77,8 @@ def _unit_clocks(geometry: PackedGeometry, work: Workload, piece_instructions: f
             3,
             work.math_clocks,
             _ISSUE * instructions,
-            (rows * geometry.row_bytes + a_bytes * a_reads) / LINE_BYTES,
-            max(0, a_global - _L1_BYTES) / _L2_BYTES,
+            (rows * geometry.row_bytes + work.a_bytes * a_reads) / LINE_BYTES,
+            max(0, work.a_global - _L1_BYTES) / _L2_BYTES,
             max(clocks * work.code * (work.code > held) for held, clocks in _CODE_CACHES),
             _BULK_COPY * copies + _BLOCK * (not candidate.is_persistent),
         )

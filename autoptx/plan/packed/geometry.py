@@ -157,6 +157,7 @@ class PackedGeometry(Geometry):
 
     candidate: PackedCandidate
     repairs_in_c = False  # its sums leave through shared memory
+    c_window = 0  # the old C is in shared memory
     reserved_registers = 12  # for the places of the stages of C, and for their copies
 
     def __init__(self, problem: Problem, target: Target, candidate: PackedCandidate) -> None:
@@ -217,7 +218,3 @@ class PackedGeometry(Geometry):
         """
         column = vector + element * self.vectors
         return (column, 0) if self.problem.inner else (None, column // RUNS * stages.slab_bytes)
-
-    @property
-    def c_window(self) -> int:
-        return 0  # the old C is in shared memory

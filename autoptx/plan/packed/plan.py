@@ -32,7 +32,7 @@ class PackedPlan(Plan):
         super().__init__(problem, target, candidate)
         self.geometry = geometry = PackedGeometry(problem, target, candidate)
         self.unit = unit = geometry.unit
-        self.arithmetic = unit.arithmetic
+        self.arithmetic, self.is_specific = unit.arithmetic, unit.uses_wgmma
         self.b, self.c = map(self._in_slabs, (problem.signature.b, problem.signature.c))
         self.multiplies_zeros, indices = geometry.multiplies_zeros, IndexTable()
         if geometry.loads_in_bulk:
@@ -72,10 +72,5 @@ class PackedPlan(Plan):
             rows = used_range(self.problem)
         return spans(operand.buffers, range(rows.start * inner, rows.stop * inner), width)
 
-    @property
-    def is_specific(self) -> bool:
-        return self.unit.uses_wgmma
-
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
-        needs = [(8, 0)] * (self.geometry.stores_in_bulk or self.unit.uses_wgmma)
-        return [*needs, self.unit.instruction.ptx_version] if self.unit.instruction else needs
+        return [self.unit.ptx_version, *[(8, 0)] * self.geometry.stores_in_bulk]

@@ -1,7 +1,6 @@
 """The programs of the warps, which read B from shared memory and write C to it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
@@ -10,10 +9,9 @@ import numpy as np
 from autoptx.integers import ceil_div
 from autoptx.matrix.clustering import cut_evenly
 from autoptx.plan import ops
-from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.gathered.steps import block_work
-from autoptx.plan.gathered.tables import FragmentTable, IndexTable, house_packets
-from autoptx.plan.gathered.unrolled import UnrolledWarp
+from autoptx.plan.gathered.tables import IndexTable
+from autoptx.plan.gathered.unrolled import Programs, unroll
 from autoptx.plan.ops import Op, RegisterFile, Registers, Rows
 from autoptx.plan.packed.geometry import PackedGeometry, Stages
 from autoptx.plan.pointwise import literal
@@ -38,7 +36,6 @@ def _access(
     return Access(own_place, offset + row * geometry.row_step, words)
 
 
-@dataclass
 class ReadStage(Op):
     """`rows` moves each lane's place down its column. Without it, all lanes have the same rows."""
 
@@ -47,7 +44,6 @@ class ReadStage(Op):
     rows: Rows | None = None
 
 
-@dataclass
 class WriteStage(Op):
     printer = ("/packed/stage", "write")
     accesses: list[Access]
@@ -58,7 +54,6 @@ class RepairStage(ops.Repair):
     printer = ("/packed/stage", "repair")
 
 
-@dataclass
 class AwaitStage(Op):
     """Waits until the last tile has left the only stage of C."""
 
@@ -72,27 +67,12 @@ def awaiting_stage(program: list[Op]) -> list[Op]:
     return [*program[:first], AwaitStage(), *program[first:]]
 
 
-class Programs(NamedTuple):
-    """One program for each share of the rows, and the registers and the table that they need."""
-
-    roles: list[list[Op]]
-    value_registers: int
-    fragment_registers: int = 0
-    fragments: FragmentTable = FragmentTable(b"")
-
-
 def tensor_programs(geometry: PackedGeometry, indices: IndexTable) -> Programs:
     """The programs of the gathered algorithm, with each vector taken apart into its columns."""
     (outline,) = geometry.outline.blocks
     block = block_work(geometry, outline, list(range(geometry.problem.k)))
-    warps = [UnrolledWarp(geometry, block, passes, 0, indices) for passes in block.warps]
-    fragments = house_packets(Resources(geometry), [[warp.packets for warp in warps]])
-    return Programs(
-        [list(_by_columns(geometry, warp.program())) for warp in warps],
-        max(warp.strips.file.used for warp in warps),
-        max(warp.stream.file.used for warp in warps if warp.stream),
-        fragments,
-    )
+    programs = unroll(geometry, [block], indices)
+    return programs._replace(roles=[list(_by_columns(geometry, each)) for each in programs.roles])
 
 
 def _by_columns(geometry: PackedGeometry, program: Iterable[Op]) -> Iterator[Op]:

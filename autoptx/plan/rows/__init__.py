@@ -35,6 +35,8 @@ class Rows(Algorithm[RowsCandidate]):
     name = RowsCandidate.algorithm
     hopeless_ratio = 2.0
 
+    plan = staticmethod(RowsPlan)
+
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
         _decline_other_kinds(problem, n)
         plain = plain_candidates(problem, target)
@@ -65,9 +67,6 @@ class Rows(Algorithm[RowsCandidate]):
         # The others are made to look hopeless.
         floor = 2 * self.hopeless_ratio * max(chosen.values())
         return [chosen.get(candidate, floor + times[candidate]) for candidate in candidates]
-
-    def plan(self, problem: Problem, target: Target, candidate: RowsCandidate) -> RowsPlan:
-        return RowsPlan(problem, target, candidate)
 
     def build_bytes(self, problem: Problem, candidate: RowsCandidate) -> int:
         return _BUILD_BYTES_PER_NONZERO * problem.a.nnz + _BUILD_BYTES_PER_ROW * problem.m

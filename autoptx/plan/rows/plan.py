@@ -54,6 +54,10 @@ class RowsPlan(Plan):
         tensor, sharing, dtype = geometry.tensor, geometry.sharing, problem.dtype
         self.b = self.in_global(problem.signature.b, candidate.width * dtype.b.size)
         self.c = self.in_global(problem.signature.c, candidate.width * dtype.c.size)
+        # Whole lines of C are marked to leave L2 first, which keeps more of A and B there.
+        whole_lines = candidate.lanes * self.c.access_bytes >= LINE_BYTES
+        if whole_lines and problem.allows_vectors(LINE_BYTES // dtype.c.size):
+            self.c_store = "st.global.cs"
 
         schedule = Schedule(structure_of(problem), sharing)
         self.sections = Sections(problem, schedule, tensor)
@@ -172,21 +176,9 @@ class RowsPlan(Plan):
         """If L2 cannot hold the table, its values leave first, so that its offsets and B stay."""
         return "ld.global.cs.nc" if self.sections.size > _L2_BYTES else "ld.global.nc"
 
-    @property
-    def c_store(self) -> str:
-        """Whole lines of C are marked to leave L2 first, which keeps more of A and B there."""
-        whole_lines = self.candidate.lanes * self.c.access_bytes >= LINE_BYTES
-        return (
-            "st.global.cs"
-            if whole_lines and self.problem.allows_vectors(LINE_BYTES // self.c.element.size)
-            else "st.global"
-        )
-
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         needs = [(8, 0)] * bool(self.cluster_blocks)  # for a relaxed arrival
-        if self.geometry.tensor and self.geometry.tensor.instruction:
-            needs.append(self.geometry.tensor.instruction.ptx_version)
-        return needs
+        return [*needs, self.geometry.tensor.ptx_version] if self.geometry.tensor else needs
 
 
 def _cut(registers: Registers, parts: int) -> list[Registers]:

@@ -4,7 +4,7 @@ A *band* is what one sum runs over: one row for FMA, or eight rows in a run for 
 Its *entries* are the columns in which any of its rows has a nonzero.
 """
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -47,24 +47,16 @@ class Histogram(NamedTuple):
 class Structure:
     def __init__(self, csr: Csr, shape: tuple[int, int]) -> None:
         self.csr, (self.m, self.k) = csr, shape
-        self._bands = {1: Bands(csr.starts, csr.columns)}
-        self._histograms: dict[int, Histogram] = {}
+        self.bands, self.histogram = cache(self._bands), cache(self._histogram)
 
     @property
     def nnz(self) -> int:
         return len(self.csr.columns)
 
-    def bands(self, height: int) -> Bands:
-        if height not in self._bands:
-            count = ceil_div(self.m, height)
-            self._bands[height] = self._merge(np.arange(count), height)
-        return self._bands[height]
-
-    def histogram(self, height: int) -> Histogram:
-        """Exact for single rows, and from a sample for the taller bands of a large matrix."""
-        if height not in self._histograms:
-            self._histograms[height] = self._count_lengths(height)
-        return self._histograms[height]
+    def _bands(self, height: int) -> Bands:
+        if height == 1:
+            return Bands(self.csr.starts, self.csr.columns)
+        return self._merge(np.arange(ceil_div(self.m, height)), height)
 
     def reuse(self, height: int) -> float:
         """How many of a band's rows use each of its entries, on average."""
@@ -98,7 +90,8 @@ class Structure:
         distinct = np.unique(values)
         return distinct if len(distinct) <= _MOST_CODES else None
 
-    def _count_lengths(self, height: int) -> Histogram:
+    def _histogram(self, height: int) -> Histogram:
+        """Exact for single rows, and from a sample for the taller bands of a large matrix."""
         if height == 1:
             lengths, counts = np.unique(np.diff(self.csr.starts), return_counts=True)
             return Histogram(lengths, counts.astype(np.float64))

@@ -91,7 +91,8 @@ class TableOfBands:
     instruction: Mma | None
 
     def __call__(self, problem: Problem) -> bytes:
-        structure, tensor = structure_of(problem), self._tensor(problem)
+        structure, mma = structure_of(problem), self.instruction
+        tensor = TransposedUnit(problem.dtype, mma, problem.a_element) if mma else None
         schedule = Schedule(structure, self.sharing)
         sections = Sections(problem, schedule, tensor)
         table = np.zeros(sections.size, np.uint8)
@@ -120,13 +121,6 @@ class TableOfBands:
         sections.offsets.write(table, offsets)
         sections.values.write(table, values)
         return table.tobytes()
-
-    def _tensor(self, problem: Problem) -> Unit | None:
-        if self.instruction is None:
-            return None
-        return TransposedUnit(
-            problem.dtype, self.instruction, problem.a_element, splits_a=True, shuffles_b=False
-        )
 
 
 def _warp_records(schedule: Schedule) -> NDArray[np.uint32]:

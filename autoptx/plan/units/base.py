@@ -61,6 +61,7 @@ class Unit(ABC):
     instruction: Mma | None = None
     pitch_padding = 0  # bytes that put the rows of one load on different banks
     uses_wgmma = False
+    ptx_version = (6, 0)
     math_excess = 1.0  # the products that it forms, over those that its arithmetic needs
     window = 1  # how many products `multiply` should be given at once
     window_words = 0  # registers that hold the sum of a window until it is added

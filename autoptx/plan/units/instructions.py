@@ -92,13 +92,6 @@ class Mma:
             lane, bit = cell // 4, 16 * (row // 8) + 4 * (cell % 4)
         return lane + 4 * (row % 8) + selector * 4 // self.selectors, bit
 
-    def metadata(self, nibbles: NDArray[np.uint32], selector: int) -> NDArray[np.uint32]:
-        """Each lane's register, from the nibble of every row and cell; unselected lanes get 0."""
-        lane, bit = self.metadata_places(selector)
-        words = np.zeros(32, dtype=np.uint32)
-        np.bitwise_or.at(words, lane, nibbles << bit.astype(np.uint32))
-        return words
-
 
 # Best first. The smaller sparse shapes are no faster than the dense ones, so they are absent.
 INSTRUCTIONS = (

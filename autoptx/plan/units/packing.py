@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from autoptx.dtypes import F32, round_to_tf32
 from autoptx.matrix.sparse24 import compress, conforms
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.units.instructions import WIDE_F64, Mma
@@ -71,13 +70,6 @@ def _encoded(problem: Problem) -> Bits:
     element = problem.a_element
     # Adding zero turns -0 into 0, whose bits are zero too.
     return element.encode(problem.rounded.dense() + 0.0).view(f"u{element.size}")
-
-
-def split_tf32(values: Bits) -> list[Bits]:
-    """The high and the low parts of f32 values, for 3xTF32."""
-    whole = values.view(np.float32)
-    high = F32.encode(round_to_tf32(whole))
-    return [part.view(np.uint32) for part in (high, F32.encode(round_to_tf32(whole - high)))]
 
 
 def fragments(values: Bits, instruction: Mma) -> Bits:

@@ -54,4 +54,4 @@ def _make_unit(choice: UnitChoice, dtype: DType, mma: Mma | None, a_element: Ele
         return warpgroup(dtype, mma, a_element, choice.rows)
     if choice.kind == "mma":
         return TransposedUnit(dtype, mma, a_element, choice.splits_a, choice.shuffles_b)
-    return UprightUnit(dtype, mma, a_element, choice.splits_a)
+    return UprightUnit(dtype, mma, a_element)

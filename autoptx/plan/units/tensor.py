@@ -22,6 +22,12 @@ _EIGHTH: LaneBits = ((3, 2, 0),)
 _MMA_WINDOW_WORDS = 12
 
 
+def tf32_parts(values: Matrix) -> tuple[Matrix, Matrix]:
+    """The high and the low parts of f32 values, for 3xTF32."""
+    high = round_to_tf32(values)
+    return high, round_to_tf32(values - high)
+
+
 def pack_along_k(
     rows: Sequence[Registers], per_register: int, file: RegisterFile
 ) -> tuple[list[ops.Permute], list[Registers]]:
@@ -58,6 +64,7 @@ class TensorUnit(Unit):
     def __init__(self, dtype: DType, instruction: Mma, a_element: Element, splits_a: bool) -> None:
         super().__init__(dtype, 16 // dtype.c.size)
         self.instruction = instruction
+        self.ptx_version = (8, 0) if self.uses_wgmma else instruction.ptx_version
         self.a_element = a_element
         self.depth = instruction.k
         self.loads = instruction.right[0][:, :, :4].reshape(-1, 4).tolist()
@@ -76,8 +83,7 @@ class TensorUnit(Unit):
     def words(self, tiles: Matrix) -> NDArray[Any]:
         values = tiles[..., self.a_map[0], self.a_map[1]].swapaxes(-1, -2)
         if self.stores_low:
-            high = round_to_tf32(values)
-            values = np.concatenate([high, round_to_tf32(values - high)], axis=-3)
+            values = np.concatenate(tf32_parts(values), axis=-3)
         stored = np.ascontiguousarray(self.a_element.encode(values))
         return stored.view(f"u{self.word_size}")[..., 0]
 
@@ -152,13 +158,13 @@ class TransposedUnit(TensorUnit):
     pitch_padding = 32
 
     def __init__(
-        self, dtype: DType, instruction: Mma, a_element: Element, splits_a: bool, shuffles_b: bool
+        self, dtype: DType, mma: Mma, a: Element, splits_a: bool = True, shuffles_b: bool = False
     ) -> None:
-        super().__init__(dtype, instruction, a_element, splits_a)
+        super().__init__(dtype, mma, a, splits_a)
         self.shuffles_b = shuffles_b
         if self.shuffles_b:
             self.b_row, self.b_vector = _EIGHTH, _IN_EIGHTH
-        k, n = instruction.right
+        k, n = mma.right
         # A lane's two results are n = 2t and 2t + 1. As rows t and t + 4, a store has 4 in a run.
         self.a_map = (4 * (n % 2) + n // 2, k)
         self.outputs = [
@@ -213,8 +219,7 @@ class WarpgroupUnit(TransposedUnit):
     def words(self, tiles: Matrix) -> NDArray[Any]:
         """For each eight rows, the high then the low part, each as two blocks of four columns."""
         blocks = tiles.reshape(-1, 2, 4, 2, 4).transpose(0, 3, 2, 1, 4)
-        high = round_to_tf32(blocks)
-        return F32.encode(np.stack([high, round_to_tf32(blocks - high)], axis=1)).view(np.uint32)
+        return F32.encode(np.stack(tf32_parts(blocks), axis=1)).view(np.uint32)
 
     def multiply(
         self, sums: Registers, products: Sequence[Product], file: RegisterFile, *, empty: bool
@@ -271,10 +276,9 @@ class UprightUnit(TensorUnit):
     # A lane's results come from quads 2t and 2t + 1; as vectors t and t + 4 its stores coalesce.
     b_vector: LaneBits = ((3, 2, 0), (2, 1, 2))
 
-    def __init__(self, dtype: DType, instruction: Mma, a_element: Element, splits_a: bool) -> None:
-        super().__init__(dtype, instruction, a_element, splits_a)
+    def __init__(self, dtype: DType, instruction: Mma, a_element: Element) -> None:
+        super().__init__(dtype, instruction, a_element, splits_a=False)
         self.a_map = instruction.left
-        self.pitch_padding = 32 if dtype.b.is_integer else 16
         self.outputs = [
             Output(
                 range(8 * h, 8 * h + 8),

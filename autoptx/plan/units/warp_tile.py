@@ -151,50 +151,22 @@ class WarpTile:
         ]
 
 
-@dataclass(frozen=True)
 class PartialSums:
     """`parts` copies of a block's tile in shared memory, which `threads` threads add up.
 
     With a `cluster` of several blocks, the blocks' totals are then added up in turn.
     """
 
-    problem: Problem
-    rows: int
-    columns: int
-    parts: int
-    threads: int
-    cluster: int
-
-    @property
-    def lines(self) -> int:
-        return self.rows if self.problem.layout == "row" else self.columns
-
-    @property
-    def length(self) -> int:
-        return self.rows * self.columns // self.lines
-
-    @property
-    def width(self) -> int:
-        """The sums that a thread adds at once."""
-        return VECTOR_BYTES // self.problem.dtype.accumulator.size
-
-    @property
-    def across(self) -> int:
-        """The threads that share a line."""
-        return self.length // self.width
-
-    @property
-    def pitch(self) -> int:
-        """In bytes. The padding puts neighbouring lines on different banks."""
-        return (self.across + 1) * VECTOR_BYTES
-
-    @property
-    def part_bytes(self) -> int:
-        return self.lines * self.pitch
-
-    @property
-    def size(self) -> int:
-        return self.parts * self.part_bytes
+    def __init__(
+        self, problem: Problem, rows: int, columns: int, parts: int, threads: int, cluster: int
+    ) -> None:
+        self.rows, self.parts, self.threads, self.cluster = rows, parts, threads, cluster
+        self.lines, length = (rows, columns) if problem.layout == "row" else (columns, rows)
+        self.width = VECTOR_BYTES // problem.dtype.accumulator.size  # sums that are added at once
+        self.across = length // self.width  # threads that share a line
+        self.pitch = (self.across + 1) * VECTOR_BYTES  # so that lines begin in different banks
+        self.part_bytes = self.lines * self.pitch
+        self.size = parts * self.part_bytes
 
     def batches(self, lines: range, parts: int) -> Iterator[list[Run]]:
         """A thread's lines, so many at a time that the reads of all their parts are in flight."""

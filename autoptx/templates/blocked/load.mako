@@ -1,8 +1,8 @@
 ## The loaders. A warpgroup fills a whole stage; if there are two, they take turns.
 <%!
     from autoptx.plan.blocked.shape import GROUP_THREADS
-    from autoptx.plan.blocked.stage import LINE_BYTES
-    from autoptx.templates.syntax import words
+    from autoptx.plan.occupancy import LINE_BYTES
+    from autoptx.templates.syntax import repeat, store
 %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
@@ -100,9 +100,7 @@ ${again}:
 ${convert_b(batch, "element")}\
 ${address.move_on(plan.b, down)}\
     add.u32 %staged, %staged, ${down * LINE_BYTES};
-    add.u32 %r3, %r3, ${down};
-    setp.lt.u32 %p, %r3, ${stage.lines};
-    @%p bra.uni ${again};
+${repeat(again, "%r3", down, stage.lines, "bra.uni")}\
 </%def>\
 \
 ## Brings the first `count` pieces, or all, through registers, to be turned, rounded or split.
@@ -114,8 +112,7 @@ ${arithmetic.run(plan.loading.permutes)}\
 % for chunk, (code, planes) in list(zip(plan.loading.chunks, plan.loading.splits))[:count]:
 ${arithmetic.run(code)}${stages.address(chunk)}\
 % for plane, registers in enumerate(planes):
-<% suffix, source = words(registers, word) %>\
-    st.shared.${suffix} [%shared+${chunk.offset + plane * stage.plane_bytes}], ${source};
+${store("st.shared", registers, word, "%shared", chunk.offset + plane * stage.plane_bytes)}\
 % endfor
 % endfor
 </%def>\

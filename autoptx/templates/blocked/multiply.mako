@@ -2,7 +2,7 @@
 <%!
     from autoptx.plan.blocked.plan import SLAB_TILES
     from autoptx.plan.blocked.stage import SLAB_PLANE_BYTES
-    from autoptx.templates.syntax import braces, divide, numbered, vectors, words
+    from autoptx.templates.syntax import braces, divide, load, numbered
 %>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
@@ -93,9 +93,8 @@ ${ring.release("%elected", "%last_barrier")}\
     spacing = stage.slab_bytes if candidate.wgmma else 32 * 4 * count
 %>\
 % for row_tile in range(tile.row_tiles * candidate.sparse):
-<% suffix, destination = words(numbered("%meta", (row_tile + 1) * count)[-count:], "b32") %>\
     add.u32 %shared, %meta_shared, %staged;
-    ld.shared.${suffix} ${destination}, [%shared+${stage.planes * SLAB_PLANE_BYTES + row_tile * spacing}];
+${load("ld.shared", numbered("%meta", (row_tile + 1) * count)[-count:], "b32", "%shared", stage.planes * SLAB_PLANE_BYTES + row_tile * spacing)}\
 % endfor
 </%def>\
 \
@@ -126,9 +125,7 @@ ${stages.address(chunk)}\
     add.u32 %shared, %a_shared, %staged;
 % for a_reads, products in span.row_tiles:
 % for offset, registers in a_reads:
-% for at, suffix, destination in vectors(registers, word):
-    ld.shared.${suffix} ${destination}, [%shared+${offset + 32 * at}];
-% endfor
+${load("ld.shared", registers, word, "%shared", offset, gap=32 * 16)}\
 % endfor
 ${arithmetic.run(products)}\
 % endfor

@@ -1,4 +1,5 @@
 ## The walk through a tile's stages, and where B lies in one.
+<%! from autoptx.templates.syntax import repeat %>\
 <%namespace name="ring" file="/ring.mako"/>\
 \
 ## Waits until the current stage, at %staged, is full or else empty.
@@ -14,9 +15,7 @@ ${again}:
     .pragma "nounroll";
 ${caller.body()}\
 ${ring.next_stage(shape.stages)}\
-    add.u32 %next, %next, 1;
-    setp.lt.u32 %p, %next, %end;
-    @%p bra.uni ${again};
+${repeat(again, "%next", 1, "%end", "bra.uni")}\
 </%def>\
 \
 ## Sets %b_shared to where a chunk of a line of B lies within a stage.

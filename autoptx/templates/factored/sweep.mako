@@ -1,5 +1,5 @@
 ## One sweep: the threads take its items in turn. An item is a line of points in a few columns.
-<%! from autoptx.templates.syntax import divide, words %>\
+<%! from autoptx.templates.syntax import divide, load, repeat, store %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
@@ -33,9 +33,7 @@ ${divide("%r1", index, "%r0", extent)}\
 ${caller.body()}\
 ${skip}:
 % if code.items > candidate.threads:
-    add.u32 %item, %item, ${candidate.threads};
-    setp.lt.u32 %p, %item, ${code.items};
-    @%p bra ${again};
+${repeat(again, "%item", candidate.threads, code.items)}\
 % endif
 ${done}:
 </%def>\
@@ -70,8 +68,7 @@ ${epilogue.read_old([piece.access], piece.registers)}\
 % elif line.operand:
 ${access.load(plan.b, [piece.access], piece.registers)}\
 % else:
-<% suffix, registers = words(piece.registers, word) %>\
-    ld.shared.${suffix} ${registers}, [%shared+${piece.offset}];
+${load("ld.shared", piece.registers, word, "%shared", piece.offset)}\
 % endif
 </%self:for_each_piece>\
 </%def>\
@@ -90,8 +87,7 @@ ${epilogue.finish(piece.registers, result.old.pieces[index].registers if result.
 % if result.line.operand:
 ${access.store([piece.access], piece.registers)}\
 % else:
-<% suffix, registers = words(piece.registers, word) %>\
-    st.shared.${suffix} [%shared+${piece.offset}], ${registers};
+${store("st.shared", piece.registers, word, "%shared", piece.offset)}\
 % endif
 </%self:for_each_piece>\
 </%def>\

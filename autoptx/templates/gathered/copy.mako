@@ -2,7 +2,7 @@
 <%!
     from autoptx.plan.addressing import Access, by_element
     from autoptx.plan.gathered.sweeps import Sweep, Turn
-    from autoptx.templates.syntax import divide
+    from autoptx.templates.syntax import divide, repeat
 %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
@@ -61,9 +61,7 @@ ${access.copy(plan.b, each, f"[%r2+{at + each.first * size}]", wanted)}\
 % endfor
 % endfor
 % if sweep.unroll * sweep.down < sweep.rows:
-    add.u32 %slot, %slot, ${sweep.unroll * sweep.down};
-    setp.lt.u32 %p, %slot, ${count};
-    @%p bra ${again};
+${repeat(again, "%slot", sweep.unroll * sweep.down, count)}\
 % endif
 </%def>\
 \
@@ -82,9 +80,7 @@ ${divide("%r0", "%slot", "%r1", shape.rows)}\
     mad.lo.u32 %r2, %r0, ${unit.columns}, %r2;
 ${address.aim(operand, "%r1", column)}\
 ${caller.body()}\
-    add.u32 %rounds, %rounds, ${shape.threads};
-    setp.lt.u32 %p, %rounds, ${shape.items};
-    @%p bra ${again};
+${repeat(again, "%rounds", shape.threads, shape.items)}\
 ${done}:
 </%def>\
 \
@@ -117,7 +113,5 @@ ${look_up("%rows0", "%copies0", "%first", "%count", 0)}\
 ${address.find_row(plan.b, "%rows0")}\
     mad.lo.u32 %r2, %slot, ${geometry.pitch}, %into;
 ${ring.bulk_load("[%r2]", geometry.row_bytes, "%copies0")}\
-    add.u32 %slot, %slot, ${32 * candidate.producers};
-    setp.lt.u32 %p, %slot, %count;
-    @%p bra ${again};
+${repeat(again, "%slot", 32 * candidate.producers, "%count")}\
 </%def>\

@@ -3,7 +3,7 @@
 ## direct: each warp reads global memory itself.
 ## staged: all warps copy a whole tile to shared memory, `stages - 1` tiles ahead.
 ## ring, bulk: producer warps fill a ring of chunks; each stage has a full and an empty mbarrier.
-<%! from autoptx.templates.syntax import words %>\
+<%! from autoptx.templates.syntax import load, repeat %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="reduction" file="/reduction.mako"/>\
@@ -101,12 +101,8 @@ ${ring.arrive_after_copies() if plan.copies_async(mode) else ring.arrive()}\
 % endif
 </%address:by_mode>\
 ${ring.next_stage(candidate.stages)}\
-    add.u32 %first, %first, ${geometry.chunk_slots};
-    setp.lt.u32 %p, %first, ${geometry.slots};
-    @%p bra.uni PRODUCE_CHUNK;
-    add.s64 %column, %column, %hop;
-    setp.lt.s64 %p, %column, %n;
-    @%p bra.uni PRODUCE_TILE;
+${repeat("PRODUCE_CHUNK", "%first", geometry.chunk_slots, geometry.slots, "bra.uni")}\
+${repeat("PRODUCE_TILE", "%column", "%hop", "%n", "bra.uni")}\
     cp.async.wait_all;
 </%def>\
 \
@@ -119,8 +115,7 @@ ${access.load(plan.b, plan.accesses(plan.b, vector, mode), vector.registers)}\
 % else:
 ${rows.in_shared(op.rows, "%staged", geometry.pitch)}\
 % for vector in op.vectors:
-<% suffix, destination = words(vector.registers, word) %>\
-    ld.shared.${suffix} ${destination}, [%r0+${op.rows.origin * geometry.pitch + vector.offset * plan.b.access_bytes}];
+${load("ld.shared", vector.registers, word, "%r0", op.rows.origin * geometry.pitch + vector.offset * plan.b.access_bytes)}\
 % endfor
 % endif
 </%def>\

@@ -1,7 +1,7 @@
 ## Brings the fragments of A to their homes, and reads them from there.
 <%!
     from autoptx.plan.gathered.geometry import PACKET_BYTES
-    from autoptx.templates.syntax import words
+    from autoptx.templates.syntax import load, repeat
 %>\
 \
 <%def name="set_up()">\
@@ -22,8 +22,7 @@ ${copy_to_shared(table)}\
 % if table.register_packets:
     mad.wide.u32 %at, %role, ${table.register_packets * PACKET_BYTES}, %a_global;
 % for packet, registers in enumerate(table.resident_registers(unit.word_size)):
-<% suffix, destination = words(registers, word) %>\
-    ld.global.nc.${suffix} ${destination}, [%at+${packet * PACKET_BYTES}];
+${load("ld.global.nc", registers, word, "%at", packet * PACKET_BYTES)}\
 % endfor
 % endif
 % if plan.compact:
@@ -43,9 +42,7 @@ ${again}:
     mad.wide.u32 %at, %slot, 16, %d1;
     mad.lo.u32 %r0, %slot, 16, %arena;
     @%p cp.async.cg.shared.global [%r0+${geometry.fragments_at}], [%at+${table.shared_at}], 16;
-    add.u32 %slot, %slot, ${geometry.consumers};
-    setp.lt.u32 %p, %slot, ${table.shared_packets * 32};
-    @%p bra ${again};
+${repeat(again, "%slot", geometry.consumers, table.shared_packets * 32)}\
 </%def>\
 \
 <%def name="find_start()">\
@@ -58,10 +55,9 @@ ${again}:
 </%def>\
 \
 <%def name="read_a(op, mode)">\
-<% suffix, destination = words(op.registers, word) %>\
-% if op.home == "shared" and op.registers:
-    ld.shared.${suffix} ${destination}, [%a_shared+${geometry.fragments_at + op.offset}];
+% if op.home == "shared":
+${load("ld.shared", op.registers, word, "%a_shared", geometry.fragments_at + op.offset)}\
 % elif op.home == "global":
-    ld.global.nc.${suffix} ${destination}, [%a_global+${op.offset}];
+${load("ld.global.nc", op.registers, word, "%a_global", op.offset)}\
 % endif
 </%def>\

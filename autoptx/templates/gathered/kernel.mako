@@ -1,7 +1,7 @@
 ## The body of a gathered kernel: the loop over tiles of columns.
 <%inherit file="/module.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
-<%! from autoptx.templates.syntax import divide %>\
+<%! from autoptx.templates.syntax import divide, repeat %>\
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="feed" file="feed.mako"/>\
 <%namespace name="fragments" file="fragments.mako"/>\
@@ -27,9 +27,7 @@ ${partials.reduce()}\
 % endif
 ADVANCE:
 % if candidate.is_persistent:
-    add.s64 %column, %column, %hop;
-    setp.lt.s64 %p, %column, %n;
-    @%p bra.uni TILE;
+${repeat("TILE", "%column", "%hop", "%n", "bra.uni")}\
 % endif
     ret;
 % if candidate.producers:
@@ -48,10 +46,7 @@ ${entry.declare()}\
     .reg .b32 %role, %part, %row, %rows<8>, %slot, %b_row, %b_select, %b_vector, %c_row, %c_select, %c_vector;
     .reg .b32 %b_shared, %a_shared, %staged, %into, %first, %count, %rounds, %start<3>, %passes;
     .reg .b64 %pass, %a_first, %a_descriptor, %b_table, %c_table, %from, %hop, %a_global, %b_picks, %c_picks, %list;
-    .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
-% if unit.uses_wgmma:
-    .reg .b32 %window<${unit.window_words}>;
-% endif
+${program.declare()}\
 </%def>\
 \
 <%def name="identity()">\

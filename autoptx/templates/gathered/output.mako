@@ -29,10 +29,6 @@ ${epilogue.write(plan.accesses(plan.c, vector, mode), vector.registers, vector.o
 % endfor
 </%def>\
 \
-<%def name="note_nan(op, mode)">\
-${epilogue.note_nan(op.registers)}\
-</%def>\
-\
 ## Each lane mends what it has stored itself, so none has to wait for another. Its vector is worked
 ## out anew, so that no register is kept for that.
 <%def name="repair_stored(op, mode)">\

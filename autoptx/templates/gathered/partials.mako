@@ -3,7 +3,7 @@
     from autoptx.plan.gathered.sweeps import Sweep, Turn
     from autoptx.plan.ops import Vector
     from autoptx.plan.repair import Sums
-    from autoptx.templates.syntax import divide, guard, numbered
+    from autoptx.templates.syntax import divide, guard, numbered, repeat
 %>\
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="epilogue" file="/epilogue.mako"/>\
@@ -57,9 +57,7 @@ ${address.aim_at_vector(plan.c, "%r1", unit.columns, mode)}\
 ${again}:
     .pragma "nounroll";
 ${finish_row(sweep.offsets, unit.columns, mode)}\
-    add.u32 %slot, %slot, ${sweep.down};
-    setp.lt.u32 %p, %slot, ${sweep.rows};
-    @%p bra ${again};
+${repeat(again, "%slot", sweep.down, sweep.rows)}\
 ${done}:
 </%def>\
 \

@@ -2,6 +2,11 @@
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 \
+<%def name="declare()">\
+    .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
+    .reg .b32 %window<${max(1, unit.window_words)}>;
+</%def>\
+\
 <%def name="bodies()">\
 <%address:by_mode modes="${plan.body_modes}" args="mode">\
 <% done = label("MULTIPLIED") %>\

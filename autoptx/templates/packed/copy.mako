@@ -4,7 +4,7 @@
 ## copy it in pieces, which are single elements if a pointer or a pitch allows no more.
 <%!
     from autoptx.plan.addressing import Access
-    from autoptx.templates.syntax import divide, numbered, words
+    from autoptx.templates.syntax import divide, numbered, repeat, words
 %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
@@ -167,9 +167,7 @@ ${again}:
     .pragma "nounroll";
 ${locate_piece(operand.only(span.buffer), column, stages, stage, span.size // width, width)}\
 ${caller.body(piece=Access(span.start // unit.word_size, width // unit.word_size, is_down=True), place=f"[%shared+{span.start}]")}\
-    add.u32 %item, %item, ${geometry.threads};
-    setp.lt.u32 %p, %item, %slot;
-    @%p bra ${again};
+${repeat(again, "%item", geometry.threads, "%slot")}\
 ${finished}:
 % endfor
 % if narrower:

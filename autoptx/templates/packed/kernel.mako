@@ -1,6 +1,6 @@
 ## The body of a packed kernel. A persistent block fetches `stages` tiles ahead.
 <%inherit file="/module.mako"/>\
-<%! from autoptx.templates.syntax import divide %>\
+<%! from autoptx.templates.syntax import divide, repeat %>\
 <%namespace name="ring" file="/ring.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="entry" file="/entry.mako"/>\
@@ -12,10 +12,7 @@ ${entry.declare()}\
     .reg .b32 %role, %part, %row, %slot, %item, %shared, %copier, %b_row, %b_select, %c_row, %c_select;
     .reg .b32 %b_place, %c_place, %lane_column, %staged, %c_staged, %a_shared, %b_at, %c_at, %c_next;
     .reg .b64 %from, %hop, %a_global, %a_descriptor, %c_picks;
-    .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
-% if unit.uses_wgmma:
-    .reg .b32 %window<${unit.window_words}>;
-% endif
+${program.declare()}\
 ${entry.arguments()}${address.count_slabs(problem.inner)}\
 ${identity()}\
 ${copy.set_up()}\
@@ -44,9 +41,7 @@ ${next_b_stage()}\
     sub.u32 %r0, %c_at, %arena;
     setp.eq.u32 %p, %r0, ${geometry.c.end};
     @%p add.u32 %c_at, %arena, ${geometry.c.at};
-    add.s64 %column, %column, %hop;
-    setp.lt.s64 %p, %column, %n;
-    @%p bra.uni TILE;
+${repeat("TILE", "%column", "%hop", "%n", "bra.uni")}\
 % endif
 ${copy.await_stores()}\
     ret;

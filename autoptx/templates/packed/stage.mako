@@ -1,5 +1,5 @@
 ## How the warps' programs read the current stage of B, and write that of C.
-<%! from autoptx.templates.syntax import divide, guard, numbered, words %>\
+<%! from autoptx.templates.syntax import divide, guard, load, numbered, store %>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="output" file="/gathered/output.mako"/>\
@@ -18,16 +18,10 @@ ${rows.in_shared(op.rows, base, geometry.row_step)}\
     add.u32 %r1, %r0, ${0 if access.column is None else f"%{side}_place{access.column}"};
 </%def>\
 \
-<%def name="load(registers, offset, condition='')">\
-<% suffix, destination = words(registers, word) %>\
-${arithmetic.zero(registers if condition else ())}\
-    ${guard(condition)}ld.shared.${suffix} ${destination}, [%r1+${offset}];
-</%def>\
-\
 <%def name="read(op, mode)">\
 ${aim(op, "%staged")}\
 % for access in op.accesses:
-${find_column("b", access)}${load(access.registers, access.offset)}\
+${find_column("b", access)}${load("ld.shared", access.registers, word, "%r1", access.offset)}\
 % endfor
 </%def>\
 \
@@ -41,11 +35,12 @@ ${aim(op, "%c_staged")}\
 % endif
 ${find_column("c", access)}\
 % if old:
-<%epilogue:if_c_is_read condition="${live}" args="wanted">${load(old, access.offset, wanted)}</%epilogue:if_c_is_read>\
+<%epilogue:if_c_is_read condition="${live}" args="wanted">\
+${arithmetic.zero(old if wanted else ())}${load(guard(wanted) + "ld.shared", old, word, "%r1", access.offset)}\
+</%epilogue:if_c_is_read>\
 % endif
 ${epilogue.finish(access.registers, old)}\
-<% suffix, source = words(access.registers, word) %>\
-    ${guard(live)}st.shared.${suffix} [%r1+${access.offset}], ${source};
+${store(guard(live) + "st.shared", access.registers, word, "%r1", access.offset)}\
 % endfor
 </%def>\
 \

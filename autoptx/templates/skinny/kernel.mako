@@ -2,7 +2,7 @@
 <%inherit file="/module.mako"/>\
 <%!
     from autoptx.plan.addressing import Access
-    from autoptx.templates.syntax import divide, numbered, vectors
+    from autoptx.templates.syntax import divide, load, numbered, repeat
 %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
@@ -27,9 +27,7 @@ ROUND:
     .pragma "nounroll";
 ${read_a()}${read_b()}${arithmetic.run(plan.products)}\
 % if shape.rounds > shape.k_parts:
-    add.u32 %round, %round, ${shape.k_parts};
-    setp.lt.u32 %p, %round, ${shape.rounds};
-    @%p bra.uni ROUND;
+${repeat("ROUND", "%round", shape.k_parts, shape.rounds, "bra.uni")}\
 % endif
 MULTIPLIED:
     mov.u32 %lane_row, 0;
@@ -81,9 +79,7 @@ ${access.prefetch(plan.b, [Access(0, 1, room="%here")])}\
 <%def name="read_a()">\
     mad.wide.u32 %at, %round, ${shape.round_steps * plan.step_bytes}, %a;
 % for offset, registers in plan.a_reads:
-% for at, suffix, destination in vectors(registers, word):
-    ld.global.nc.L1::no_allocate.${suffix} ${destination}, [%at+${offset + 32 * at}];
-% endfor
+${load("ld.global.nc.L1::no_allocate", registers, word, "%at", offset, gap=32 * 16)}\
 % endfor
 % if candidate.sparse:
     mad.wide.u32 %at, %round, ${shape.round_steps * 128 // plan.instruction.selectors}, %a_meta;
