@@ -19,6 +19,8 @@ from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.problem.function import Function
+from autoptx.problem.function_file import is_function_file, load_function
 from autoptx.problem.kernel import FAMILIES
 from autoptx.problem.product import Problem
 from autoptx.problem.results import Ranges
@@ -68,6 +70,17 @@ def read_constant(
     """A from a file, as `--transpose` and `--chop` change it."""
     a = make_matrix(ConstantMatrix(load_matrix(path)), chop)
     return a.transposed() if transpose else a
+
+
+def read_file(
+    path: FilePath, transpose: bool = False, chop: float | str | None = None
+) -> ConstantMatrix | Function:
+    """A matrix as `read_constant` gives it, or a saved function."""
+    if not is_function_file(path):
+        return read_constant(path, transpose, chop)
+    if transpose or chop is not None:
+        raise MatrixError(f"{path} is a saved function, so it takes neither --transpose nor --chop")
+    return load_function(path)
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine, select
 from autoptx.cache import schema
 from autoptx.cache.blobs import read_blob
 from autoptx.cache.connections import driver_connection, explained, make_engine
+from autoptx.cache.functions import read_function
 from autoptx.cache.matrices import read_matrix
 from autoptx.cache.records import Entry, read_trials, same_key, select_entries
 from autoptx.dtypes import Matrix
@@ -23,6 +24,8 @@ from autoptx.lookup.hints import Result
 from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
 from autoptx.lookup.ranges import subtract_ranges
 from autoptx.matrix.checks import Sparse
+from autoptx.options import make_problem
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
 from autoptx.problem.product import Problem
 from autoptx.problem.results import Breadth, Ranges, Trial
@@ -56,13 +59,15 @@ class Catalog:
         chosen = schema.tunings.c.matrix.startswith(matrix, autoescape=True)
         return self._read(select_entries, chosen)
 
-    def winners(self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges) -> list[Entry]:
+    def winners(
+        self, problem: Problem | Function, gpu: Gpu, align: int, ranges: Ranges
+    ) -> list[Entry]:
         """The entries that serve any n in `ranges`, in order of n."""
         found = self._read(select_entries, *same_key(problem.hash, problem.key, gpu, align))
         return [entry for entry in found if entry.overlaps(ranges)]
 
     def uncovered(
-        self, problem: Problem, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
+        self, problem: Problem | Function, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
     ) -> Ranges:
         """The parts of `ranges` that no winner of so wide a search serves."""
         found = self.winners(problem, gpu, align, ranges)
@@ -82,6 +87,15 @@ class Catalog:
             if not db.scalar(select(schema.tunings.c.id).filter_by(matrix=matrix_hash)):
                 raise CacheError(f"{self.path} has no matrix {matrix_hash!s:.12}")
             return read_matrix(db, matrix_hash)
+
+    def function(self, function_hash: str) -> Function:
+        return self._read(read_function, function_hash)
+
+    def problem(self, entry: Entry) -> Problem | Function:
+        """What an entry computes."""
+        if entry.is_function:
+            return self.function(entry.matrix)
+        return make_problem(self.matrix(entry.matrix), **entry.options)
 
     def code(self, entry: Entry) -> tuple[PtxKernel, bytes]:
         """An entry's kernel and its cubin."""

@@ -20,6 +20,7 @@ UNUSED_ROWS = [
         (schema.tunings.c.id, select(schema.entries.c.tuning)),
         (schema.baselines.c.uid, select(schema.tunings.c.uid)),
         (schema.matrices.c.hash, select(schema.tunings.c.matrix)),
+        (schema.functions.c.hash, select(schema.tunings.c.matrix)),
         (schema.gpus.c.id, select(schema.tunings.c.gpu)),
         (schema.blobs.c.digest, union(*map(select, schema.BLOB_REFERENCES))),
     )
@@ -30,7 +31,7 @@ def finish_change(db: Connection) -> None:
     """Seal the entries that have no seal. A file that was an export is one no longer."""
     entries, seals, tunings = schema.entries, schema.seals, schema.tunings
     gpus = schema.gpus.c
-    _add_missing_tables(db)
+    add_missing_tables(db)
     db.execute(delete(schema.marks).filter_by(name=schema.EXPORT_MARK))
     unsealed = (
         select(*entries.c, tunings.c.align, tunings.c.generator)
@@ -47,9 +48,9 @@ def _seal_of(row: Row[Any]) -> str:
     return make_seal(row.checksum, row.n_low, row.n_high, row.align, row.generator, gpu_of(row))
 
 
-def _add_missing_tables(db: Connection) -> None:
-    """Create the tables that a file from version 0.1.0 lacks."""
-    schema.metadata.create_all(db, [schema.seals, schema.baselines, schema.marks])
+def add_missing_tables(db: Connection) -> None:
+    """Create the tables that a file from an older version lacks."""
+    schema.metadata.create_all(db, [schema.seals, schema.baselines, schema.functions, schema.marks])
 
 
 def vacate(db: Connection, rivals: Iterable[Entry], ranges: list[tuple[int, int]]) -> bool:
@@ -73,7 +74,7 @@ def add_pieces(db: Connection, row: dict[str, Any], ranges: Iterable[tuple[int, 
 
 def drop_unused(db: Connection) -> None:
     """Delete all that no entry leads to."""
-    _add_missing_tables(db)
+    add_missing_tables(db)
     for table, unused in UNUSED_ROWS:
         db.execute(delete(table).where(unused))
 
@@ -85,5 +86,4 @@ def add_gpu(db: Connection, gpu: Gpu) -> int:
 
 def add_baselines(db: Connection, rows: list[dict[str, Any]]) -> None:
     if rows:
-        _add_missing_tables(db)
         db.execute(insert(schema.baselines).prefix_with("OR REPLACE"), rows)

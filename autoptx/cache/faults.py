@@ -2,7 +2,7 @@
 
 import itertools
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, select, union
@@ -11,6 +11,7 @@ from autoptx.cache import schema
 from autoptx.cache.blobs import read_blob
 from autoptx.cache.catalog import existing
 from autoptx.cache.connections import has_table
+from autoptx.cache.functions import function_hashes, read_function
 from autoptx.cache.matrices import read_matrix
 from autoptx.cache.records import Entry, group_rivals, read_trials, select_entries
 from autoptx.lookup.baselines import StoredBaseline, is_possible
@@ -52,18 +53,26 @@ def row_faults(db: Connection) -> list[Fault]:
             raise Damage(f"entry {number} has lost its tuning, its matrix or its GPU")
         sound.extend(found)
 
-    def check(column: Column[Any], read: Callable[..., object], *keys: Any) -> Iterator[Fault]:
-        for key in db.scalars(union(*(select(key).distinct() for key in keys))).all():
+    def stored(*columns: Any) -> Sequence[Any]:
+        return db.scalars(union(*(select(column).distinct() for column in columns))).all()
+
+    def check(
+        column: Column[Any], read: Callable[..., object], keys: Iterable[Any]
+    ) -> Iterator[Fault]:
+        for key in keys:
             try:
                 read(db, key)
             except Damage as damage:
                 yield Fault(column, key, damage.fault)
 
+    functions = dict.fromkeys(function_hashes(db))
+    named = stored(matrices.hash, schema.tunings.c.matrix)
     faults = [
-        *check(blobs.digest, read_blob, blobs.digest, *schema.BLOB_REFERENCES),
-        *check(matrices.hash, read_matrix, matrices.hash, schema.tunings.c.matrix),
-        *check(entries.id, read_entry, entries.id),
-        *check(schema.trials.c.tuning, _read_trials_of, schema.trials.c.tuning),
+        *check(blobs.digest, read_blob, stored(blobs.digest, *schema.BLOB_REFERENCES)),
+        *check(matrices.hash, read_matrix, (one for one in named if one not in functions)),
+        *check(schema.functions.c.hash, read_function, functions),
+        *check(entries.id, read_entry, stored(entries.id)),
+        *check(schema.trials.c.tuning, _read_trials_of, stored(schema.trials.c.tuning)),
         *_baseline_faults(db),
     ]
     for rivals in group_rivals(sound).values():

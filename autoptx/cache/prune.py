@@ -38,11 +38,12 @@ def remove_damaged(store: Store, dry_run: bool = False) -> list[int]:
         def keys(table: Table) -> list[Any]:
             return [fault.key for fault in faults if fault.column.table is table]
 
+        problems = keys(schema.matrices) + keys(schema.functions)
         affected = or_(
             entries.id.in_(keys(schema.entries)),
             entries.ptx.in_(keys(schema.blobs)),
             entries.cubin.in_(keys(schema.blobs)),
-            entries.tuning.in_(select(tunings.id).where(tunings.matrix.in_(keys(schema.matrices)))),
+            entries.tuning.in_(select(tunings.id).where(tunings.matrix.in_(problems))),
         )
         numbers.update(db.scalars(select(entries.id).where(affected)))
         return [

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, Table, literal, select
 
 from autoptx.cache import schema
-from autoptx.cache.connections import driver_connection
+from autoptx.cache.connections import driver_connection, has_table
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_baselines
 from autoptx.lookup.entries import StoredEntry, check_entry, read_facts
 from autoptx.lookup.errors import Damage
@@ -44,9 +44,10 @@ class Entry:
     tuning: int
     uid: str
     label: str
-    matrix: str  # its hash
-    shape: tuple[int, int]
-    nnz: int
+    is_function: bool
+    matrix: str  # its hash, or the function's
+    shape: tuple[int, int]  # of a function: the elements in a column of its results and arguments
+    nnz: int  # of a function: its multiply-adds for one column
     key: str
     gpu: Gpu
     align: int
@@ -68,7 +69,8 @@ class Entry:
 
     @property
     def options(self) -> dict[str, Any]:
-        return key_options(self.key)
+        options = key_options(self.key)
+        return {"dtype": options["dtype"]} if self.is_function else options
 
     @property
     def n_range(self) -> tuple[int, int]:
@@ -113,12 +115,21 @@ def group_rivals(entries: Iterable[Entry]) -> defaultdict[tuple[Any, ...], list[
 
 
 def select_entries(db: Connection, *conditions: ColumnElement[bool]) -> list[Entry]:
-    tunings, gpus, matrices = schema.tunings, schema.gpus, schema.matrices
+    """Those of matrices, and then those of functions."""
+    tables = [schema.matrices, *[schema.functions] * has_table(db, schema.functions)]
+    return [entry for table in tables for entry in _select_with(db, table, conditions)]
+
+
+def _select_with(
+    db: Connection, problems: Table, conditions: Iterable[ColumnElement[bool]]
+) -> list[Entry]:
+    tunings, gpus = schema.tunings, schema.gpus
     details = [column for table in (tunings, gpus) for column in table.c if column.name != "id"]
-    columns = [*schema.entries.c, *details, matrices.c.m, matrices.c.k, matrices.c.nnz]
+    columns = [*schema.entries.c, *details, problems.c.m, problems.c.k, problems.c.nnz]
+    joined = schema.entries.join(tunings).join(gpus)
     query = (
-        select(*columns)
-        .select_from(schema.entries.join(tunings).join(gpus).join(matrices))
+        select(*columns, literal(problems is schema.functions).label("is_function"))
+        .select_from(joined.join(problems, problems.c.hash == tunings.c.matrix))
         .where(*conditions)
         .order_by("m", "k", "matrix", "options", "name", "sm_count", "align", "n_low")
     )
@@ -130,7 +141,7 @@ def gpu_of(row: Row[Any]) -> Gpu:
     return Gpu(row.name, (row.major, row.minor), row.sm_count)
 
 
-def _make_entry(db: sqlite3.Connection, row: Row[Any], types: dict[str, type]) -> Entry:
+def _make_entry(db: sqlite3.Connection, row: Any, types: dict[str, type]) -> Entry:
     try:
         _check_possible(row, types)
         facts: dict[str, Any] = row._asdict() | {"gpu": gpu_of(row)}

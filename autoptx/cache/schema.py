@@ -133,5 +133,18 @@ baselines = Table(
     _required("winner_seconds", Float),
 )
 
+# A tuning's `matrix` may be the hash of a function instead. Its file is not among the blobs, where
+# an older writer, which ignores this table, would take it for unused.
+functions = Table(
+    "functions",
+    metadata,
+    _required("hash", Text, primary_key=True),
+    _required("dtype", Text),
+    _required("m", Integer),  # the elements in a column of all its results
+    _required("k", Integer),  # and of all its arguments
+    _required("nnz", Integer),  # the multiply-adds of its products, for one column
+    _required("file", LargeBinary),
+)
+
 marks = Table("marks", metadata, _required("name", Text))
 EXPORT_MARK = "export"

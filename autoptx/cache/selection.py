@@ -9,7 +9,7 @@ from autoptx.cache.records import Entry
 from autoptx.lookup.errors import RequestError
 from autoptx.lookup.gpu import match_gpus
 from autoptx.lookup.key import dtype_name
-from autoptx.options import parse_sizes, read_constant
+from autoptx.options import parse_sizes, read_file
 
 _SECONDS_PER_DAY = 86_400
 
@@ -65,5 +65,5 @@ def _resolve(
         elif re.fullmatch("[0-9a-f]{8,64}", name) and not os.path.exists(name):
             hashes.append(name)
         else:
-            hashes.append(read_constant(name, transpose, chop).hash)
+            hashes.append(read_file(name, transpose, chop).hash)
     return numbers, tuple(hashes)

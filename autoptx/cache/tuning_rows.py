@@ -11,11 +11,13 @@ from sqlalchemy import Connection, insert
 
 from autoptx.cache import schema
 from autoptx.cache.blobs import Blob, Content, add_blob, make_blob
-from autoptx.cache.changes import add_baselines, add_gpu, drop_unused, vacate
+from autoptx.cache.changes import add_baselines, add_gpu, add_missing_tables, drop_unused, vacate
 from autoptx.cache.connections import driver_connection
+from autoptx.cache.functions import function_row
 from autoptx.cache.matrices import matrix_row
 from autoptx.cache.records import same_key, select_entries
 from autoptx.lookup.entries import checksum
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import GENERATOR
 from autoptx.problem.product import Problem
 from autoptx.problem.results import Baseline, Tuning, Winner
@@ -28,15 +30,19 @@ class TuningRows:
     def __init__(self, tuning: Tuning, label: str) -> None:
         self._tuning, self._label = tuning, label
         self._blobs: dict[str, Blob] = {}
-        self._matrix = matrix_row(tuning.problem.a, self._keep)
+        if isinstance(problem := tuning.problem, Function):
+            self._table, self._row = schema.functions, function_row(problem)
+        else:
+            self._table, self._row = schema.matrices, matrix_row(problem.a, self._keep)
         self._entries = [_entry_row(tuning.problem, one, self._keep) for one in tuning.winners]
 
     def insert(self, db: Connection) -> None:
         """Store it in place of the entries that served its ranges of n."""
         tuning = self._tuning
+        add_missing_tables(db)
         for blob in self._blobs.values():
             add_blob(driver_connection(db), blob)
-        db.execute(insert(schema.matrices).prefix_with("OR REPLACE"), self._matrix)
+        db.execute(insert(self._table).prefix_with("OR REPLACE"), self._row)
         key = tuning.problem.hash, tuning.problem.key, tuning.gpu, tuning.align
         ranges = [(winner.n_low, winner.n_high) for winner in tuning.winners]
         replaced = vacate(db, select_entries(db, *same_key(*key)), ranges)
@@ -94,7 +100,9 @@ def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
     return own or [one for one in tuning.baselines if one.n == searched]
 
 
-def _entry_row(problem: Problem, winner: Winner, keep: Callable[[Content], str]) -> dict[str, Any]:
+def _entry_row(
+    problem: Problem | Function, winner: Winner, keep: Callable[[Content], str]
+) -> dict[str, Any]:
     kernel = winner.kernel
     names = "candidate", "families", "arithmetic", "k_parts", "algorithm"
     values = {name: getattr(kernel, name) for name in names} | kernel.launch._asdict()

@@ -13,6 +13,7 @@ from autoptx.cache.catalog import Catalog, existing
 from autoptx.cache.changes import (
     add_baselines,
     add_gpu,
+    add_missing_tables,
     add_pieces,
     drop_unused,
     finish_change,
@@ -40,6 +41,7 @@ def merge(destination: Store, sources: Sequence[FilePath]) -> int:
     destination.check_writable()
     with destination.rewriting() as db:
         require_structure(db)
+        add_missing_tables(db)
         faults = row_faults(db)
 
         def from_each_source(copy: Callable[[Connection], int | None]) -> int:
@@ -123,10 +125,11 @@ def _is_empty_or_export(catalog: Catalog) -> bool:
 
 
 def _mend(source: Connection, db: Connection, faults: Sequence[Fault]) -> None:
-    """Replace damaged blobs and matrices. Their keys are hashes, so any cache's copy will do."""
-    for column, key, _ in faults:
-        if column.table in (schema.blobs, schema.matrices):
-            for row in source.execute(select(column.table).where(column == key)):
+    """Replace damaged blobs, matrices and functions. Their keys are hashes, so any copy will do."""
+    for column in (schema.blobs.c.digest, schema.matrices.c.hash, schema.functions.c.hash):
+        # A missing function is taken for a missing matrix, so every table is asked for each key.
+        for fault in faults if has_table(source, column.table) else ():
+            for row in source.execute(select(column.table).where(column == fault.key)):
                 db.execute(insert(column.table).prefix_with("OR REPLACE"), row._asdict())
 
 
@@ -154,9 +157,11 @@ def _copy_entries(source: Connection, db: Connection, offers: Sequence[Entry]) -
 def _copy_tuning(source: Connection, db: Connection, entry: Entry) -> int:
     if number := db.scalar(select(schema.tunings.c.id).filter_by(uid=entry.uid)):
         return int(number)
-    matrix = _row(source, schema.matrices, hash=entry.matrix)
-    _copy_blobs(source, db, matrix["pattern"], matrix["nonzeros"])
-    db.execute(insert(schema.matrices).prefix_with("OR IGNORE"), matrix)
+    table = schema.functions if entry.is_function else schema.matrices
+    problem = _row(source, table, hash=entry.matrix)
+    if not entry.is_function:
+        _copy_blobs(source, db, problem["pattern"], problem["nonzeros"])
+    db.execute(insert(table).prefix_with("OR IGNORE"), problem)
     row = _row(source, schema.tunings, id=entry.tuning) | {"gpu": add_gpu(db, entry.gpu)}
     return db.execute(insert(schema.tunings), row | {"id": None}).lastrowid
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autoptx.lookup.entries import StoredEntry
+from autoptx.lookup.functions import HashedFunction
 from autoptx.lookup.gpu import Gpu, similar_gpus
 from autoptx.lookup.hashing import HashedMatrix
 from autoptx.lookup.hints import Any, NamedTuple
@@ -16,7 +17,7 @@ REACH = 2  # a kernel serves any n within this factor of its tuned range
 class Lookup(NamedTuple):
     """What a caller asked for, in canonical form."""
 
-    a: HashedMatrix
+    a: HashedMatrix | HashedFunction
     options: dict[str, Any]
     n: int
     align: int

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 from autoptx.lookup.choice import REACH, Lookup, choose_entries, stand_ins
 from autoptx.lookup.entries import StoredEntry, stored_entries, stored_gpus
-from autoptx.lookup.errors import Miss
+from autoptx.lookup.errors import Miss, RequestError
 from autoptx.lookup.failures import explained, retried
 from autoptx.lookup.file import snapshot
+from autoptx.lookup.functions import HashedFunction, hash_function, stored_dtype
 from autoptx.lookup.gpu import Gpu, choose_gpu
 from autoptx.lookup.hints import Any
 from autoptx.lookup.inputs import hash_matrix
@@ -62,6 +63,9 @@ class Cache:
         what a miss calls A in its command. With `chop`, entries of up to that share of the largest
         are taken as zero. With `similar`, a GPU that has no kernel of its own may take one that was
         tuned on another GPU of the same architecture.
+
+        In place of A there may be a saved function: its path, the bytes of its file, or its hash.
+        It takes no `options`, and is found if it was tuned as one kernel.
         """
         request = _make_lookup(a, positive_count("n", n), gpu, align, chop, similar, options)
         return retried(lambda: self._serve(request, exact, label, nearest=nearest))[0]
@@ -116,7 +120,11 @@ class Cache:
         nearest: bool,
     ) -> tuple[list[TunedKernel], str]:
         """The kernels that serve, and what is amiss if they need `nearest` or `similar` to."""
-        differences = {request.a.hash: 0.0}
+        a, differences = request.a, {request.a.hash: 0.0}
+        if isinstance(a, HashedFunction):
+            if not (dtype := stored_dtype(db, a)):
+                return [], "this function has not been tuned as one kernel"
+            request = request._replace(options=canonical_options({"dtype": dtype}))
         entries = stored_entries(db, gpus, differences)
 
         def choose(allowed: list[Any], reach: float = REACH) -> list[StoredEntry]:
@@ -127,7 +135,8 @@ class Cache:
 
         chosen, reason = choose([request.gpu]), ""
         if not chosen or not request.n:
-            near = near_matrices(db, request.a, request.options["dtype"])
+            dtype = request.options["dtype"]
+            near = {} if isinstance(a, HashedFunction) else near_matrices(db, a, dtype)
             if not exact:
                 differences |= near
                 entries += stored_entries(db, gpus, near)
@@ -159,4 +168,9 @@ def _make_lookup(
     a: Any, n: int, gpu: Any, align: Any, chop: Any, similar: bool, options: dict[str, Any]
 ) -> Lookup:
     chop, align = chop_tolerance(chop), positive_count("align", align)
-    return Lookup(hash_matrix(a, chop), canonical_options(options), n, align, gpu, chop, similar)
+    function = hash_function(a)
+    if function and (chop or options):
+        name = "chop" if chop else min(options)
+        raise RequestError(f"a saved function takes no {name}: its file says all that it computes")
+    hashed = function or hash_matrix(a, chop)
+    return Lookup(hashed, canonical_options(options), n, align, gpu, chop, similar)

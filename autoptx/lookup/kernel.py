@@ -7,6 +7,7 @@ from autoptx.lookup.baselines import StoredBaseline, nearest_baseline, read_base
 from autoptx.lookup.choice import Lookup
 from autoptx.lookup.entries import StoredEntry, check_entry, read_facts, read_packed, unpack
 from autoptx.lookup.failures import explained
+from autoptx.lookup.functions import HashedFunction
 from autoptx.lookup.key import positive_count
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.words import format_ranges
@@ -18,7 +19,8 @@ class TunedKernel:
     `near_match` says that it was made for a matrix that differs by rounding, by `difference` of
     the largest entry. `in_range` says that n lies in `n_range`, the range that it was tuned for.
     `similar` says that it was tuned on `gpu`, another of the architecture that was asked for.
-    `baseline` is `baseline_at(n)`, or None if no library was timed.
+    `baseline` is `baseline_at(n)`, or None if no library was timed. `shape` is that of A, or (0, 0)
+    for a function.
     """
 
     inaccurate = False  # an entry that is inaccurate is withdrawn, so no lookup gives it
@@ -41,7 +43,8 @@ class TunedKernel:
         self.algorithm: str = facts["algorithm"]
         self.families: tuple[str, ...] = facts["families"]
         self.generator = found.generator
-        self.shape, self.options = request.a.shape, request.options
+        self.shape = (0, 0) if isinstance(request.a, HashedFunction) else request.a.shape
+        self.options = request.options
         self.gpu, self.align, self.n_range = found.gpu, found.align, found.n_range
         self.similar = request.gpu not in (found.gpu, None)
         self.in_range = found.n_low <= request.n <= found.n_high

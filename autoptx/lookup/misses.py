@@ -5,6 +5,7 @@ import sqlite3
 from autoptx.lookup.choice import Lookup
 from autoptx.lookup.entries import StoredEntry, checksum
 from autoptx.lookup.errors import RequestError
+from autoptx.lookup.functions import HashedFunction
 from autoptx.lookup.hashing import MAX_NONZEROS, ROUND_OFF, HashedMatrix
 from autoptx.lookup.hints import Any
 from autoptx.lookup.key import MAX_N, NARROW_FLOATS, canonical_options, key_options, overflows
@@ -23,12 +24,17 @@ from autoptx.lookup.words import (
 def explain_miss(
     db: sqlite3.Connection, entries: list[StoredEntry], request: Lookup, near: dict[str, float]
 ) -> str:
-    subject = "this {} x {} matrix".format(*request.a.shape)
+    a = request.a
+    subject = (
+        "this function" if isinstance(a, HashedFunction) else "this {} x {} matrix".format(*a.shape)
+    )
     if not entries:
         if near:
             gap = f"{min(near.values()):.1e} of the largest entry"
             return f"{subject} has only a near match (off by {gap}), and an exact one was asked for"
-        hint = _hint_for_miss(db, request)
+        hint = (
+            "" if isinstance(a, HashedFunction) else _hint_for_miss(db, a, request.options["dtype"])
+        )
         return f"{subject} has not been tuned" + (f" ({hint})" if hint else "")
 
     def mismatches(one: StoredEntry) -> list[str]:
@@ -56,16 +62,16 @@ def explain_miss(
     return f"{subject} is tuned for {have} only, not {describe(request.gpu, request.options)}"
 
 
-def _hint_for_miss(db: sqlite3.Connection, request: Lookup) -> str:
+def _hint_for_miss(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> str:
     """What the cache has that the caller may have meant, or what else may be amiss, or ""."""
-    a, (m, k) = request.a, request.a.shape
+    m, k = a.shape
     # Transposing a large A takes seconds, so the facts that it keeps are compared first.
     query = "SELECT 1 FROM matrices WHERE m = ? AND k = ? AND nnz = ? AND norm BETWEEN ? AND ?"
     possible = db.execute(query, (k, m, len(a.nonzeros), 0.99 * a.norm, 1.01 * a.norm)).fetchone()
-    if possible and _is_stored(db, a.transposed(), request.options["dtype"]):
+    if possible and _is_stored(db, a.transposed(), dtype):
         return "but its transpose has: see --transpose"
     if count := a.count_round_off():
-        stored = _is_stored(db, a.chopped(ROUND_OFF), request.options["dtype"])
+        stored = _is_stored(db, a.chopped(ROUND_OFF), dtype)
         found = ", and the cache has that matrix" * stored
         return describe_round_off(count, len(a.nonzeros), "--chop {0} or chop={0}") + found
     query = "SELECT 1 FROM matrices WHERE pattern = ? AND m = ?"
@@ -83,14 +89,16 @@ def _is_stored(db: sqlite3.Connection, a: HashedMatrix, dtype: str) -> bool:
 def why_untunable(request: Lookup) -> str:
     """Why `autoptx tune` would refuse the request, or "" if it would not."""
     a, dtype = request.a, request.options["dtype"]
+    if request.n > MAX_N:
+        return f"n is limited to {MAX_N:.0e}"
+    if isinstance(a, HashedFunction):
+        return ""
     try:
         canonical_options(request.options, a.shape)
     except RequestError as error:
         return str(error)
     if len(a.nonzeros) > MAX_NONZEROS:
         return f"A is limited to {MAX_NONZEROS:,} nonzeros"
-    if request.n > MAX_N:
-        return f"n is limited to {MAX_N:.0e}"
     if dtype in NARROW_FLOATS:
         if overflows(a.norm, dtype) and overflows(a.largest, dtype):
             return f"an entry of A overflows {dtype}"
@@ -104,6 +112,8 @@ def why_untunable(request: Lookup) -> str:
 def tune_command(request: Lookup, label: str, path: str | None) -> str:
     import shlex
 
+    if label == "MATRIX" and isinstance(request.a, HashedFunction):
+        label = request.a.label
     words = ["autoptx", "tune", path_argument(str(label)), "--n", str(request.n or "1..1e6")]
     words += option_flags(request.options, request.align)
     if request.chop:

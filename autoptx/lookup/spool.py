@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from autoptx.lookup.choice import Lookup
 from autoptx.lookup.entries import checksum
+from autoptx.lookup.functions import HashedFunction
 from autoptx.lookup.hashing import CsrMatrix, HashedMatrix
 from autoptx.lookup.key import options_key
 from autoptx.lookup.paths import make_folder
@@ -16,7 +17,12 @@ def record_miss(spool: str, request: Lookup, exact: bool) -> str:
     import json
 
     a, key = request.a, json.loads(options_key(**request.options))
-    version, name, content = _matrix_file(a)
+    if isinstance(a, HashedFunction):
+        if not a.content:
+            return " (a miss is recorded only if the function's file is given, not just its hash)"
+        version, name, content = 3, f"{a.hash}.npz", a.content()
+    else:
+        version, name, content = _matrix_file(a)
     fields = {
         "format": version,
         "matrix": a.hash,

@@ -3,7 +3,8 @@
 import io
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import IO, Any
 
@@ -23,14 +24,21 @@ _MAX_TAR_HEADER_BYTES = 1 << 20
 
 def read_zip(stream: IO[bytes], read_member: ReadMember) -> Any:
     """A sparse `.npz`, or the archive's only file."""
+    with open_zip(stream) as archive:
+        if is_sparse_npz(archive):
+            return read_sparse_npz(stream)
+        name = _only_member(archive)
+        return read_member(archive.open(name), name)
+
+
+@contextmanager
+def open_zip(stream: IO[bytes]) -> Iterator[zipfile.ZipFile]:
+    """An archive whose members can be read in bounded memory."""
     try:
         with zipfile.ZipFile(stream) as archive:
             if any(member.compress_type not in _ZIP_METHODS for member in archive.infolist()):
                 raise MatrixError("the archive uses a compression other than deflate; unpack it")
-            if is_sparse_npz(archive):
-                return read_sparse_npz(stream)
-            name = _only_member(archive)
-            return read_member(archive.open(name), name)
+            yield archive
     except MatrixError:
         raise
     except (RuntimeError, ValueError, OverflowError) as error:  # a password too

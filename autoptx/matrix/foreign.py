@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from autoptx.lookup.functions import HASH_MEMBER
+
 CONVERT = "convert A to .mtx, .npy or .npz"
 
 # Each pattern is matched with a file's first bytes.
@@ -28,6 +30,7 @@ _BY_LINE = {
     r"[\x00-\x08]": f"a binary file of an unknown kind; {CONVERT}",
 }
 _BY_MEMBER = {
+    HASH_MEMBER: "a saved function, not a matrix; `tune` and `emit` take it alone, as a plain file",
     r"xl/workbook\.xml|content\.xml": "a spreadsheet; save the sheet as .csv",
     r".*/data\.pkl": "a PyTorch file, whose pickle is never loaded; save A with numpy.save",
 }

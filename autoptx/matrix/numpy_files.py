@@ -36,14 +36,27 @@ def read_npy(stream: IO[bytes]) -> NDArray[Any]:
     shape, fortran_order, dtype = _read_header(stream)
     check_element_type(dtype)
     check_shape(shape, dense=True)
-    size = math.prod(shape) * dtype.itemsize
+    items = _read_items(stream, dtype, math.prod(shape))
+    return items.reshape(shape, order="F" if fortran_order else "C")
+
+
+def read_vector(stream: IO[bytes], dtype: np.dtype[Any], most: int) -> NDArray[Any]:
+    """An array that must have one axis, exactly this type, and at most so many items."""
+    shape, _, found = _read_header(stream)
+    if found != dtype or len(shape) != 1 or not 0 <= shape[0] <= most:
+        raise MatrixError(f"expected up to {most:,} of {dtype}, but found {shape} of {found!s:.40}")
+    return _read_items(stream, dtype, shape[0])
+
+
+def _read_items(stream: IO[bytes], dtype: np.dtype[Any], count: int) -> NDArray[Any]:
+    size = count * dtype.itemsize
     data = stream.read(size)
     if len(data) < size:
         raise MatrixError(f"the array is truncated: it has {len(data)} of its {size} bytes")
     # Reading on to the end also makes a decompressor test its checksum.
     if stream.read(1):
         raise MatrixError("more data follows the array; the file must hold exactly one")
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
+    return np.frombuffer(data, dtype)
 
 
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autoptx.dtypes import DType, Matrix
+from autoptx.lookup.key import options_key
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.graph import OPERATORS, Node, in_order
 from autoptx.problem.operands import Operand, Side, Signature
 
@@ -99,6 +101,8 @@ class Function:
     numbers: int = 0
     overwrites: tuple[tuple[int, int], ...] = ()
 
+    single_kernel = False  # each range of n may have its own
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Operands come first, or pickle would recurse as deep as the graph goes.
         fields = self.dtype, self.arguments, self.results, self.outputs, self.numbers
@@ -120,6 +124,26 @@ class Function:
         digests = [[node.digest for node in result] for result in self.outputs]
         parts = "function 1", self.dtype.name, arrays, digests, self.numbers, self.overwrites
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The fields of the cache key. The hash covers all the rest."""
+        return {"dtype": self.dtype.name}
+
+    @property
+    def key(self) -> str:
+        return options_key(**self.options)
+
+    @cached_property
+    def matrices(self) -> list[ConstantMatrix]:
+        """The distinct constants of its products and of its values for each row."""
+        return list({a.hash: a for node in self.nodes for a in node.matrices}.values())
+
+    def saved_bytes(self) -> bytes:
+        """The content of its file. A lookup, which can import nothing, records a miss with it."""
+        from autoptx.problem.function_file import function_bytes
+
+        return function_bytes(self)
 
     @cached_property
     def signature(self) -> Signature:

@@ -1,0 +1,45 @@
+"""Turns a fused function into its row of `functions`, and back."""
+
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from autoptx.cache import schema
+from autoptx.cache.connections import has_table
+from autoptx.errors import MatrixError
+from autoptx.lookup.errors import Damage
+from autoptx.problem.function import Function
+from autoptx.problem.function_file import function_bytes, function_from_bytes
+
+
+def function_row(function: Function) -> dict[str, Any]:
+    return _facts(function) | {"file": function_bytes(function)}
+
+
+def _facts(function: Function) -> dict[str, Any]:
+    return {
+        "hash": function.hash,
+        "dtype": function.dtype.name,
+        "m": sum(array.size for array in function.results),
+        "k": sum(array.size for array in function.arguments),
+        "nnz": sum(a.nnz for node in function.products for a in node.matrices),
+    }
+
+
+def function_hashes(db: Connection) -> list[str]:
+    table = schema.functions
+    return list(db.scalars(select(table.c.hash))) if has_table(db, table) else []
+
+
+def read_function(db: Connection, function_hash: str) -> Function:
+    subject = f"function {function_hash!s:.12}"
+    row = db.execute(select(schema.functions).filter_by(hash=function_hash)).first()
+    if row is None:
+        raise Damage(f"{subject} is missing")
+    try:
+        function = function_from_bytes(row.file)
+    except (MatrixError, TypeError) as error:
+        raise Damage(f"{subject} cannot be read: {error}") from error
+    if _facts(function) | {"file": row.file} != row._asdict():
+        raise Damage(f"{subject} fails its checksum")
+    return function
