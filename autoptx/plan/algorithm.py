@@ -6,12 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import FAMILIES
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
 
 if TYPE_CHECKING:
-    from autoptx.plan.kernel_plan import Plan
+    from autoptx.plan.kernel_plan import BasePlan, Plan
 
 
 class Unfit(Exception):
@@ -53,6 +54,7 @@ class Candidate(ABC):
 
 
 C = TypeVar("C", bound=Candidate)
+P = TypeVar("P", bound=Problem | Function)
 
 
 class Skipped(NamedTuple):
@@ -75,8 +77,8 @@ class Menu:
 
 
 @dataclass(frozen=True)
-class Algorithm(ABC, Generic[C]):
-    """One way to compute the product. Every method is a pure function, and needs no GPU."""
+class BaseAlgorithm(ABC, Generic[P, C]):
+    """One way to compute a P. Every method is a pure function, and needs no GPU."""
 
     name: ClassVar[str]
     # Where several algorithms are worth trying, they share the shortlist in this proportion.
@@ -86,26 +88,37 @@ class Algorithm(ABC, Generic[C]):
     most_tried: ClassVar[int | None] = None  # candidates in its part of a shortlist
 
     @abstractmethod
-    def roofline(self, problem: Problem, target: Target, n: int) -> float:
+    def roofline(self, problem: P, target: Target, n: int) -> float:
         """About the nanoseconds of its best kernel, to compare with other algorithms.
 
         It takes milliseconds at most. For a problem that is not its kind, it raises `Unfit`.
         """
 
     @abstractmethod
-    def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:
+    def candidates(self, problem: P, target: Target, families: Collection[str]) -> Menu:
         """Its candidates, and why a family has none. It may leave out all outside `families`."""
 
     @abstractmethod
     def estimate(
-        self, problem: Problem, target: Target, candidates: Sequence[C], n: int, aligned: bool
+        self, problem: P, target: Target, candidates: Sequence[C], n: int, aligned: bool
     ) -> Sequence[float]:
         """The nanoseconds of each candidate. These only rank it among the same algorithm's."""
 
     @abstractmethod
-    def plan(self, problem: Problem, target: Target, candidate: C) -> "Plan":
+    def plan(self, problem: P, target: Target, candidate: C) -> "BasePlan[P]":
         """All that its templates print."""
 
-    def build_bytes(self, problem: Problem, candidate: C) -> int:
+    def build_bytes(self, problem: P, candidate: C) -> int:
         """The memory that planning and assembling a candidate takes, beyond that of any kernel."""
         return 0
+
+
+class Algorithm(BaseAlgorithm[Problem, C]):
+    """One way to compute a product."""
+
+    @abstractmethod
+    def plan(self, problem: Problem, target: Target, candidate: C) -> "Plan": ...
+
+
+class FunctionAlgorithm(BaseAlgorithm[Function, C]):
+    """One way to compute a fused function as one kernel."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from autoptx.lookup.launch import Launch
 from autoptx.plan.addressing import GlobalMatrix
@@ -12,12 +12,15 @@ from autoptx.plan.occupancy import MBARRIER_BYTES
 from autoptx.plan.ops import RegisterFile, Registers
 from autoptx.plan.pointwise import Instruction, literal, lower
 from autoptx.plan.repair import Nonzeros, needs_repair
+from autoptx.problem.function import Function
 from autoptx.problem.graph import in_order
 from autoptx.problem.kernel import Arithmetic
 from autoptx.problem.operands import Operand
 from autoptx.problem.product import Problem
 from autoptx.problem.tables import Table
 from autoptx.problem.target import Target
+
+P = TypeVar("P", bound=Problem | Function)
 
 ENTRY = "autoptx_mm"
 _MAX_GRID = 2**31 - 1
@@ -58,26 +61,21 @@ class Ring(NamedTuple):
         return MBARRIER_BYTES * (2 if self.readers else 1)
 
 
-class Plan:
+class BasePlan(Generic[P]):
     """One kernel, worked out in full. A subclass sets each attribute here that has no value."""
 
-    template: ClassVar[str | Path]  # within `autoptx/templates`, or an absolute path
+    template: str | Path  # within `autoptx/templates`, or an absolute path
     shared_alignment = 128
     arithmetic: Arithmetic
     k_parts: int  # partial sums that are added up at the end, which widens the error bound
     grid: Grid
     tables: Sequence[Table]
-    b: GlobalMatrix
-    c: GlobalMatrix
     ring: Ring | None = None
-    multiplies_zeros = False  # of A, so that its sums need `epilogue.repair`
-    adds_atomically = False  # to C, which it then does not read
     is_specific = False  # it uses instructions that only this architecture has, such as wgmma
-    c_store = "st.global"
-    b_hint = ""  # what its reads of B tell the caches
 
-    def __init__(self, problem: Problem, target: Target, candidate: Candidate) -> None:
-        self.problem, self.target, self.candidate = problem, target, candidate
+    def __init__(self, problem: P, target: Target, candidate: Candidate) -> None:
+        self.problem: P = problem
+        self.target, self.candidate = target, candidate
 
     def names(self) -> dict[str, Any]:
         """What its templates can use besides `plan`, `problem` and `candidate`."""
@@ -86,6 +84,47 @@ class Plan:
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         """The PTX versions that its instructions need, where the target's own may be older."""
         return ()
+
+    @property
+    def all_tables(self) -> list[Table]:
+        return [*self.tables]
+
+    def number(self, value: float) -> str:
+        return literal(value, self.problem.dtype.accumulator)
+
+    @property
+    def ptx_version(self) -> tuple[int, int]:
+        """The oldest that has all that is used, so that the oldest drivers can load the kernel."""
+        many_args = 8 * len(self.problem.args) > _ARGUMENT_BYTES_BEFORE_PTX_8_1
+        return max([self.target.ptx_version, *self.ptx_needs(), *[(8, 1)] * many_args])
+
+    @cached_property
+    def launch(self) -> Launch:
+        grid = self.grid
+        tiles = grid.resident_tiles or _MAX_GRID // grid.blocks_per_tile
+        return Launch(
+            entry=ENTRY,
+            target=f"sm_{self.target.sm}" + "a" * self.is_specific,
+            args=self.problem.args,
+            block=(grid.threads, 1, 1),
+            shared_bytes=grid.shared_bytes,
+            tile_columns=grid.tile_columns,
+            blocks_per_tile=grid.blocks_per_tile,
+            max_tiles=tiles,
+            max_n=_MAX_N if grid.resident_tiles else min(_MAX_N, tiles * grid.tile_columns),
+            dependent_launch=self.target.sm >= 90,
+        )
+
+
+class Plan(BasePlan[Problem]):
+    """The kernel of a product."""
+
+    b: GlobalMatrix
+    c: GlobalMatrix
+    multiplies_zeros = False  # of A, so that its sums need `epilogue.repair`
+    adds_atomically = False  # to C, which it then does not read
+    c_store = "st.global"
+    b_hint = ""  # what its reads of B tell the caches
 
     def in_global(
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
@@ -141,29 +180,3 @@ class Plan:
         if self.c.element.size > 2:
             return sums
         return [f"%packed{index}" for index in range((len(sums) + 1) // 2)]
-
-    def number(self, value: float) -> str:
-        return literal(value, self.problem.dtype.accumulator)
-
-    @property
-    def ptx_version(self) -> tuple[int, int]:
-        """The oldest that has all that is used, so that the oldest drivers can load the kernel."""
-        many_args = 8 * len(self.problem.args) > _ARGUMENT_BYTES_BEFORE_PTX_8_1
-        return max([self.target.ptx_version, *self.ptx_needs(), *[(8, 1)] * many_args])
-
-    @cached_property
-    def launch(self) -> Launch:
-        grid = self.grid
-        tiles = grid.resident_tiles or _MAX_GRID // grid.blocks_per_tile
-        return Launch(
-            entry=ENTRY,
-            target=f"sm_{self.target.sm}" + "a" * self.is_specific,
-            args=self.problem.args,
-            block=(grid.threads, 1, 1),
-            shared_bytes=grid.shared_bytes,
-            tile_columns=grid.tile_columns,
-            blocks_per_tile=grid.blocks_per_tile,
-            max_tiles=tiles,
-            max_n=_MAX_N if grid.resident_tiles else min(_MAX_N, tiles * grid.tile_columns),
-            dependent_launch=self.target.sm >= 90,
-        )
