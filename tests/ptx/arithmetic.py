@@ -31,6 +31,8 @@ _COMPARISONS = {
     **{"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge},
     "ne": lambda a, b: (a < b) | (a > b),
     "neu": operator.ne,
+    "ltu": lambda a, b: ~(a >= b),
+    "gtu": lambda a, b: ~(a <= b),
 }
 
 
@@ -84,6 +86,21 @@ def binary(operands, name, kind):
 @instruction(rf"div\.rn\.{FLOAT}")
 def divide_floats(operands, kind):
     return elementwise(operands, np.divide, kind, [kind] * 2)
+
+
+@instruction(r"(min|max)\.NaN\.f32")
+def extreme_or_nan(operands, name):
+    return elementwise(operands, np.minimum if name == "min" else np.maximum, "f32", ["f32"] * 2)
+
+
+@instruction(rf"(sqrt|rcp)\.rn\.{FLOAT}")
+def root_or_reciprocal(operands, name, kind):
+    return elementwise(operands, np.sqrt if name == "sqrt" else np.reciprocal, kind, [kind])
+
+
+@instruction(rf"copysign\.{FLOAT}")
+def copy_sign(operands, kind):
+    return elementwise(operands, lambda sign, size: np.copysign(size, sign), kind, [kind] * 2)
 
 
 @instruction(r"(neg|abs)\.(s16|s32|s64|f32|f64)")

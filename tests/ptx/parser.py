@@ -6,7 +6,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from tests.ptx import arithmetic, bulk_stores, convert, copies, flow, mbarrier, mma, transfer, wgmma  # noqa: F401
+from tests.ptx import (  # noqa: F401
+    approximate,
+    arithmetic,
+    bulk_stores,
+    convert,
+    copies,
+    flow,
+    mbarrier,
+    mma,
+    transfer,
+    wgmma,
+)
 from tests.ptx.decode import RAW, Operands, elements, find_builder, literal_bits
 from tests.ptx.memory import Buffer, PtxError, base_address
 from tests.ptx.shared import SHARED_START
