@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.lookup.errors import RequestError
+from autoptx.lookup.hints import Result
 from autoptx.lookup.key import KEY_DEFAULTS, MAX_ALIGN, MAX_N, canonical_options, chop_tolerance
 from autoptx.lookup.paths import FilePath
 from autoptx.lookup.ranges import join_ranges
@@ -81,6 +82,13 @@ def read_file(
     if transpose or chop is not None:
         raise MatrixError(f"{path} is a saved function, so it takes neither --transpose nor --chop")
     return load_function(path)
+
+
+def find_problem(find: Callable[..., Result], problem: Problem | Function, **how: Any) -> Result:
+    """Call `Cache.find` or `Cache.find_all` for it."""
+    if isinstance(problem, Function):
+        return find(problem, **how)
+    return find(problem.a.entries, **how, **problem.options)
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Turns the misses that solvers recorded into work, and clears those that are then served.
 
 The reader writes the spool: one small JSON file for each request, and `HASH.npy` for each matrix,
-or `HASH.npz` for one with a side over 4096.
+or `HASH.npz` for one with a side over 4096 and for a function.
 """
 
 import json
@@ -22,14 +22,17 @@ from autoptx.lookup.gpu import Gpu, match_gpus
 from autoptx.lookup.paths import FilePath, absolute_path, make_folder
 from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
-from autoptx.options import make_problem, parse_align, parse_sizes
+from autoptx.options import find_problem, make_problem, parse_align, parse_sizes
+from autoptx.problem.function import Function
+from autoptx.problem.function_file import load_function
 from autoptx.problem.product import Problem
 from autoptx.problem.results import Ranges
 
 POLL_SECONDS = 1.0
 _REQUEST_NAME = re.compile(r"[0-9a-f]{64}\.json")
 _PARTIAL_NAME = r"\.[0-9a-f]{32}\.partial"
-_MATRIX_SUFFIXES = {1: ".npy", 2: ".npz"}  # by the format of the request
+_FUNCTION_FORMAT = 3
+_MATRIX_SUFFIXES = {1: ".npy", 2: ".npz", _FUNCTION_FORMAT: ".npz"}  # by the format of the request
 _MAX_REQUEST_BYTES = 1 << 16
 
 
@@ -37,7 +40,7 @@ _MAX_REQUEST_BYTES = 1 << 16
 class Demand:
     """What the requests for one problem add up to."""
 
-    problem: Problem
+    problem: Problem | Function
     ranges: Ranges
     align: int
     label: str
@@ -46,7 +49,7 @@ class Demand:
 @dataclass(frozen=True)
 class _RecordedMiss:
     file: Path
-    problem: Problem
+    problem: Problem | Function
     n: int
     align: int
     gpu: str | Gpu | None
@@ -117,7 +120,7 @@ class _Service:
 
     def collect(self) -> list[_RecordedMiss]:
         """The requests that still miss, and that these GPUs can serve."""
-        problems: dict[str, Problem] = {}  # a thousand ranks ask for the same few
+        problems: dict[str, Problem | Function] = {}  # a thousand ranks ask for the same few
         requests, elsewhere = [], set()
         remove_abandoned(self._folder, _PARTIAL_NAME)
         for file in sorted(set(self._folder.iterdir()) - self._passed_over):
@@ -152,11 +155,10 @@ class _Service:
         return [gpu for gpu in self._gpus if request.gpu in (gpu, None)]
 
     def _why_not_served(self, request: _RecordedMiss) -> str:
-        problem = request.problem
-        how: dict[str, Any] = problem.options | {"align": request.align, "exact": request.exact}
+        how = {"n": request.n, "align": request.align, "exact": request.exact}
         try:
             for gpu in self._gpus_for(request):
-                self._cache.find(problem.a.entries, request.n, gpu=gpu, **how)
+                find_problem(self._cache.find, request.problem, gpu=gpu, **how)
         except Miss as miss:
             return miss.reason
         except (RequestError, Damage) as error:
@@ -180,12 +182,12 @@ class _Service:
         self.failures += 1
 
 
-def _read_request(file: Path, problems: dict[str, Problem]) -> _RecordedMiss:
+def _read_request(file: Path, problems: dict[str, Problem | Function]) -> _RecordedMiss:
     if not (text := first_bytes(file, _MAX_REQUEST_BYTES)):
         raise ValueError("it is empty, closed to this user, or not a regular file")
     fields: dict[str, Any] = json.loads(text)
     if fields["format"] not in _MATRIX_SUFFIXES:
-        raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1 and 2")
+        raise ValueError(f"its format is {fields['format']}, and this autoptx knows only 1 to 3")
     matrix, options, gpu = fields["matrix"], fields["options"], fields["gpu"]
     if not re.fullmatch("[0-9a-f]{64}", matrix):
         raise ValueError("its matrix is not named by a hash")
@@ -194,7 +196,10 @@ def _read_request(file: Path, problems: dict[str, Problem]) -> _RecordedMiss:
     if key not in problems:
         if not stored.is_file():  # a FIFO would never end
             raise ValueError(f"{stored.name} is missing, or is not a regular file")
-        problems[key] = make_problem(load_matrix(stored), **options)
+        is_function = fields["format"] == _FUNCTION_FORMAT
+        problems[key] = (
+            load_function(stored) if is_function else make_problem(load_matrix(stored), **options)
+        )
     if problems[key].hash != matrix:
         raise ValueError(f"{stored.name} does not hold the matrix of that hash")
     if not isinstance(gpu, str | None):

@@ -14,7 +14,7 @@ from autoptx.text import printable
 @reading_options
 @json_option
 def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None:
-    """Show a matrix's shape, nonzeros, hash, structure and sparsity.
+    """Show a matrix's shape, nonzeros, hash, structure and sparsity, or a saved function's graph.
 
     \b
     Example:
@@ -24,11 +24,20 @@ def inspect(path: str, transpose: bool, chop: str | None, as_json: bool) -> None
 
     from autoptx.lookup.words import describe_round_off
     from autoptx.matrix.round_off import count_round_off
-    from autoptx.options import read_constant
+    from autoptx.options import read_file
+    from autoptx.problem.function import Function
     from autoptx.report.factors import report_factors
     from autoptx.report.sparsity import ascii_picture, braille_picture
 
-    a = read_constant(path, transpose, chop)
+    a = read_file(path, transpose, chop)
+    if isinstance(a, Function):
+        from autoptx.report.functions import function_facts, function_lines
+
+        if as_json:
+            print_json(function_facts(a))
+        else:
+            click.echo("\n".join([printable(path), *function_lines(a)]))
+        return
     (m, k), lengths, (factors, factor_lines) = a.shape, a.row_lengths, report_factors(a)
     facts = {
         "shape": [m, k],

@@ -26,12 +26,12 @@ def report(paths: list[str], output: str, cache: str | None, as_json: bool, **re
     """
     from autoptx.cache.catalog import Catalog
     from autoptx.lookup.errors import Miss
-    from autoptx.options import read_constant
+    from autoptx.options import read_file
     from autoptx.report.page import render_page
     from autoptx.report.sections import gather_sections, section_json
 
     catalog = Catalog(cache)
-    hashes = {read_constant(path, **reading).hash: path for path in paths} or {"": "anything"}
+    hashes = {read_file(path, **reading).hash: path for path in paths} or {"": "anything"}
     entries = []
     for matrix, name in hashes.items():
         if not (found := catalog.entries(matrix)):
@@ -41,5 +41,5 @@ def report(paths: list[str], output: str, cache: str | None, as_json: bool, **re
     if as_json:
         text = json_text({"problems": list(map(section_json, sections))})
     else:
-        text = render_page(sections, catalog.matrix)
+        text = render_page(sections, catalog)
     write_output(output, text.encode(), [*paths, catalog.path])

@@ -7,6 +7,7 @@ from functools import cache
 from autoptx.export.operators import Choice, untuned_choice
 from autoptx.export.untuned import UntunedKernels, checkable_architectures, later_targets
 from autoptx.plan import Planner
+from autoptx.problem.function import Function
 from autoptx.problem.product import Problem
 from autoptx.problem.results import Ranges
 from autoptx.problem.tables import BareKernel
@@ -18,7 +19,11 @@ _PTX_OF_OLDEST_DRIVER = 8, 2  # R535, of CUDA 12.2
 
 
 def fallback_choices(
-    problem: Problem, target: Target, ranges: Ranges, families: Collection[str], aligned: bool
+    problem: Problem | Function,
+    target: Target,
+    ranges: Ranges,
+    families: Collection[str],
+    aligned: bool,
 ) -> list[Choice]:
     """The cost model's choices for `target`, and stand-ins where a later card cannot run one."""
     sizes = sorted(set(_sizes(ranges)))
@@ -52,7 +57,9 @@ def _portable(target: Target) -> Target:
     return replace(target, specific=False, shared_per_block=shared)
 
 
-def _kernels_for(problem: Problem, target: Target, families: Collection[str]) -> UntunedKernels:
+def _kernels_for(
+    problem: Problem | Function, target: Target, families: Collection[str]
+) -> UntunedKernels:
     """A card that is newer than the oldest driver comes with a newer one."""
     newest_ptx = max(_PTX_OF_OLDEST_DRIVER, target.ptx_version)
     planner = Planner(problem, target, families)

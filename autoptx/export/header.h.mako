@@ -13,12 +13,12 @@ ${shared.list_choices(operator)}\
 
 #include <stdint.h>
 
-/* B has ${name}_K rows and C has ${name}_M. */
-enum { ${name}_M = ${operator.shape[0]}, ${name}_K = ${operator.shape[1]} };
+/* For a product, B has _K rows and C has _M. For a function, _SIZE is a column's elements. */
+${shared.declare_sizes(operator, name)}
 
 ${shared.declare_errors()}
 ${shared.declare_functions("Loads the current device's kernels into the current context.")}
-/* Queues the product on a CUstream or cudaStream_t of the current context, with the kernel tuned
+/* Queues the work on a CUstream or cudaStream_t of the current context, with the kernel tuned
  * nearest to n. Leading dimensions${" and strides" if operator.signature.batch else ""} count elements. Any number of threads may call it at
  * once, and a CUDA graph can capture it. */
 ${operator.prototype(f"{name}_launch")};

@@ -27,8 +27,9 @@ module ${name}
   integer(c_int), parameter :: ${name}_FALLBACK = 3
 
 % for operator in operators:
-  integer(c_int64_t), parameter :: ${name}_${operator.name}_M = ${operator.shape[0]}
-  integer(c_int64_t), parameter :: ${name}_${operator.name}_K = ${operator.shape[1]}
+%   for word, size in operator.constants.items():
+  integer(c_int64_t), parameter :: ${name}_${operator.name}_${word} = ${size}
+%   endfor
 % endfor
 
   interface
@@ -41,7 +42,7 @@ ${interface(f"{name}_error_string", ["status"], "type(c_ptr)")}\
     end function
 % for operator in operators:
 
-    ! ${shared.describe(operator)}
+    ! ${shared.describe(operator, "    ! ")}
 ${interface(f"{name}_{operator.name}", [each.name for each in operator.parameters()])}\
 %   for parameter in operator.parameters():
       ${parameter.fortran_type}, value :: ${parameter.name}

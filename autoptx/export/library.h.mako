@@ -17,19 +17,19 @@ enum {
 };
 
 ${shared.declare_functions("Makes all operators ready for use in the current context.")}
-/* An operator's function queues its product on a CUstream or cudaStream_t of the current context,
+/* An operator's function queues its work on a CUstream or cudaStream_t of the current context,
  * and loads the kernel at its first use. Leading dimensions and strides count elements. Any number
  * of threads may call it at once, and a CUDA graph can capture it.
  *
  * Its _origin function loads the kernel for n, and says where that comes from. B has _K rows and C
- * has _M. */
+ * has _M. For a fused function, _SIZE is the elements in a column of an array. */
 % for operator in operators:
 <% function = f"{name}_{operator.name}" %>\
 
 /* ${shared.describe(operator)}
 ${shared.list_choices(operator)}\
  */
-enum { ${function}_M = ${operator.shape[0]}, ${function}_K = ${operator.shape[1]} };
+${shared.declare_sizes(operator, function)}
 ${operator.prototype(function)};
 int ${function}_origin(int64_t n, int *origin);
 % endfor

@@ -1,7 +1,7 @@
 """The names that a header or a library declares, which C, Fortran and CMake must all accept."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from autoptx.errors import UsageError
 
@@ -27,7 +27,7 @@ _OF_LIBRARY = (
     "FALLBACK",
     *ERRORS,
 )
-_OF_OPERATOR = "", "_origin", "_M", "_K"
+_OF_OPERATOR = "", "_origin"
 # What the Fortran module names besides, and a short library name could repeat.
 _OF_FORTRAN = "c_int", "c_int64_t", "c_double", "c_ptr", "stride_b", "stride_c", "iso_c_binding"
 _TARGETS_OF_CMAKE = "all", "clean", "help", "install", "preinstall", "edit_cache", "rebuild_cache"
@@ -50,14 +50,15 @@ def check_prefix(name: str) -> None:
         )
 
 
-def check_library_names(library: str, operators: Sequence[tuple[str, str]]) -> None:
-    """Refuse names that clash or are too long. Each of `operators` is a name and its label."""
+def check_library_names(library: str, operators: Iterable[tuple[str, str, Iterable[str]]]) -> None:
+    """Refuse names that clash or are too long. An operator is a name, a label and its constants."""
     check_prefix(library)
     if library in _TARGETS_OF_CMAKE:
         raise UsageError(f"CMake has a target {library} of its own: choose another --name")
     declared = [(f"{library}_{word}", "the library itself") for word in _OF_LIBRARY]
-    for name, label in operators:
-        declared += [(f"{library}_{name}{ending}", label) for ending in _OF_OPERATOR]
+    for name, label, constants in operators:
+        endings = *_OF_OPERATOR, *(f"_{word}" for word in constants)
+        declared += [(f"{library}_{name}{ending}", label) for ending in endings]
     owners = {name: (name, "the Fortran module") for name in _OF_FORTRAN}
     for name, owner in declared:
         if len(name) > _FORTRAN_NAME_LENGTH:

@@ -94,8 +94,15 @@ static int ${own}_batch_overlaps(const struct ${own}_operand *x)
     return ${own}_overlap(&first, &later);
 }
 
+/* Whether operand i is exactly operand j, and `pairs`, which ends in 0, allows that. */
+static int ${own}_is_in_place(const struct ${own}_operand *operands, int i, int j, const int *pairs)
+{
+    while (pairs[0] && (pairs[0] != i || pairs[1] != j)) pairs += 2;
+    return pairs[0] && operands[i].start == operands[j].start && operands[i].ld == operands[j].ld;
+}
+
 /* The first `inputs` operands are only read, so they may overlap each other. */
-static int ${own}_check(const struct ${own}_operand *operands, int inputs, int count)
+static int ${own}_check(const struct ${own}_operand *operands, int inputs, int count, const int *in_place)
 {
     int i, j;
     for (i = 0; i < count; i++)
@@ -103,7 +110,8 @@ static int ${own}_check(const struct ${own}_operand *operands, int inputs, int c
     for (i = inputs; i < count; i++) {
         if (${own}_batch_overlaps(&operands[i])) return ${name}_OPERANDS_OVERLAP;
         for (j = 0; j < i; j++)
-            if (${own}_overlap(&operands[i], &operands[j])) return ${name}_OPERANDS_OVERLAP;
+            if (!${own}_is_in_place(operands, i, j, in_place) && ${own}_overlap(&operands[i], &operands[j]))
+                return ${name}_OPERANDS_OVERLAP;
     }
     return 0;
 }

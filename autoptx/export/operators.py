@@ -1,5 +1,6 @@
 """What a header or a library holds: operators, and the kernels that each can choose from."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,23 +75,39 @@ class Parameter(NamedTuple):
         return scalars.get(self.c_type, "type(c_ptr)")
 
 
-@dataclass(frozen=True)
-class EmittedOperator:
-    """One product. Of two `choices` that suit a launch equally, the earlier is taken."""
+class Emitted(ABC):
+    """What one C function launches. Of two `choices` that suit it equally, the first is taken."""
 
     name: str
     label: str
-    shape: tuple[int, int]
-    options: Mapping[str, Any]
     choices: Sequence[Choice]
 
-    @cached_property
-    def signature(self) -> Signature:
-        return signature_of(self.shape, self.options)
+    @property
+    @abstractmethod
+    def signature(self) -> Signature: ...
 
     @property
-    def described_options(self) -> str:
-        return ", ".join(describe_option(*item) for item in self.options.items() if item[1])
+    @abstractmethod
+    def constants(self) -> dict[str, int]:
+        """The sizes that a caller needs, by the ends of their names."""
+
+    @abstractmethod
+    def description(self, quoted_label: str) -> Iterator[str]:
+        """The lines of its comment."""
+
+    @abstractmethod
+    def layouts(self) -> Iterator[str]:
+        """For each operand, the fields of the C struct that says where its elements lie."""
+
+    @property
+    def inner(self) -> int:
+        """What n must be a multiple of, or 0."""
+        return 0
+
+    @property
+    def in_place(self) -> list[tuple[int, int]]:
+        """The places among the operands of each result and an argument that it may be."""
+        return []
 
     def parameters(self) -> Iterator[Parameter]:
         """The kernel's arguments, with a batch's count after its strides, and then the stream."""
@@ -108,9 +125,36 @@ class EmittedOperator:
     def prototype(self, function: str) -> str:
         return f"int {function}({', '.join(one.c_type + one.name for one in self.parameters())})"
 
+
+@dataclass(frozen=True)
+class EmittedOperator(Emitted):
+    """One product."""
+
+    name: str
+    label: str
+    shape: tuple[int, int]
+    options: Mapping[str, Any]
+    choices: Sequence[Choice]
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self.shape, self.options)
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return dict(zip("MK", self.shape, strict=True))
+
+    @property
+    def inner(self) -> int:
+        return int(self.options["inner"])
+
+    def description(self, quoted_label: str) -> Iterator[str]:
+        m, k = self.shape
+        options = ", ".join(describe_option(*item) for item in self.options.items() if item[1])
+        yield f"C = alpha*A*B + beta*C for the {m} x {k} matrix {quoted_label}: {options}."
+
     def layouts(self) -> Iterator[str]:
-        """For each operand, the fields of the C struct that says where its elements lie."""
-        inner = self.options["inner"] or int(self.options["layout"] == "col")
+        inner = self.inner or int(self.options["layout"] == "col")
         parts = 1 + self.options["pairs"]
         for each in self.signature.operands:
             shape = f"n * {parts}, {each.rows // parts}"

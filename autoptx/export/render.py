@@ -9,11 +9,12 @@ from mako.lookup import TemplateLookup
 
 from autoptx.errors import UsageError
 from autoptx.export import literals
+from autoptx.export.functions import EmittedFunction
 from autoptx.export.names import check_library_names, check_prefix
-from autoptx.export.operators import LARGEST_N, EmittedOperator, tuned_choice, untuned_choice
+from autoptx.export.operators import LARGEST_N, Choice, Emitted, EmittedOperator, untuned_choice
 from autoptx.lookup.entries import checksum
-from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.launch import MAX_BATCH
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
 from autoptx.problem.product import Problem
 from autoptx.version import __version__
@@ -23,29 +24,36 @@ _MAX_IMAGE_BYTES = 1 << 30
 _TEMPLATES = TemplateLookup([str(Path(__file__).parent)], strict_undefined=True)
 
 
-def render_header(
-    kernels: Sequence[TunedKernel], name: str, label: str = "", similar: bool = False
-) -> str:
-    """The header for what `Cache.find_all` found. Its functions' names start with `name`.
+def to_emit(
+    problem: Problem | Function, name: str, label: str, choices: Sequence[Choice]
+) -> Emitted:
+    if isinstance(problem, Function):
+        return EmittedFunction(name, label, problem, choices)
+    return EmittedOperator(name, label, problem.a.shape, problem.options, choices)
+
+
+def render_header(operator: Emitted, similar: bool = False) -> str:
+    """Its functions' names start with the operator's.
 
     With `similar`, a card may take the kernels of another with its architecture.
     """
-    choices = list(map(tuned_choice, kernels))
-    operator = EmittedOperator(name, label or name, kernels[0].shape, kernels[0].options, choices)
-    return _header(operator, similar)
+    check_prefix(name := operator.name)
+    contents = _contents([operator])
+    guard = checksum(*(code.ptx for code in contents["codes"]))[:12]
+    return _render("header.h", name=name, own=name, similar=similar, guard=guard, **contents)
 
 
-def render_untuned_header(problem: Problem, kernel: PtxKernel, name: str, label: str = "") -> str:
+def render_untuned_header(
+    problem: Problem | Function, kernel: PtxKernel, name: str, label: str
+) -> str:
     """The header for one kernel, which serves every n on every GPU that can load it."""
     choice = untuned_choice(kernel, (1, min(kernel.launch.max_n, LARGEST_N)), oldest_sm=0)
-    return _header(
-        EmittedOperator(name, label or name, problem.a.shape, problem.options, [choice]), False
-    )
+    return render_header(to_emit(problem, name, label, [choice]))
 
 
-def render_library(operators: Sequence[EmittedOperator], name: str) -> dict[str, str]:
+def render_library(operators: Sequence[Emitted], name: str) -> dict[str, str]:
     """The text of each file of the library `name`, by the file's name."""
-    check_library_names(name, [(operator.name, operator.label) for operator in operators])
+    check_library_names(name, [(each.name, each.label, each.constants) for each in operators])
     contents = _contents(operators) | {
         "name": name,
         "own": f"{name}Impl",  # no operator's function starts so
@@ -67,14 +75,7 @@ def library_in_banner(start: bytes) -> str | None:
     return banner[1].decode() if banner else None
 
 
-def _header(operator: EmittedOperator, similar: bool) -> str:
-    check_prefix(name := operator.name)
-    contents = _contents([operator])
-    guard = checksum(*(code.ptx for code in contents["codes"]))[:12]
-    return _render("header.h", name=name, own=name, similar=similar, guard=guard, **contents)
-
-
-def _contents(operators: Sequence[EmittedOperator]) -> dict[str, Any]:
+def _contents(operators: Sequence[Emitted]) -> dict[str, Any]:
     """The operators, and a number for each distinct kernel, and for each distinct PTX or cubin."""
     codes = dict.fromkeys(choice.code for operator in operators for choice in operator.choices)
     images = dict.fromkeys(image for code in codes for image in (code.ptx, code.cubin) if image)

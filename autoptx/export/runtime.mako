@@ -61,8 +61,13 @@ int ${name}_destroy(void);
 const char *${name}_error_string(int status);
 </%def>\
 \
-<%def name="describe(operator)">\
-C = alpha*A*B + beta*C for the ${operator.shape[0]} x ${operator.shape[1]} matrix ${c.comment(operator.label)}: ${operator.described_options}.\
+## `lead` starts each line of the comment after the first.
+<%def name="describe(operator, lead=' * ')">\
+${("\n" + lead).join(operator.description(c.comment(operator.label)))}\
+</%def>\
+\
+<%def name="declare_sizes(operator, prefix)">\
+enum { ${", ".join(f"{prefix}_{word} = {size}" for word, size in operator.constants.items())} };\
 </%def>\
 \
 <%def name="list_choices(operator)">\
@@ -365,13 +370,14 @@ ${operator.prototype(function)}
         {${layout}},
 % endfor
     };
+    static const int in_place[] = {${"".join(f"{result}, {argument}, " for result, argument in operator.in_place)}0};
     int status;
     if (n < 0${f" || count < 0 || count > {max_batch}" if batched else ""}) return ${name}_BAD_ARGUMENT;
-% if operator.options["inner"]:
-    if (n % ${operator.options["inner"]}) return ${name}_BAD_ARGUMENT;
+% if operator.inner:
+    if (n % ${operator.inner}) return ${name}_BAD_ARGUMENT;
 % endif
     if (n == 0${" || count == 0" if batched else ""}) return 0;
-    status = ${own}_check(operands, ${len(operator.signature.b)}, ${len(operator.signature.operands)});
+    status = ${own}_check(operands, ${len(operator.signature.b)}, ${len(operator.signature.operands)}, in_place);
     if (status) return status;
     return ${own}_queue(${first}, ${first + len(operator.choices)}, n, ${"count" if batched else 1}, arguments, stream);
 }

@@ -80,6 +80,13 @@ class Array:
         pairs = [*zip(indices, self.steps[:-2], strict=False), (row, self.steps[-2])]
         return Step(*(sum(index * step[part] for index, step in pairs) for part in (0, 1)))
 
+    def describe(self) -> str:
+        """Its shape in the order of memory, such as `(6, 27, n)`, and its axes if they differ."""
+        sides = ", ".join(map(str, ((*self.shape, "n")[axis] for axis in self.order)))
+        if sorted(self.order) == list(self.order):
+            return f"({sides})"
+        return f"({sides}), the axes {', '.join(map(str, self.order))}"
+
     def least_ld(self, n: int) -> int:
         """The leading dimension of a packed array."""
         return self.size if self.steps[-1].lds else n * self.steps[-1].elements

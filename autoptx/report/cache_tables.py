@@ -26,7 +26,7 @@ def print_entries(entries: Sequence[Entry]) -> None:
     """A table for each problem and GPU."""
     for index, group in enumerate(group_rivals(entries).values()):
         newest = max(group, key=lambda entry: entry.created)
-        problem = describe_problem(newest.shape, newest.key, newest.align)
+        problem = describe_problem(newest)
         if index:
             print()
         print_line(

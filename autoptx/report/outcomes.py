@@ -16,7 +16,7 @@ from autoptx.text import format_seconds
 
 def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
     job = outcome.job
-    problem = describe_problem((job.problem.m, job.problem.k), job.problem.key, job.align)
+    problem = describe_problem(entries[0])
     how = "cache hit" if outcome.cached else f"tuned in {outcome.seconds:.1f} s"
     how = "stopped by an error" if outcome.error else how
     print_line(f"{job.label} ({problem}) on {outcome.gpu.name}: {how}", "bold")

@@ -48,7 +48,7 @@ tbody tr:nth-child(even) { background: #f4f6f9; }
 .right { text-align: right; white-space: nowrap; }
 .figures { display: flex; flex-wrap: wrap; gap: 1em 2em; margin-top: 1em; }
 figure { margin: 0; }
-.matrix { width: 250px; }
+.matrix { width: 250px; overflow-wrap: anywhere; }
 .plot { flex: 1 1 420px; }
 img { image-rendering: pixelated; border: 1px solid #c9d1db; padding: 2px; margin-top: 12px; }
 svg { width: 100%; font-size: 12px; }
@@ -71,7 +71,7 @@ pre { background: #f4f6f9; padding: .4em .6em; margin: .4em 0; white-space: pre-
 </head>
 <body>
 <h1>autoptx report</h1>
-<p class="quiet">The floor is the time that B and C need to pass through memory at the card's copy
+<p class="quiet">The floor is the time that B and C, or a function's arrays, need to pass through memory at the card's copy
 rate. Where the arithmetic needs longer than that, the limit is the card's estimated peak instead.
 Efficiency is the limit's time over the kernel's. It is low at small n, where the launch takes
 most of the time, and can pass 100% for a product that mostly reads. Made by autoptx ${__version__}.</p>
@@ -81,7 +81,7 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
 % for number, section in enumerate(sections):
 <% last = section.largest %>\
 <tr><td><a href="#s${number}">${section.label}</a></td>
-<td>${describe_problem(last.shape, last.key, last.align)}</td><td class="whole">${last.gpu.name}</td>
+<td>${describe_problem(last)}</td><td class="whole">${last.gpu.name}</td>
 <td class="right">${format_span(section.winners[0].n_low, last.n_high)}</td>
 <td class="right">${format(section.limit.share(last), ".0%")} of ${section.limit.bound}</td>
 <td class="right">${f"{last.baseline.speedup:.2f}x {last.baseline.library}" if last.baseline else ""}</td></tr>
@@ -91,17 +91,25 @@ most of the time, and can pass 100% for a product that mostly reads. Made by aut
 % for number, section in enumerate(sections):
 <%
     last = section.largest
-    address, height, width = picture(last.matrix)
     axes = Axes.around(section)
     limit = section.limit
 %>\
 <section id="s${number}">
 <h2>${section.label}</h2>
-<p>${describe_problem(last.shape, last.key, last.align)} on ${last.gpu}</p>
+<p>${describe_problem(last)} on ${last.gpu}</p>
 <div class="figures">
 <figure class="matrix">
+% if last.is_function:
+<figcaption>
+%   for line in describe_function(last.matrix):
+${line}<br>
+%   endfor
+</figcaption>
+% else:
+<% address, height, width = picture(last.matrix) %>\
 <img src="${address}" width="${width}" height="${height}" alt="The nonzeros of A">
 <figcaption>${format(last.nnz, ",")} nonzeros (${format(100 * last.nnz / last.shape[0] / last.shape[1], ".3g")}%)<br>hash ${last.matrix[:12]}</figcaption>
+% endif
 </figure>
 <figure class="plot">
 <svg viewBox="0 0 ${axes.width} ${axes.height}" role="img" aria-label="Efficiency against n for each family">

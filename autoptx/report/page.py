@@ -2,15 +2,15 @@
 
 import base64
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from mako.template import Template
 
-from autoptx.dtypes import Matrix
-from autoptx.matrix.checks import Sparse
+from autoptx.cache.catalog import Catalog
+from autoptx.report.functions import function_lines
 from autoptx.report.sections import Section
 from autoptx.report.sparsity import png_picture
 
@@ -51,17 +51,19 @@ class Axes:
         return [step * index for index in range(int(self.highest / step) + 1)]
 
 
-def render_page(sections: Sequence[Section], load: Callable[[str], Matrix | Sparse]) -> str:
-    """`load` gives the matrix that has a hash."""
+def render_page(sections: Sequence[Section], catalog: Catalog) -> str:
+    def describe_function(function: str) -> Iterator[str]:
+        return function_lines(catalog.function(function))
 
     @cache
     def picture(matrix: str) -> tuple[str, int, int]:
         """Its address, and the height and width to show it at."""
-        a = load(matrix)
+        a = catalog.matrix(matrix)
         scale = _PICTURE_SIDE / max(a.shape)
         height, width = (max(round(side * scale), _THINNEST_PICTURE) for side in a.shape)
         return "data:image/png;base64," + base64.b64encode(png_picture(a)).decode(), height, width
 
     source = Path(__file__).with_name("page.html.mako").read_text(encoding="utf-8")
     template = Template(source, default_filters=["str", "printable", "h"], strict_undefined=True)
-    return str(template.render(sections=sections, picture=picture, Axes=Axes))
+    helpers = {"picture": picture, "describe_function": describe_function, "Axes": Axes}
+    return str(template.render(sections=sections, **helpers))

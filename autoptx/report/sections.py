@@ -56,19 +56,21 @@ class Section:
         """The command that writes the last winner. The cache knows A's file only by its label."""
         last = self.largest
         words = ["autoptx", "emit", path_argument(self.label), "--n", str(last.n_high)]
-        if " + " in self.label and (last.options["b_rows"] or last.options["c_rows"]):
+        options = {} if last.is_function else last.options
+        if " + " in self.label and (options.get("b_rows") or options.get("c_rows")):
             words[2:3] = map(path_argument, self.label.split(" + "))
-            words += ["--fuse", "sum" if last.options["b_rows"] else "fan-out"]
-        words += [*option_flags(last.options, last.align), "--gpu", last.gpu.name]
+            words += ["--fuse", "sum" if options["b_rows"] else "fan-out"]
+        words += [*option_flags(options, last.align), "--gpu", last.gpu.name]
         return shlex.join([*words, *(["--cache", self.cache] if self.cache else [])])
 
     @property
     def find_line(self) -> str:
         last = self.largest
-        request = {"n": last.n_high, **changed_options(last.options, last.align)}
+        subject, options = (repr(self.label), {}) if last.is_function else ("a", last.options)
+        request = {"n": last.n_high, **changed_options(options, last.align)}
         arguments = ", ".join(f"{name}={value!r}" for name, value in request.items())
         cache = repr(self.cache) if self.cache else ""
-        return f"kernel = autoptx.open_cache({cache}).find(a, {arguments})"
+        return f"kernel = autoptx.open_cache({cache}).find({subject}, {arguments})"
 
 
 def gather_sections(catalog: Catalog, entries: Iterable[Entry]) -> list[Section]:

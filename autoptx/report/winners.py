@@ -7,7 +7,6 @@ from typing import Any
 from autoptx.cache.records import Entry
 from autoptx.export.operators import baseline_json
 from autoptx.lookup.baselines import StoredBaseline, nearest_baseline
-from autoptx.lookup.key import key_options
 from autoptx.lookup.withdrawn import INACCURATE
 from autoptx.lookup.words import changed_options, describe_option, format_ranges
 from autoptx.report.limits import MEMORY, flops_per_second, limit_of
@@ -17,11 +16,12 @@ from autoptx.text import format_seconds, format_span
 HeadedRows = tuple[Sequence[str], list[Sequence[object]]]
 
 
-def describe_problem(shape: tuple[int, int], key: str, align: int) -> str:
+def describe_problem(entry: Entry) -> str:
     """Such as `96 x 64, f32, beta=1`: the type, and each option that is not at its default."""
-    options = key_options(key)
-    shown = {"dtype": options["dtype"]} | changed_options(options, align)
-    return ", ".join([f"{shape[0]} x {shape[1]}", *starmap(describe_option, shown.items())])
+    m, k = entry.shape
+    subject = f"function of {k} to {m} values a column" if entry.is_function else f"{m} x {k}"
+    shown = {"dtype": entry.options["dtype"]} | changed_options(entry.options, entry.align)
+    return ", ".join([subject, *starmap(describe_option, shown.items())])
 
 
 def winner_table(entries: Sequence[Entry]) -> HeadedRows:
@@ -100,7 +100,7 @@ def winner_notes(entries: Sequence[Entry]) -> list[str]:
 
 def problem_json(entry: Entry) -> dict[str, Any]:
     facts = {name: getattr(entry, name) for name in ("label", "shape", "nnz", "options", "align")}
-    return facts | {"hash": entry.matrix, "gpu": entry.gpu._asdict()}
+    return facts | {"hash": entry.matrix, "function": entry.is_function, "gpu": entry.gpu._asdict()}
 
 
 def winner_json(entry: Entry) -> dict[str, Any]:

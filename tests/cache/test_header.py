@@ -12,7 +12,9 @@ from click.testing import CliRunner
 
 from autoptx import UsageError, open_cache
 from autoptx.cli import main
-from autoptx.export.render import render_header, render_untuned_header
+from autoptx.export.operators import tuned_choice
+from autoptx.export.render import render_header, render_untuned_header, to_emit
+from autoptx.options import make_problem
 from tests.cache.samples import A100, MAX_N, A, bits, events, make_tuning, operator, save
 
 STRICT = "-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Wcast-qual", "-Werror"
@@ -62,7 +64,8 @@ def build(gcc, mock_driver, tmp_path, capfd):
 
 
 def header_of(path, a=A, name="op", label="", **options):
-    return render_header(open_cache(path).find_all(a, **options), name, label)
+    choices = list(map(tuned_choice, open_cache(path).find_all(a, **options)))
+    return render_header(to_emit(make_problem(a, **options), name, label, choices))
 
 
 def test_it_picks_by_device_and_nearest_n(path, build):

@@ -14,8 +14,10 @@ from autoptx.cache import upkeep
 from autoptx.cache.catalog import Catalog
 from autoptx.cache.faults import list_faults
 from autoptx.cache.store import Store
-from autoptx.export.render import render_header
+from autoptx.export.operators import tuned_choice
+from autoptx.export.render import render_header, to_emit
 from autoptx.lookup.words import format_ranges
+from autoptx.options import make_problem
 from autoptx.problem.results import Status
 from tests.cache.samples import ROOT, execute, layout, save
 
@@ -45,7 +47,8 @@ def test_all_of_it_can_be_read():
 def test_a_solver_can_use_it(gcc, tmp_path):
     cache = autoptx.open_cache(CACHE)
     assert cache.find(A * (1 + 1e-15), 50_000).near_match
-    (tmp_path / "v1.h").write_text(render_header(cache.find_all(A), "v1"))
+    choices = list(map(tuned_choice, cache.find_all(A)))
+    (tmp_path / "v1.h").write_text(render_header(to_emit(make_problem(A), "v1", "A", choices)))
     gcc("-x", "c", "-Wall", "-Werror", "-fsyntax-only", tmp_path / "v1.h")
 
 

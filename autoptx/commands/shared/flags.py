@@ -69,14 +69,13 @@ problem_options = together(
     reading_options,
     click.option(
         "--dtype",
-        default="f64",
         metavar="TYPE",
         shell_complete=_complete_from("autoptx.dtypes", "DTYPES"),
         help="f64 (default), f32, tf32, f16, bf16, s8 or u8.",
     ),
     click.option("--alpha", default="1", metavar="X", help="A number (default 1) or 'runtime'."),
     click.option("--beta", default="0", metavar="X", help="A number (default 0) or 'runtime'."),
-    click.option("--layout", default="row", metavar="row|col", help="Of B and C (default row)."),
+    click.option("--layout", metavar="row|col", help="Of B and C (default row)."),
     click.option("--inner", metavar="N", help="B and C have the shape (outer, rows, N)."),
     click.option("--pairs", is_flag=True, help="Rows interleave in pairs, as complex numbers do."),
     click.option(

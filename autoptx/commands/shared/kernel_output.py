@@ -7,8 +7,8 @@ from autoptx.commands.shared.lookups import look_up, report_fit
 from autoptx.commands.shared.output import json_text, say
 from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
 from autoptx.errors import UsageError
-from autoptx.export.operators import baseline_json
-from autoptx.export.render import render_header, render_untuned_header
+from autoptx.export.operators import baseline_json, tuned_choice
+from autoptx.export.render import render_header, render_untuned_header, to_emit
 from autoptx.lookup.find import open_cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
@@ -38,7 +38,8 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     if form == "c":
         winners = look_up(cache.find_all, problem, paths, settings)
         report_fit(winners)
-        return render_header(winners, settings["name"], label, settings["similar"]).encode()
+        operator = to_emit(problem, settings["name"], label, list(map(tuned_choice, winners)))
+        return render_header(operator, settings["similar"]).encode()
     winner = look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
     report_fit([winner], n)
     return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)

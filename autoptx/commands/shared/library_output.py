@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 
 from autoptx.cache.publish import first_bytes
@@ -14,8 +15,8 @@ from autoptx.commands.shared.problems import Settings, load_problem, report_roun
 from autoptx.commands.tune import tune
 from autoptx.errors import MatrixError, UsageError
 from autoptx.export.names import check_library_names, operator_name
-from autoptx.export.operators import Choice, EmittedOperator, tuned_choice
-from autoptx.export.render import library_files, library_in_banner, render_library
+from autoptx.export.operators import Choice, Emitted, tuned_choice
+from autoptx.export.render import library_files, library_in_banner, render_library, to_emit
 from autoptx.lookup.choice import REACH
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache, open_cache
@@ -41,7 +42,7 @@ def write_library(paths: Sequence[str], folder: str, settings: Settings) -> None
     if refusals:
         raise MatrixError("; ".join(str(error) for _, error in refusals))
     names = [operator_name(one.name or " ".join(map(stem_of, one.paths))) for one in sources]
-    check_library_names(name, list(zip(names, map(_describe, sources), strict=True)))
+    check_library_names(name, zip(names, map(_describe, sources), repeat("MK")))
     _check_folder(Path(folder), name)
     cache = open_cache(settings["cache"])
     operators, misses = [], 0
@@ -82,7 +83,7 @@ def _describe(source: JobSource) -> str:
 
 def _gather(
     source: JobSource, name: str, cache: Cache, targets: Sequence[Target], settings: Settings
-) -> EmittedOperator:
+) -> Emitted:
     """An operator with every cached winner, and the untuned kernels for `targets`."""
     options, lead = {**settings, **source.settings}, f"{printable(source.label)}: "
     ranges = parse_sizes(_DEFAULT_SIZES if options["n"] is None else options["n"])
@@ -111,7 +112,7 @@ def _gather(
                 choices += fallback_choices(problem, target, ranges, families, aligned)
         except UsageError as error:
             raise UsageError(f"{lead}{error}") from None
-    return EmittedOperator(name, source.label, problem.a.shape, problem.options, choices)
+    return to_emit(problem, name, source.label, choices)
 
 
 def _tune_command(paths: Sequence[str], settings: Settings) -> str:
@@ -124,7 +125,7 @@ def _tune_command(paths: Sequence[str], settings: Settings) -> str:
     return shlex.join(words)
 
 
-def _report_gaps(operators: Sequence[EmittedOperator]) -> None:
+def _report_gaps(operators: Sequence[Emitted]) -> None:
     """Name the operators that would fail on a GPU for which others were tuned."""
     choices = [choice for operator in operators for choice in operator.choices]
     for sm in sorted({choice.sm_range[0] for choice in choices if choice.gpu}):

@@ -9,7 +9,8 @@ from autoptx.commands.shared.problems import Settings, matrix_arguments
 from autoptx.export.operators import describe_baseline
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.kernel import TunedKernel
-from autoptx.options import parse_align
+from autoptx.options import find_problem, parse_align
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import GENERATOR
 from autoptx.problem.product import Problem
 from autoptx.text import format_span
@@ -18,14 +19,16 @@ _LABEL = "MATRIX"
 
 
 def look_up(
-    find: Callable[..., Any], problem: Problem, paths: Sequence[str], settings: Settings, **how: Any
+    find: Callable[..., Any],
+    problem: Problem | Function,
+    paths: Sequence[str],
+    settings: Settings,
+    **how: Any,
 ) -> Any:
     """Call `Cache.find` or `Cache.find_all` as the options say."""
     how |= {name: settings[name] for name in ("gpu", "exact", "similar")} | {"label": _LABEL}
     try:
-        return find(
-            problem.a.entries, align=parse_align(settings["align"]), **how, **problem.options
-        )
+        return find_problem(find, problem, align=parse_align(settings["align"]), **how)
     except Miss as miss:
         # The reader knows one matrix, and a fused operator may come from several files.
         words = shlex.join(matrix_arguments(paths, settings))

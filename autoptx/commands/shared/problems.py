@@ -8,12 +8,13 @@ import numpy as np
 
 from autoptx.commands.shared.output import say
 from autoptx.errors import MatrixError, UsageError
-from autoptx.lookup.key import KEY_DEFAULTS
-from autoptx.lookup.words import describe_round_off, path_argument
+from autoptx.lookup.key import KEY_DEFAULTS, canonical_options
+from autoptx.lookup.words import describe_option, describe_round_off, path_argument
 from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.round_off import count_round_off
-from autoptx.options import make_problem, parse_inner, read_constant
+from autoptx.options import make_problem, parse_inner, read_constant, read_file
+from autoptx.problem.function import Function
 from autoptx.problem.product import Problem
 from autoptx.text import printable
 
@@ -32,17 +33,24 @@ def matrix_arguments(paths: Sequence[str], settings: Settings) -> list[str]:
     return words
 
 
-def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
+def load_problem(paths: Sequence[str], settings: Settings) -> Problem | Function:
     """The problem of one file, or of several that `--fuse` joins. Points out any round-off."""
     buffers = {name: _parse_counts(name, settings[name]) for name in ("b_rows", "c_rows")}
+    typed = {
+        **settings,
+        "atomics": settings["allow_atomics"],
+        "inner": parse_inner(settings["inner"]),
+    }
+    options = {name: typed[name] for name in KEY_DEFAULTS if typed[name] is not None}
     if settings["fuse"]:
         a = _fuse(paths, settings["fuse"], settings["transpose"], buffers)
     elif len(paths) > 1:
         raise UsageError("give one matrix, or join several with --fuse sum or --fuse fan-out")
+    elif isinstance(read := read_file(paths[0], settings["transpose"], settings["chop"]), Function):
+        _check_agreement(read, options | buffers, paths[0])
+        return read
     else:
-        a = read_constant(paths[0], settings["transpose"])
-    typed = {**settings, "atomics": settings["allow_atomics"]}
-    options = {name: typed[name] for name in KEY_DEFAULTS} | {"inner": parse_inner(typed["inner"])}
+        a = read
     try:
         problem = make_problem(a, chop=settings["chop"], **options | buffers)
     except MatrixError as error:
@@ -52,8 +60,20 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Problem:
     return problem
 
 
-def report_rounding(problem: Problem, label: str) -> None:
-    if problem.rounded is problem.a:
+def _check_agreement(function: Function, options: dict[str, Any], path: str) -> None:
+    """Options cannot change a saved function, but those for a whole directory may agree with it."""
+    layouts = {array.layout for array in function.arguments + function.results}
+    saved = KEY_DEFAULTS | function.options | {"layout": " and ".join(sorted(layouts))}
+    for name, value in canonical_options(options).items():
+        if name in options and value != saved[name]:
+            raise MatrixError(
+                f"{path} is a saved function, which cannot take {describe_option(name, value)}; "
+                "leave the option out, or save the function as it is wanted"
+            )
+
+
+def report_rounding(problem: Problem | Function, label: str) -> None:
+    if isinstance(problem, Function) or problem.rounded is problem.a:
         return
     given = problem.a.nonzeros()
     held = problem.round(given)
