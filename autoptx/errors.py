@@ -18,6 +18,10 @@ class MatrixError(UsageError):
     """A matrix, or its file, that cannot be used."""
 
 
+class UnverifiableError(AutoptxError):
+    """No inputs were found on which a wrong kernel for a function would be caught."""
+
+
 class NoGpuError(AutoptxError):
     """There is no driver, or no GPU that it can use."""
 

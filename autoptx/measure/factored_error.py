@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoptx.dtypes import Matrix
+from autoptx.dtypes import Element, Matrix
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.kronecker import Factoring, NotFactored, find_factors, is_identity, mirror_sign
 from autoptx.problem.product import Problem
 
@@ -46,10 +47,7 @@ def factored_error(problem: Problem, alpha: float, b: Matrix, scaled_c: Matrix) 
         weight[rows] = sizes.rows(rows) @ magnitudes
     total = abs(alpha) * weight + np.abs(scaled_c)
 
-    added = len(factoring.terms) if factoring.side_by_side else 1
-    roundings = _ROUNDINGS_OF_SCALING + sum(
-        added * width + _FURTHER_ROUNDINGS_IN_A_SWEEP for _, width in factoring.shapes
-    )
+    roundings = _ROUNDINGS_OF_SCALING + _roundings_in_sweeps(factoring)
     share = roundings * float(limits.eps) / 2
     # What a sweep loses to underflow grows in the sweeps after it.
     underflow = roundings * max(1.0, abs(alpha)) * smallest * _gain(sizes)
@@ -59,6 +57,26 @@ def factored_error(problem: Problem, alpha: float, b: Matrix, scaled_c: Matrix) 
     # Even and odd parts of whole numbers are halves, so each sweep may need one more bit.
     fits = np.maximum(weight, total) * 2 ** len(factoring.shapes) < _EXACT_BELOW
     return FactoredError(bound, are_whole & (fits & (residual == 0)).all(axis=0))
+
+
+def error_weights(given: ConstantMatrix, rounded: ConstantMatrix, sums: Element) -> Matrix | None:
+    """W, for which the factors of `given` add at most W|B| to the error of `rounded` times B.
+
+    It is None if there are no factors.
+    """
+    try:
+        factoring = find_factors(given, sums)
+    except NotFactored:
+        return None
+    rows = np.arange(given.shape[0])
+    sizes = factoring.map(lambda factor: _magnitudes(factor, sums.smallest_normal)).rows(rows)
+    share = _roundings_in_sweeps(factoring) * sums.unit_roundoff
+    return np.asarray(np.abs(rounded.dense() - factoring.rows(rows)) + share * sizes) / (1 - share)
+
+
+def _roundings_in_sweeps(factoring: Factoring) -> int:
+    added = len(factoring.terms) if factoring.side_by_side else 1
+    return sum(added * width + _FURTHER_ROUNDINGS_IN_A_SWEEP for _, width in factoring.shapes)
 
 
 def _magnitudes(factor: Matrix, smallest: float) -> Matrix:

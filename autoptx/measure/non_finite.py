@@ -12,7 +12,7 @@ from autoptx.problem.kernel import Arithmetic
 _VALUES = np.nan, np.inf, -np.inf
 _CROWDED_EVERY, _CROWDED_SHARE = 8, 0.3  # one column in so many has this share of such values
 # A kernel may take an entry below this share of the largest as zero, as its factors do.
-_NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class NonFiniteReference(Reference):
 
     def bound(self, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> Matrix:
         problem = self.problem
-        least = max(_NEGLIGIBLE * problem.a.largest, problem.dtype.b.smallest_normal)
+        least = max(NEGLIGIBLE * problem.a.largest, problem.dtype.b.smallest_normal)
         bound = self._finite.bound(arithmetic, k_parts)
         return np.where(np.isnan(self.expected), ~self._reached(least), bound)
 

@@ -17,12 +17,14 @@ from autoptx.problem.product import Problem
 
 # Per way of multiplying: roundings for each nonzero product, and the relative error of one product.
 # Tensor cores align and truncate, which costs four roundings; B may be truncated to tf32.
-_PATHS = {
+PATHS = {
     "ieee": (1, 0.0),
     "mma-16bit": (4, 0.0),
     "tf32": (4, 2.0**-10),
     "3xtf32": (13, 17 * 2.0**-24),
 }
+
+LEAST_SPLIT = 2.0**-103  # below this the low half of a split for 3xTF32 is subnormal
 
 _LIBRARY_ARITHMETIC: dict[str, Arithmetic] = {
     "tf32": "tf32",
@@ -43,6 +45,15 @@ class Reference:
     c: Matrix
     alpha: float
     beta: float
+
+    @property
+    def factors(self) -> tuple[float, ...]:
+        return self.alpha, self.beta
+
+    @property
+    def old_c(self) -> Matrix | None:
+        """C beforehand, if it may be read."""
+        return self.c if self.beta else None
 
     @cached_property
     def expected(self) -> Matrix:
@@ -65,7 +76,7 @@ class Reference:
             return self._bound_of_factors
         if arithmetic == "tf32" and dtype.name != "tf32":
             arithmetic = "3xtf32"  # no other type may give up bits, whatever the kernel claims
-        per_product, product_error = _PATHS[arithmetic]
+        per_product, product_error = PATHS[arithmetic]
         unit, smallest = dtype.accumulator.unit_roundoff, dtype.accumulator.smallest_normal
         roundings = per_product * self._products + (k_parts + 3)
         # The formula holds below 1. A row of millions is held to the size of its terms instead.
@@ -90,12 +101,10 @@ class Reference:
 
     def error(self, got: Matrix, arithmetic: Arithmetic = "ieee", k_parts: int = 1) -> float:
         """The largest error of `got` as a share of its bound: a right kernel gives at most 1."""
-        bound = self.bound(arithmetic, k_parts)
-        with np.errstate(all="ignore"):
-            distance = np.abs(got - self.expected)
-            is_allowed = np.isnan(self.expected) & ((bound > 0) | ~np.isfinite(got))
-            shares = np.where((distance == 0) | is_allowed, 0.0, distance / bound)
-        return float(np.where(np.isnan(shares), np.inf, shares).max())
+        return float(error_shares(got, *self.expected_and_bound(arithmetic, k_parts)).max())
+
+    def expected_and_bound(self, arithmetic: Arithmetic, k_parts: int) -> tuple[Matrix, Matrix]:
+        return self.expected, self.bound(arithmetic, k_parts)
 
     @cached_property
     def _bound_of_factors(self) -> Matrix:
@@ -119,7 +128,7 @@ class Reference:
 
     @cached_property
     def _weight_for_3xtf32(self) -> Matrix:
-        return self._magnitudes(2.0**-103)  # below this the low half of a split is subnormal
+        return self._magnitudes(LEAST_SPLIT)
 
     def _magnitudes(self, smallest: float) -> Matrix:
         def magnitude(x: Matrix) -> Matrix:
@@ -137,6 +146,15 @@ class Reference:
             return np.zeros(self.b.shape[1], dtype=bool)
         exact = _is_small_integer(self.b).all(axis=0) & (self._weight < 2**24).all(axis=0)
         return np.asarray(exact & (_is_small_integer(self.c).all(axis=0) | (self.beta == 0)))
+
+
+def error_shares(got: Matrix, expected: Matrix, bound: Matrix) -> Matrix:
+    """Each entry's error as a share of its bound. Where NaN is expected, an entry must not be
+    finite if its bound is zero, and may otherwise be anything."""
+    with np.errstate(all="ignore"):
+        is_allowed = np.isnan(expected) & ((bound > 0) | ~np.isfinite(got))
+        shares = np.where((got == expected) | is_allowed, 0.0, np.abs(got - expected) / bound)
+    return np.where(np.isnan(shares), np.inf, shares)
 
 
 def make_reference(
