@@ -25,6 +25,7 @@ LAYERS = [
     "pyfr",
     "api",
     "arrays",
+    "tracing",
     "report",
     "search",
     "measure",
