@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from autoptx.dtypes import Element
+from autoptx.problem.function import Step
 from autoptx.problem.operands import Operand
+from autoptx.problem.pointwise_work import View
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ class GlobalMatrix:
     alignment: int  # of base and pitch, without which it must go element by element
     inner: int = 0  # if set, a row is in runs of so many columns, a leading dimension apart
     pairs: bool = False  # whether rows 2i and 2i + 1 are interleaved, and so make one line
+    view: View | None = None  # where it lies among a function's arrays
 
     @property
     def name(self) -> str:
@@ -80,6 +83,17 @@ class GlobalMatrix:
     def line_pitch(self) -> str:
         return self.line_first(*self.pitches(f"%ld{self.name}"))[0]
 
+    def distance(self, access: Access) -> int | str:
+        """The bytes between the places that an access counts, or the register that has them."""
+        if self.is_by_row or access.is_down:
+            return self.step
+        return "%pitch" if len(self.buffers) > 1 else f"%ld{self.name}"
+
+    @property
+    def notes_place(self) -> bool:
+        """Whether %at_row and %at_column follow %at, for a function's epilogue."""
+        return self.view is not None and self.name == "c"
+
     @property
     def is_never_aligned(self) -> bool:
         return self.pairs or self.inner * self.element.size % self.alignment != 0
@@ -105,3 +119,30 @@ class GlobalMatrix:
         """The accesses to one vector of a line, of which %here places exist."""
         whole = Access(place, self.width, room="%here", is_down=not self.is_by_row)
         return [whole] if mode == "vector" else by_element(whole)
+
+
+@dataclass(frozen=True)
+class SideArray:
+    """An array that a function's epilogue reaches at the rows and columns where it writes `c`."""
+
+    view: View
+    c: GlobalMatrix
+
+    name, inner = "side", 0
+
+    @property
+    def element(self) -> Element:
+        return self.c.element
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.c.line_first(self.view.down, self.view.across)[1] == Step(0, 1)
+
+    def distance(self, access: Access) -> int | str:
+        step, name = (self.view.down, "%down") if access.is_down else (self.view.across, "%across")
+        return name if step.lds else step.elements * self.element.size
+
+    def accesses(self, of_c: Sequence[Access]) -> Sequence[Access]:
+        if self.has_vectors:
+            return of_c
+        return [x for each in of_c for x in (by_element(each) if each.length > 1 else [each])]

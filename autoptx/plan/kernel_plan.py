@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from autoptx.lookup.launch import Launch
-from autoptx.plan.addressing import GlobalMatrix
+from autoptx.plan.addressing import GlobalMatrix, SideArray
 from autoptx.plan.algorithm import Candidate
+from autoptx.plan.epilogue import row_values_table
 from autoptx.plan.occupancy import MBARRIER_BYTES
 from autoptx.plan.ops import RegisterFile, Registers
 from autoptx.plan.pointwise import Instruction, literal, lower
@@ -16,6 +17,7 @@ from autoptx.problem.function import Function
 from autoptx.problem.graph import in_order
 from autoptx.problem.kernel import Arithmetic
 from autoptx.problem.operands import Operand
+from autoptx.problem.pointwise_work import View
 from autoptx.problem.product import Problem
 from autoptx.problem.tables import Table
 from autoptx.problem.target import Target
@@ -129,10 +131,14 @@ class Plan(BasePlan[Problem]):
     def in_global(
         self, operands: Sequence[Operand], access_bytes: int, alignment: int = 0
     ) -> GlobalMatrix:
-        is_by_row, inner = self.problem.layout == "row", self.problem.inner
+        problem, alignment = self.problem, alignment or access_bytes
+        is_by_row, view = problem.layout == "row", getattr(problem.pointwise, operands[0].side)
         return GlobalMatrix(
-            operands, is_by_row, access_bytes, alignment or access_bytes, inner, self.problem.pairs
+            operands, is_by_row, access_bytes, alignment, problem.inner, problem.pairs, view
         )
+
+    def beside_c(self, views: Sequence[View]) -> list[SideArray]:
+        return [SideArray(view, self.c) for view in views]
 
     @property
     def true_b(self) -> tuple[GlobalMatrix, int]:
@@ -147,7 +153,9 @@ class Plan(BasePlan[Problem]):
 
     @property
     def all_tables(self) -> list[Table]:
-        return [*self.tables, self.nonzeros.table] if self.nonzeros else [*self.tables]
+        tables = [*self.tables, self.nonzeros.table] if self.nonzeros else [*self.tables]
+        has_row_values = self.problem.pointwise.row_values
+        return [*tables, row_values_table(self.problem)] if has_row_values else tables
 
     @property
     def b_load(self) -> str:

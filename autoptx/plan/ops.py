@@ -35,6 +35,12 @@ class RegisterFile:
         return [f"{self.prefix}{index}" for index in range(self.used - count, self.used)]
 
 
+def cut(registers: Registers, parts: int) -> list[Registers]:
+    """Into parts of equal length."""
+    size = len(registers) // max(1, parts)
+    return [registers[index * size :][:size] for index in range(parts)]
+
+
 @dataclass(frozen=True)
 class Rows:
     """The row that each lane accesses: `values[selector]`, or else a table's entry.

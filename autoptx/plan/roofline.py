@@ -4,7 +4,7 @@ from typing import Any
 
 from autoptx.dtypes import DType
 from autoptx.plan.units.instructions import find_instruction
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
 from autoptx.problem.target import Target
 
 CLOCK_GHZ = 1.75  # about what data-centre cards sustain under load
@@ -40,7 +40,7 @@ def math_ns(target: Target, multiply_adds: float, rate: float) -> float:
     return multiply_adds / (rate * target.sm_count * CLOCK_GHZ)
 
 
-def memory_ns(problem: Problem, target: Target, n: int) -> float:
+def memory_ns(problem: Computation, target: Target, n: int) -> float:
     """The time to move B and C once."""
     return n * problem.bytes_per_column / target.bandwidth_gb_s
 

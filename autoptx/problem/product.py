@@ -1,6 +1,6 @@
 """The product that a kernel must compute."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,9 @@ from autoptx.lookup.key import KEY_DEFAULTS, options_key
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.graph import Node, apply, named
 from autoptx.problem.operands import Signature, signature_of
+from autoptx.problem.pointwise_work import PointwiseWork
 
+Layout = Literal["row", "col"]
 Factor = float | Literal["runtime"]
 
 _LEAST_SPREADING_NONZEROS = 2**20
@@ -33,13 +35,15 @@ class Problem:
     With `inner`, B and C have the shape (outer, rows, inner). Their columns are all the pairs of an
     outer and an inner index, and a leading dimension is the step of the outer one.
     With `pairs`, rows 2i and 2i + 1 are interleaved, as the two parts of a complex row are.
+
+    Only `product_of` makes a problem with `pointwise` work. The cache knows it by its function.
     """
 
     a: ConstantMatrix
     dtype: DType = DTYPES["f64"]
     alpha: Factor = 1.0
     beta: Factor = 0.0
-    layout: Literal["row", "col"] = "row"
+    layout: Layout = "row"
     batch: bool = False
     atomics: bool = False
     single_kernel: bool = False
@@ -47,6 +51,7 @@ class Problem:
     c_rows: tuple[int, ...] = ()
     inner: int = 0
     pairs: bool = False
+    pointwise: PointwiseWork = PointwiseWork()  # noqa: RUF009 (it is a tuple)
 
     @property
     def m(self) -> int:
@@ -106,9 +111,14 @@ class Problem:
         return len(self.rounded.used_columns)
 
     @property
+    def old_arrays(self) -> int:
+        """How many arrays the epilogue reads where it writes C: the old C, or a function's own."""
+        return len(self.pointwise.loads) + (self.beta != 0)
+
+    @property
     def bytes_per_column(self) -> int:
         """The least traffic to memory that one column of the product needs."""
-        passes = 1 if self.beta == 0 else 2
+        passes = 1 + self.old_arrays + len(self.pointwise.stores)
         return self.used_rows * self.dtype.b.size + passes * self.m * self.dtype.c.size
 
     def epilogue(self, adds_old: bool = True) -> Node:
@@ -125,8 +135,9 @@ class Problem:
 
     @cached_property
     def signature(self) -> Signature:
-        return signature_of(self.a.shape, self.options)
+        own, given = signature_of(self.a.shape, self.options), self.pointwise.signature
+        return replace(own, factors=given.factors) if given else own
 
     @property
     def args(self) -> tuple[str, ...]:
-        return self.signature.args
+        return (self.pointwise.signature or self.signature).args

@@ -22,10 +22,10 @@
 % endfor
 </%def>\
 \
-<%def name="store(accesses, registers, condition='')">\
+<%def name="store(accesses, registers, condition='', operand=None)">\
 % for access in accesses:
 <% suffix, source, within = moved(registers, access.first, access.length, plan.c.element.size) %>\
-<%address:reach operand="${plan.c}" access="${access}" condition="${condition}" args="when, place">\
+<%address:reach operand="${operand or plan.c}" access="${access}" condition="${condition}" args="when, place">\
 % if within:
     shr.u32 %piece0, ${source}, 16;
 % endif

@@ -87,19 +87,22 @@ ${aim_at_column(operand, "%d0")}\
 \
 ## A block that has only one tile may move the operands' bases to it, and then use `aim_in_tile`.
 <%def name="enter_tile()">\
-% for operand in () if plan.b.inner else (plan.b, plan.c):
+% for operand in (each for each in (plan.b, plan.c) if not (each.inner or each.notes_place)):
 ${aim_at_column(operand, "%column")}\
 % for buffer in operand.buffers:
     mov.b64 %${buffer.name}, %${buffer.name}_lane;
 % endfor
 % endfor
 </%def>\
-<%def name="aim_in_tile(operand, column)">${aim(operand, column, first="%column" if operand.inner else 0)}</%def>\
+<%def name="aim_in_tile(operand, column)">${aim(operand, column, first="%column" if operand.inner or operand.notes_place else 0)}</%def>\
 \
 ## With `inner`, %b_within or %c_within becomes the column's inner index.
 <%def name="aim_at_column(operand, column)">\
-% if operand.pairs:
+% if operand.pairs or operand.notes_place:
     mov.u32 %${operand.name}_top, 0;
+% endif
+% if operand.notes_place:
+    mov.b64 %c_first, ${column};
 % endif
 % for buffer in operand.buffers:
 <% lane = f"%{buffer.name}_lane" %>\
@@ -132,6 +135,10 @@ ${aim(operand, "%r0", first)}\
     first, *others = operand.holding([row] if isinstance(row, int) else rows)
     lane, ld = f"%{first.name}_lane", "%" + first.ld
 %>\
+% if operand.notes_place:
+    add.u32 ${"%at_row" if result == "%at" else "%c_top"}, %c_top, ${row};
+    mov.b64 %at_column, %c_first;
+% endif
 % if len(operand.buffers) > 1:
     mov.b64 %pitch, ${ld};
 <% ld = "%pitch" %>\
@@ -171,6 +178,11 @@ ${find_row(operand, row, result=f"%{operand.name}_lane")}\
 \
 <%def name="skip_lines(operand, count, result='%at', start='%at')">\
     mad.lo.u64 ${result}, ${operand.line_pitch}, ${count}, ${start};
+% if operand.notes_place:
+<% down, across = operand.line_first(count, 0) %>\
+    add.u32 %at_row, ${"%at_row" if start == "%at" else "%c_top"}, ${down};
+    add.s64 %at_column, ${"%at_column" if start == "%at" else "%c_first"}, ${across};
+% endif
 </%def>\
 \
 ## After `descend`: points %at `line` lines further on, where %here places exist.
@@ -203,13 +215,13 @@ ${skip_lines(operand, count, lane, lane)}\
 % elif access.room:
     setp.gt.s32 %p, ${access.room}, ${access.place};
 % endif
-<% when = guard("%p" if access.room else condition) %>\
+<% when, distance = guard("%p" if access.room else condition), operand.distance(access) if access.place else 0 %>\
 % if operand.inner and access.place:
 ${skip_columns(operand, access.place)}${caller.body(when=when, place=f"[%d1+{access.place % operand.inner * operand.step}]")}\
-% elif operand.is_by_row or access.is_down or not access.place:
-${caller.body(when=when, place=f"[%at+{access.place * operand.step}]")}\
+% elif isinstance(distance, int):
+${caller.body(when=when, place=f"[%at+{access.place * distance}]")}\
 % else:
-    mad.lo.u64 %d1, ${"%pitch" if len(operand.buffers) > 1 else "%ld" + operand.name}, ${access.place}, %at;
+    mad.lo.u64 %d1, ${distance}, ${access.place}, %at;
 ${caller.body(when=when, place="[%d1]")}\
 % endif
 </%def>\

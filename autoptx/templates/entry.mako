@@ -1,14 +1,15 @@
 ## How every kernel begins.
+<%! from autoptx.plan.epilogue import number_registers %>\
 \
 ## The registers of the shared defs, which may overwrite %p, %q, %r0, %d0, %d1 and %at.
 <%def name="declare()">\
     .reg .pred %p, %q, %wanted, %ragged, %misaligned, %b_misaligned, %c_misaligned, %reads_c, %has_nan;
     .reg .b16 %half<2>;
     .reg .b32 %r<4>, %piece<4>, %zero, %tf32_mask, %thread, %lane, %warp, %arena, %stage, %phase;
-    .reg .b32 %barrier, %left, %here, %b_column, %b_room, %b_rows, %c_column, %c_room, %c_rows;
-    .reg .b64 %d<2>, %at, %pitch, %n, %column;
+    .reg .b32 %barrier, %left, %here, %b_column, %b_room, %b_rows, %c_column, %c_room, %c_rows, %at_row;
+    .reg .b64 %d<2>, %at, %pitch, %n, %column, %c_first, %at_column, %down, %across;
 ${declare_operand(plan.b)}${declare_operand(plan.c)}\
-    .reg .${word} %alpha, %beta, %old<8>, %packed<4>, %node<${plan.epilogue_registers}>;
+    .reg .${word} ${"".join(f"{each}, " for each in number_registers(problem).values())}%old<8>, %packed<4>, %node<${plan.epilogue_registers}>;
 </%def>\
 \
 <%def name="declare_operand(operand)">\
@@ -32,14 +33,21 @@ ${read_operand(plan.b)}${read_operand(plan.c)}\
     or.b64 %d0, %d0, %${buffer.name};
     or.b64 %d0, %d0, %${buffer.ld};
 % endfor
+% for side in plan.beside_c(problem.pointwise.side_arrays) if operand is plan.c else ():
+% if side.has_vectors:
+${read_view(side.view, "%at", "%down", "%across")}\
+    or.b64 %d0, %d0, %at;
+    or.b64 %d0, %d0, ${operand.line_first("%down", "%across")[0]};
+% endif
+% endfor
     and.b64 %d0, %d0, ${operand.alignment - 1};
     setp.ne.u64 %${operand.name}_misaligned, %d0, 0;
     or.b64 %d1, %d1, %d0;
 % endfor
     setp.ne.u64 %misaligned, %d1, 0;
-% for name in problem.signature.factors:
+% for name, register in number_registers(problem).items():
     ld.param.f64 %d0, [arg_${name}];
-    ${{"f64": "mov.b64", "f32": "cvt.rn.f32.f64", "s32": "cvt.rzi.s32.f64"}[real]} %${name}, %d0;
+    ${{"f64": "mov.b64", "f32": "cvt.rn.f32.f64", "s32": "cvt.rzi.s32.f64"}[real]} ${register}, %d0;
 % endfor
 % if "beta" in problem.args:
     setp.${"ne" if real == "s32" else "neu"}.${real} %reads_c, %beta, ${plan.number(0)};
@@ -54,7 +62,10 @@ ${read_operand(plan.b)}${read_operand(plan.c)}\
 \
 ## Pitches become bytes, and a later buffer's base moves back to where its row 0 would be.
 <%def name="read_operand(operand)">\
-% for buffer in operand.buffers:
+% if operand.view:
+${read_view(operand.view, f"%{operand.name}", *operand.line_first(f"%ld{operand.name}", "%pitch"))}\
+% endif
+% for buffer in () if operand.view else operand.buffers:
 <% base, ld = "%" + buffer.name, "%" + buffer.ld %>\
     ld.param.u64 ${base}, [arg_${buffer.name}];
     cvta.to.global.u64 ${base}, ${base};
@@ -70,6 +81,18 @@ ${read_operand(plan.b)}${read_operand(plan.c)}\
     mad.lo.u64 ${base}, %d0, %at, ${base};
 % endif
 % endfor
+</%def>\
+\
+## Sets `base` to the first element of a function's view, and the others to its steps in bytes.
+<%def name="read_view(view, base, down, across)">\
+<% size = view.array.element.size %>\
+    ld.param.u64 ${base}, [arg_${view.array.name}];
+    cvta.to.global.u64 ${base}, ${base};
+    ld.param.u64 ${across}, [arg_${view.array.ld}];
+    add.u64 ${base}, ${base}, ${view.start.elements * size};
+    mad.lo.u64 ${base}, ${across}, ${view.start.lds * size}, ${base};
+    mad.lo.u64 ${down}, ${across}, ${view.down.lds * size}, ${view.down.elements * size};
+    mad.lo.u64 ${across}, ${across}, ${view.across.lds * size}, ${view.across.elements * size};
 </%def>\
 \
 ## Under dependent launch, all that comes before this overlaps the kernel that writes B.

@@ -1,12 +1,15 @@
-## From finished sums to C: the repair, then alpha, beta and rounding.
+## From finished sums to C: the repair, then alpha and beta or a function's work, then rounding.
 <%!
     from autoptx.plan.addressing import Access
+    from autoptx.plan.epilogue import Epilogue
+    from autoptx.plan.ops import cut
     from autoptx.templates.syntax import divide, numbered, repeat
 %>\
 <%namespace name="access" file="access.mako"/>\
 <%namespace name="address" file="address.mako"/>\
 <%namespace name="arithmetic" file="arithmetic.mako"/>\
 <%namespace name="entry" file="entry.mako"/>\
+<%namespace name="lanes" file="lanes.mako"/>\
 \
 ## Works out again each of some sums that is NaN. The caller's body gets the sum's offsets in
 ## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from the tile's first.
@@ -146,25 +149,87 @@ ${arithmetic.unpack(plan.b.element, [register], [register])}\
 ${caller.body(wanted=condition if "beta" not in problem.args else "%wanted" if condition else "%reads_c")}\
 </%def>\
 \
+## Reads the old C or else, one after another, each of the arrays that a function reads.
 <%def name="read_old(accesses, registers, condition='')">\
+% if problem.pointwise.outputs:
+% for side, own in zip(plan.beside_c(problem.pointwise.loads), cut(registers, problem.old_arrays)):
+<%self:at_side side="${side}">${access.load(side, side.accesses(accesses), own, condition)}</%self:at_side>\
+% endfor
+% else:
 <%self:if_c_is_read condition="${condition}" args="wanted">${access.load(plan.c, accesses, registers, wanted)}</%self:if_c_is_read>\
+% endif
 </%def>\
 \
-## Turns sums into the elements of C, in `plan.results(sums)`. `old` has those of the old C, packed.
-<%def name="finish(sums, old)">\
-<% is_narrow = plan.c.element.size < 4 %>\
-<% olds = numbered("%old", len(sums)) if old and is_narrow else old %>\
+## Runs the caller's body with %at in a side array, at the row and the column that it has in C.
+<%def name="at_side(side)">\
+    {
+    .reg .b64 %at;
+${entry.read_view(side.view, "%at", "%down", "%across")}\
+    cvt.u64.u32 %d0, %at_row;
+    mad.lo.u64 %at, %d0, %down, %at;
+    mad.lo.u64 %at, %at_column, %across, %at;
+${caller.body()}\
+    }
+</%def>\
+\
+## Turns sums into the elements of C, in `plan.results(sums)`. `old` is what `read_old` read. Only a
+## function needs the rest, which say how C will be written from %at.
+<%def name="finish(sums, old, accesses=(), condition='', exchanges=False)">\
+% if problem.pointwise.outputs:
+${compute(sums, old, accesses, condition, exchanges)}\
+% else:
+<% olds = numbered("%old", len(sums)) if old and plan.c.element.size < 4 else old %>\
 % if olds is not old:
 ${arithmetic.unpack(plan.c.element, olds, old)}\
 % endif
 % for index, total in enumerate(sums):
 ${arithmetic.pointwise(plan.epilogue(total, olds[index] if olds else ""))}\
 % endfor
-% for index, packed in enumerate(plan.results(sums) if is_narrow else ()):
-${arithmetic.round_pair(packed, sums[2 * index], sums[min(2 * index + 1, len(sums) - 1)])}\
+% endif
+${round_results(sums)}\
+</%def>\
+\
+## A function's work. Its other results are stored at once.
+<%def name="compute(sums, old, accesses, condition, exchanges)">\
+<% work, size = Epilogue(problem, sums, accesses), problem.dtype.accumulator.size %>\
+    {
+    .reg .pred %p, %q;
+    .reg .b32 %r<4>;
+    .reg .b64 %entries;
+    .reg .${word} %work<${max(1, work.file.used)}>;
+## A lane that has no row reads the last. With no guard, ptxas reads each row's values only once.
+% for offset, values in work.by_row.items() if problem.pointwise.row_values else ():
+    add.u32 %r0, %at_row, ${offset};
+    min.u32 %r0, %r0, ${problem.m - 1};
+    mov.u64 %entries, row_values;
+    mad.wide.u32 %entries, %r0, ${size * len(values)}, %entries;
+% for index, value in enumerate(values):
+    ld.global.nc.${word} ${value}, [%entries+${size * index}];
+% endfor
+% endfor
+% for values, read in zip(work.loaded, cut(old, len(work.loaded))):
+% if plan.c.element.size < 4:
+${arithmetic.unpack(plan.c.element, values, read)}\
+% else:
+% for value, source in zip(values, read):
+    mov.${word} ${value}, ${source};
+% endfor
+% endif
+% endfor
+${arithmetic.pointwise(work.code)}\
+% for side, values in zip(plan.beside_c(problem.pointwise.stores), work.stored):
+${round_results(values)}${lanes.transpose_quad(plan.results(values)) if exchanges else ""}\
+<%self:at_side side="${side}">${access.store(side.accesses(accesses), plan.results(values), condition, side)}</%self:at_side>\
+% endfor
+    }
+</%def>\
+\
+<%def name="round_results(values)">\
+% for index, packed in enumerate(plan.results(values) if plan.c.element.size < 4 else ()):
+${arithmetic.round_pair(packed, values[2 * index], values[min(2 * index + 1, len(values) - 1)])}\
 % endfor
 </%def>\
 \
 <%def name="write(accesses, sums, old, condition='')">\
-${finish(sums, old)}${access.store(accesses, plan.results(sums), condition)}\
+${finish(sums, old, accesses, condition)}${access.store(accesses, plan.results(sums), condition)}\
 </%def>\

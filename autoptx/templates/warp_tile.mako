@@ -1,5 +1,6 @@
 ## Brings a warp's tile of sums to C, at once or by way of partial sums.
 <%!
+    from autoptx.plan.ops import cut
     from autoptx.plan.units.warp_tile import sums_of
     from autoptx.templates.syntax import divide, numbered
 %>\
@@ -25,7 +26,7 @@
 ## Finishes sums and writes them. All of the old C is read first: a read cannot pass a write.
 <%def name="write(runs, mode, exchanges=False)">\
 <%
-    count = plan.c.access_bytes // problem.dtype.accumulator.size * (problem.beta != 0)
+    count = plan.c.access_bytes // problem.dtype.accumulator.size * problem.old_arrays
     olds = [numbered(f"%old{index}_", count) for index in range(len(runs))]
 %>\
     {
@@ -36,13 +37,18 @@ ${address.seek(plan.c, run.line)}${epilogue.read_old(plan.c.along_line(run.place
 % endfor
 % endif
 % for run, old in zip(runs, olds):
-% if exchanges and old:
-${lanes.transpose_quad(old)}\
-% endif
-${epilogue.finish(run.sums, old)}\
+% for one in cut(old, problem.old_arrays * exchanges):
+${lanes.transpose_quad(one)}\
+% endfor
+${finish_run(run, old, mode, exchanges)}\
 ${store(run, plan.results(run.sums), mode, exchanges, loop.first or run.line != runs[loop.index - 1].line)}\
 % endfor
     }
+</%def>\
+\
+<%def name="finish_run(run, old, mode, exchanges)">\
+${address.seek(plan.c, run.line) if plan.c.notes_place else ""}\
+${epilogue.finish(run.sums, old, plan.c.along_line(run.place, mode), exchanges=exchanges)}\
 </%def>\
 \
 <%def name="store(run, results, mode, exchanges, is_new_line=True)">\

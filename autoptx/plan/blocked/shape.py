@@ -58,7 +58,7 @@ class Shape:
     def deferred_words(self) -> int:
         """The registers in which a tile's results wait until the next tile has begun."""
         problem, candidate = self.problem, self.candidate
-        if not candidate.wgmma or candidate.cluster > 1 or problem.beta != 0:
+        if not candidate.wgmma or candidate.cluster > 1 or problem.old_arrays:
             return 0
         if self.stage.planes > 1:
             return 0  # 3xTF32 has so much arithmetic that the stores hardly count

@@ -60,7 +60,7 @@ def estimate_ns(shape: Shape, n: int, w: Mapping[str, float]) -> float:
         w["sharpness"], arithmetic, traffic, shared, latency * waves / per_sm
     )
 
-    c_bytes = candidate.rows * candidate.columns * problem.dtype.c.size * (1 + (problem.beta != 0))
+    c_bytes = candidate.rows * candidate.columns * problem.dtype.c.size * (1 + problem.old_arrays)
     ending = w["c_byte"] * c_bytes / candidate.cluster
     if shape.partials:
         ending += w["cluster"] + w["partial_byte"] * shape.partials.size

@@ -121,7 +121,10 @@ class FactoredPlan(Plan):
 
         has_bulk = target.sm >= 90 and not layout.is_row_major
         self.bulk_load = self._bulk_copy(self.b, "in") if has_bulk and candidate.copies_b else None
-        stores_in_bulk = has_bulk and candidate.copies_c and problem.beta == 0
+        # Old values, and a function's own, are found from an entry's place in C.
+        work = problem.pointwise
+        needs_place = problem.old_arrays or work.stores or work.row_values
+        stores_in_bulk = has_bulk and candidate.copies_c and not needs_place
         self.bulk_store = self._bulk_copy(self.c, "out") if stores_in_bulk else None
         self.ring = Ring(layout.mbarrier, stages=1, fillers=1)
         self.multiplies_zeros = _mixes_in_other_rows(factoring, problem.rounded)
@@ -171,8 +174,8 @@ class FactoredPlan(Plan):
             line, old = new_line(box), None
             nodes = total([(factor, points[source]) for factor, source in box.parts])
             totals += zip(nodes, line, strict=True)
-            if box.home.space == "c" and self.problem.beta != 0:
-                old = self._line(box, axis, new_line(box))
+            if box.home.space == "c" and self.problem.old_arrays:
+                old = self._old_line(box, axis, new_line(box), file)
             results.append(self._result(box, axis, line, old, is_copy))
         inputs = {point[0]: point for line in sources.values() for point in line}
         instructions = lower(totals, inputs, self.problem.dtype.accumulator, file)
@@ -189,6 +192,15 @@ class FactoredPlan(Plan):
             instructions,
             results,
         )
+
+    def _old_line(self, box: Box, axis: int, points: list[Registers], file: RegisterFile) -> Line:
+        """Each piece has the registers of one old array after those of another."""
+        line, others = self._line(box, axis, points), self.problem.old_arrays - 1
+        pieces = [
+            piece._replace(registers=[*piece.registers, *file.take(others * len(piece.registers))])
+            for piece in line.pieces
+        ]
+        return line._replace(pieces=pieces)
 
     def _result(
         self, box: Box, axis: int, points: list[Registers], old: Line | None, is_copy: bool

@@ -72,9 +72,9 @@ class Resources:
 
     def _points_held(self, sweep: Sweep) -> int:
         results = [box.shape[sweep.axis] for box in sweep.results]
-        adds_to_c = self._problem.beta != 0 and any(box.home.space == "c" for box in sweep.results)
+        olds = self._problem.old_arrays * any(box.home.space == "c" for box in sweep.results)
         sources = sum(box.shape[sweep.axis] for box in sweep.sources)
-        return max(sources, *results) + sum(results) * adds_to_c + len(results) * _POINTS_UNDER_WAY
+        return max(sources, *results) + sum(results) * olds + len(results) * _POINTS_UNDER_WAY
 
     def resident_blocks(self, threads: int) -> int:
         """The blocks of so many threads that fit on an SM, which may be none."""

@@ -91,9 +91,10 @@ class Geometry:
     def repairs_in_c(self) -> bool:
         """Whether sums are stored first, so that no test parts the stores from the work before.
 
-        That needs a C whose old values do not matter.
+        That needs a C whose old values do not matter, and in which a NaN is still a NaN.
         """
-        return self.repairs_in_warps and self.problem.beta == 0
+        problem = self.problem
+        return self.repairs_in_warps and problem.beta == 0 and not problem.pointwise.outputs
 
     def registers_for(self, words: int) -> int:
         """Registers that hold so many words in each of a warp's strips."""
@@ -110,7 +111,7 @@ class Geometry:
     @property
     def c_window(self) -> int:
         """How many accesses to the old C are kept in flight."""
-        if self.problem.beta == 0 or self.has_partials or self.candidate.atomic:
+        if not self.problem.old_arrays or self.has_partials or self.candidate.atomic:
             return 0
         if self.candidate.is_compact:
             return self.outline.most_held * len(self.unit.outputs)
@@ -122,7 +123,8 @@ class Geometry:
     @property
     def c_access_registers(self) -> int:
         """The registers that one read of the old C fills."""
-        return self.registers_for(self.unit.c_words * len(self.unit.outputs[0].vectors))
+        words = self.unit.c_words * len(self.unit.outputs[0].vectors)
+        return self.registers_for(words) * self.problem.old_arrays
 
     @property
     def b_window(self) -> int:

@@ -139,8 +139,8 @@ class GatheredPlan(Plan):
         return mode == "vector" or self.b.element.size >= 4
 
     @property
-    def reads_old_c(self) -> bool:
-        return self.problem.beta != 0 and not self.candidate.atomic
+    def old_arrays(self) -> int:
+        return 0 if self.candidate.atomic else self.problem.old_arrays
 
     def pick_spacing(self, operand: str) -> int:
         """Entries of `indices` between the rows of neighbouring lanes."""
@@ -166,7 +166,8 @@ class GatheredPlan(Plan):
             return ("element",)
         candidate = self.candidate
         only_stores = candidate.is_staged and not self.geometry.c_window and not candidate.atomic
-        return ("either",) if only_stores else ("vector", "element")
+        only_c = only_stores and not self.problem.pointwise.stores
+        return ("either",) if only_c else ("vector", "element")
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         is_bulk = self.candidate.feed == "bulk"

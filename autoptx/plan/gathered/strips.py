@@ -96,7 +96,7 @@ class Strips:
         self, sums: Sequence[Registers], output: Output, rows: Rows, part: int = 0
     ) -> tuple[list[Op], Op]:
         """The read of the old C, if there is one, and the write to C or to `part` of the sums."""
-        reads_old = self._geometry.c_window > 0
+        reads_old = self._geometry.problem.old_arrays * (self._geometry.c_window > 0)
         vectors = [
             Vector(
                 s * self.unit.across + offset,

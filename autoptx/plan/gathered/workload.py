@@ -2,6 +2,7 @@
 
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan import roofline
+from autoptx.plan.epilogue import instructions_per_entry
 from autoptx.plan.gathered.geometry import PACKET_BYTES, Geometry
 from autoptx.plan.gathered.resources import Resources
 from autoptx.plan.occupancy import LINE_BYTES
@@ -59,9 +60,11 @@ def _instructions(geometry: Geometry, tiles: float, steps: float, groups: float)
     prepare += candidate.shuffled * unit.step_words * wide
     address = (1 if candidate.is_staged else 3) + (mma is not None) + candidate.is_compact
     per_step = len(unit.loads) * (address + strips) + strips * prepare
-    guarded = candidate.is_staged and unit.columns > 1 and geometry.problem.beta == 0
+    guarded = candidate.is_staged and unit.columns > 1 and not geometry.problem.old_arrays
     access = (1 + guarded * unit.columns + 4 * (mma is not None)) * len(unit.outputs[0].vectors)
     per_group = len(unit.outputs) * (4 + strips * access) * (1.5 if geometry.c_window else 1)
+    if not geometry.has_partials:
+        per_group += strips * unit.sums * instructions_per_entry(geometry.problem)
     return tiles * per_tile + steps * per_step + groups * per_group
 
 
@@ -142,7 +145,7 @@ class Workload:
 
     def _count_traffic(self, geometry: Geometry) -> None:
         candidate, unit, problem = geometry.candidate, geometry.unit, geometry.problem
-        direct, reads_c = not candidate.is_staged, problem.beta != 0
+        direct, reads_c = not candidate.is_staged, problem.old_arrays
         step_bytes = self.steps * unit.depth * self.row_bytes
         b_bytes = geometry.outline.rows_read * self.row_bytes
         c_bytes = problem.m * self.columns * problem.dtype.c.size
@@ -180,7 +183,7 @@ class Workload:
         else:  # A is read ahead, so about four overlap
             self.warp_lookups = self.a_global / self.roles / PACKET_BYTES / 4
         accesses = outline.most_groups * len(geometry.unit.outputs)
-        self.warp_old_reads = accesses / window if window else 4 * (geometry.problem.beta != 0)
+        self.warp_old_reads = accesses / window if window else 4 * geometry.problem.old_arrays
         # The elements that one thread moves between global and shared memory.
         self.sweeps = _swept_elements(geometry) / geometry.consumers
         self.barriers = candidate.is_staged * geometry.chunks + geometry.has_partials

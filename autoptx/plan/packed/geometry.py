@@ -169,7 +169,7 @@ class PackedGeometry(Geometry):
             self.slabs // self.runs,
             self.slabs * (problem.inner or 1),
         )
-        is_fused = len(problem.signature.operands) > 2
+        is_fused = len(problem.signature.operands) > 2 or problem.pointwise.side_arrays
         self.loads_in_bulk = candidate.feed == "runs"
         # A warp counts its bulk stores and its cp.async together. To wait for a store, it would
         # have to wait for the tiles that it has fetched ahead too.

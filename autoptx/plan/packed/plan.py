@@ -1,6 +1,7 @@
 """Everything that the templates of the packed algorithm print, worked out from a candidate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from autoptx.plan.addressing import GlobalMatrix
@@ -58,7 +59,7 @@ class PackedPlan(Plan):
 
     def _in_slabs(self, operands: Sequence[Operand]) -> GlobalMatrix:
         buffers = as_slabs(operands, self.problem.inner)
-        return GlobalMatrix(buffers, False, piece_bytes(buffers), piece_bytes(buffers))
+        return replace(self.in_global(buffers, piece_bytes(buffers)), is_by_row=False, inner=0)
 
     @property
     def true_b(self) -> tuple[GlobalMatrix, int]:

@@ -48,6 +48,7 @@ class WriteStage(Op):
     printer = ("/packed/stage", "write")
     accesses: list[Access]
     rows: Rows | None = None
+    first_row: int = 0  # of all lanes, if it has no `rows`
 
 
 class RepairStage(ops.Repair):
@@ -141,4 +142,5 @@ def _scalar_pass(
                 coefficient = literal(tile[row, column], unit.dtype.accumulator)
                 yield ops.Fma(sums[rows[row]], values[column], coefficient)
     for group in groups:
-        yield WriteStage(accesses(geometry.c, group.start, [sums[row] for row in group]))
+        writes = accesses(geometry.c, group.start, [sums[row] for row in group])
+        yield WriteStage(writes, first_row=group.start)

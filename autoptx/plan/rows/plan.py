@@ -7,7 +7,7 @@ from autoptx.integers import ceil_div, round_up
 from autoptx.plan.addressing import Access, GlobalMatrix, by_element
 from autoptx.plan.kernel_plan import Grid, Plan
 from autoptx.plan.occupancy import LINE_BYTES
-from autoptx.plan.ops import Op, RegisterFile, Registers
+from autoptx.plan.ops import Op, RegisterFile, Registers, cut
 from autoptx.plan.repair import Sums
 from autoptx.plan.rows.candidate import RowsCandidate
 from autoptx.plan.rows.geometry import Geometry
@@ -89,7 +89,7 @@ class RowsPlan(Plan):
             [self.file.take(vector_words) for _ in range(candidate.vectors)]
             for _ in range(geometry.reads)
         ]
-        self.old_words = ceil_div(self.c.access_bytes, geometry.word_size) * (problem.beta != 0)
+        self.old_words = ceil_div(self.c.access_bytes, geometry.word_size) * problem.old_arrays
         self.multiplies_zeros = tensor is not None
         self.products: list[Op] = []
         self.finish: list[Op] = []
@@ -104,18 +104,18 @@ class RowsPlan(Plan):
         bits = self.candidate.lanes.bit_length() - 1
         slot, vector = ((bits, 5 - bits, 0),), ((0, bits, 0),)
         self.roles = LaneRoles(slot, slot, slot, vector, vector, c_row=())
-        self.outputs = [OutputRow(0, _cut(self.sums, self.candidate.vectors))]
+        self.outputs = [OutputRow(0, cut(self.sums, self.candidate.vectors))]
 
     def _plan_tiles(self, unit: Unit) -> None:
         self.arithmetic, self.k_parts = unit.arithmetic, self.candidate.warps
         lane = ((0, 5, 0),)
         self.roles = LaneRoles((), unit.b_row, lane, unit.b_vector, unit.c_vector, unit.c_row)
         fragments = []
-        for words in _cut(self.a_words, self.geometry.steps):
+        for words in cut(self.a_words, self.geometry.steps):
             code, fragment = unit.prepare_a(words, self.file)
             self.products += code
             fragments.append(fragment)
-        strips, reads = _cut(self.sums, self.candidate.vectors), len(unit.loads)
+        strips, reads = cut(self.sums, self.candidate.vectors), len(unit.loads)
         for vector, sums in enumerate(strips):
             products = []
             for step, fragment in enumerate(fragments):
@@ -179,8 +179,3 @@ class RowsPlan(Plan):
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
         needs = [(8, 0)] * bool(self.cluster_blocks)  # for a relaxed arrival
         return [*needs, self.geometry.tensor.ptx_version] if self.geometry.tensor else needs
-
-
-def _cut(registers: Registers, parts: int) -> list[Registers]:
-    size = len(registers) // parts
-    return [registers[first : first + size] for first in range(0, len(registers), size)]

@@ -3,7 +3,6 @@
 ## All SMs end a tile at about the same time, and memory is slow to take such a burst. So results
 ## that fit spare registers wait there, and go out in parts during the first stages of the next tile.
 <%namespace name="address" file="/address.mako"/>\
-<%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="warp_tile" file="/warp_tile.mako"/>\
 \
 <%def name="set_up()">\
@@ -15,7 +14,7 @@
 \
 <%def name="write_tile()">\
 ## `batch` reads of the old C are in flight together.
-<% runs, batch = tile.c_runs(), 8 if shape.register_split else 4 %>\
+<% runs, batch = tile.c_runs(), max(1, (8 if shape.register_split else 4) // max(1, problem.old_arrays)) %>\
     add.u32 %line, %tile_row, %lane_row;
 ${address.aim(plan.c, "%lane_column")}${address.descend(plan.c, "%line")}\
 ## Lanes that will exchange their results are aimed 8 columns apart, but hold columns 2 apart.
@@ -36,7 +35,7 @@ ${defer()}\
 <%def name="defer()">\
 % for part in plan.deferred:
 % for run, registers in part:
-${epilogue.finish(run.sums, ())}\
+${warp_tile.finish_run(run, (), "vector", tile.exchanges)}\
 % for register, result in zip(registers, plan.results(run.sums)):
     mov.b32 ${register}, ${result};
 % endfor

@@ -82,7 +82,7 @@ ${add_up("%sum_row", "%offset0", result.row_strides)}\
 % endif
 <%self:for_each_piece line="${result.line}" args="index, piece">\
 % if result.is_scaled:
-${epilogue.finish(piece.registers, result.old.pieces[index].registers if result.old else ())}\
+${epilogue.finish(piece.registers, result.old.pieces[index].registers if result.old else (), [piece.access] if piece.access else ())}\
 % endif
 % if result.line.operand:
 ${access.store([piece.access], piece.registers)}\

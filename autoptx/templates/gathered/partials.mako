@@ -66,7 +66,7 @@ ${done}:
 <%
     skip = label("NO_ROW")
     row = "%row" if plan.partial_rows else "%slot"
-    old_words = max(1, width * plan.c.element.size // unit.word_size) * plan.reads_old_c
+    old_words = max(1, width * plan.c.element.size // unit.word_size) * plan.old_arrays
     vectors = [
         Vector(offset, numbered(f"%sum{offset}_", width), numbered(f"%old{offset}_", old_words)) for offset in offsets
     ]

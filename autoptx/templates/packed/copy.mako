@@ -8,6 +8,7 @@
 %>\
 <%namespace name="access" file="/access.mako"/>\
 <%namespace name="address" file="/address.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="ring" file="/ring.mako"/>\
 \
 <%def name="set_up()">\
@@ -74,7 +75,13 @@ STORE_PIECES:
 <% registers = numbered("%old", piece.length) %>\
 <% suffix, destination = words(registers, word) %>\
     ld.shared.${suffix} ${destination}, ${place};
+## Only here do neighbouring lanes have neighbouring places in a side array.
+% if problem.pointwise.side_arrays:
+<% old = numbered("%side", piece.length * problem.old_arrays) %>\
+${epilogue.read_old([piece], old)}${epilogue.write([piece], registers, old)}\
+% else:
 ${access.store([piece], registers)}\
+% endif
 </%self:for_each_piece>\
 STORED:
 </%def>\

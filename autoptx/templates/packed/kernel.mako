@@ -12,6 +12,7 @@ ${entry.declare()}\
     .reg .b32 %role, %part, %row, %slot, %item, %shared, %copier, %b_row, %b_select, %c_row, %c_select;
     .reg .b32 %b_place, %c_place, %lane_column, %staged, %c_staged, %a_shared, %b_at, %c_at, %c_next;
     .reg .b64 %from, %hop, %a_global, %a_descriptor, %c_picks;
+    .reg .${word} %side<${4 * max(1, problem.old_arrays)}>;
 ${program.declare()}\
 ${entry.arguments()}${address.count_slabs(problem.inner)}\
 ${identity()}\

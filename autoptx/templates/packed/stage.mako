@@ -1,5 +1,8 @@
 ## How the warps' programs read the current stage of B, and write that of C.
-<%! from autoptx.templates.syntax import divide, guard, load, numbered, store %>\
+<%!
+    from autoptx.plan.addressing import Access
+    from autoptx.templates.syntax import divide, guard, load, numbered, store
+%>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="epilogue" file="/epilogue.mako"/>\
 <%namespace name="output" file="/gathered/output.mako"/>\
@@ -26,6 +29,12 @@ ${find_column("b", access)}${load("ld.shared", access.registers, word, "%r1", ac
 </%def>\
 \
 <%def name="write(op, mode)">\
+% if problem.pointwise.row_values and op.rows:
+${rows.pick(op.rows)}\
+% endif
+% if problem.pointwise.row_values:
+    mov.u32 %at_row, ${"%row" if op.rows else op.first_row};
+% endif
 ${aim(op, "%c_staged")}\
 % for access in op.accesses:
 <% live, old = op.rows.live if op.rows else "", numbered("%old", len(access.registers) * (problem.beta != 0)) %>\
@@ -39,7 +48,9 @@ ${find_column("c", access)}\
 ${arithmetic.zero(old if wanted else ())}${load(guard(wanted) + "ld.shared", old, word, "%r1", access.offset)}\
 </%epilogue:if_c_is_read>\
 % endif
-${epilogue.finish(access.registers, old)}\
+% if not problem.pointwise.side_arrays:
+${epilogue.finish(access.registers, old, [Access(0, len(access.registers), is_down=True)])}\
+% endif
 ${store(guard(live) + "st.shared", access.registers, word, "%r1", access.offset)}\
 % endfor
 </%def>\

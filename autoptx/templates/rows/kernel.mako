@@ -14,7 +14,7 @@ ${entry.declare()}\
     .reg .b32 %offsets<${geometry.reads}>, %source<${geometry.reads}>, %codes, %parts, %partial;
     .reg .b64 %table, %offsets_at, %values_at;
     .reg .${word} %v<${plan.file.used}>, %term, %coefficient<${geometry.reads}>, %wide<8>;
-    .reg .${word} %old_c<${geometry.sums}>;
+    .reg .${word} %old_c<${geometry.sums * max(1, problem.old_arrays)}>;
 ${entry.arguments()}\
     mov.u32 %r0, %ctaid.x;
 ## The blocks of one tile run together, so that its columns of B stay in L2.
