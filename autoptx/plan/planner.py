@@ -7,14 +7,17 @@ from contextlib import suppress
 from typing import Any
 
 from autoptx.errors import UsageError
-from autoptx.plan.algorithm import Algorithm, Candidate, Declined, Menu, Skipped, Unfit
+from autoptx.plan.algorithm import Algorithm, BaseAlgorithm, Candidate, Declined, Menu, Skipped, Unfit
 from autoptx.plan.blocked import Blocked
 from autoptx.plan.factored import Factored
+from autoptx.plan.fused import Fused
 from autoptx.plan.gathered import Gathered
-from autoptx.plan.kernel_plan import Plan
+from autoptx.plan.kernel_plan import BasePlan
 from autoptx.plan.packed import Packed
 from autoptx.plan.rows import Rows
 from autoptx.plan.skinny import Skinny
+from autoptx.plan.with_epilogue import WithEpilogue
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import FAMILIES, VECTOR_BYTES
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
@@ -27,6 +30,8 @@ ALGORITHMS: tuple[Algorithm[Any], ...] = (
     Factored(),
     Packed(),
 )
+AnyAlgorithm = BaseAlgorithm[Any, Any]
+FUNCTION_ALGORITHMS: tuple[AnyAlgorithm, ...] = (Fused(), *map(WithEpilogue, ALGORITHMS))
 
 _ASSEMBLER_BYTES = 400 << 20  # what ptxas takes for the longest code that is offered
 # An algorithm is tried at an n if its roofline is within this factor of the best one's.
@@ -37,6 +42,10 @@ _CROWDING = 1.015
 _COST_OF_A_CHANGE = 1.03
 
 
+def algorithms_for(problem: Problem | Function) -> tuple[AnyAlgorithm, ...]:
+    return FUNCTION_ALGORITHMS if isinstance(problem, Function) else ALGORITHMS
+
+
 class Planner:
     """Lists and ranks candidates that have one of `families`, and none of `without`.
 
@@ -45,16 +54,16 @@ class Planner:
 
     def __init__(
         self,
-        problem: Problem,
+        problem: Problem | Function,
         target: Target,
         families: Collection[str] = (),
         *,
         without: Collection[str] = (),
-        algorithms: Sequence[Algorithm[Any]] = ALGORITHMS,
+        algorithms: Sequence[AnyAlgorithm] = (),
     ) -> None:
         self._problem, self._target = problem, target
         self._families, self._without = set(families or FAMILIES), set(without)
-        self._algorithms = {algorithm.name: algorithm for algorithm in algorithms}
+        self._algorithms = {each.name: each for each in algorithms or algorithms_for(problem)}
         self._menus: dict[str, Menu] = {}
 
     def menu(self) -> Menu:
@@ -127,7 +136,7 @@ class Planner:
 
         return sorted((c for c in times if c.kind == leader.kind and c != leader), key=distance)
 
-    def plan(self, candidate: Candidate) -> Plan:
+    def plan(self, candidate: Candidate) -> BasePlan[Any]:
         return self._algorithms[candidate.algorithm].plan(self._problem, self._target, candidate)
 
     def build_bytes(self, candidate: Candidate) -> int:
@@ -135,7 +144,7 @@ class Planner:
         extra = self._algorithms[candidate.algorithm].build_bytes(self._problem, candidate)
         return _ASSEMBLER_BYTES + extra
 
-    def _menu_of(self, algorithm: Algorithm[Any]) -> Menu:
+    def _menu_of(self, algorithm: AnyAlgorithm) -> Menu:
         if algorithm.name not in self._menus:
             try:
                 algorithm.roofline(self._problem, self._target, 1)
@@ -151,7 +160,7 @@ class Planner:
             self._menus[algorithm.name] = Menu(wanted, menu.skipped, menu.declined)
         return self._menus[algorithm.name]
 
-    def _rooflines(self, n: int) -> dict[Algorithm[Any], float]:
+    def _rooflines(self, n: int) -> dict[AnyAlgorithm, float]:
         """Those of the algorithms that take the problem, best first."""
         rooflines = {}
         for algorithm in self._algorithms.values():
@@ -159,7 +168,7 @@ class Planner:
                 rooflines[algorithm] = algorithm.roofline(self._problem, self._target, n)
         return dict(sorted(rooflines.items(), key=lambda pair: pair[1]))
 
-    def _worth_trying(self, n: int) -> Iterator[Algorithm[Any]]:
+    def _worth_trying(self, n: int) -> Iterator[AnyAlgorithm]:
         """The algorithms that have candidates and a roofline near the best, best first."""
         best = math.inf
         for algorithm, roofline in self._rooflines(n).items():
@@ -168,17 +177,16 @@ class Planner:
                 yield algorithm
 
     def _estimates(
-        self, algorithm: Algorithm[Any], n: int, aligned: bool
+        self, algorithm: AnyAlgorithm, n: int, aligned: bool
     ) -> dict[Candidate, float]:
         candidates, problem = self._menu_of(algorithm).candidates, self._problem
-        aligned = aligned and (
-            problem.layout == "col" or problem.allows_vectors(VECTOR_BYTES // problem.dtype.b.size)
-        )
+        if isinstance(problem, Problem) and problem.layout == "row":
+            aligned &= problem.allows_vectors(VECTOR_BYTES // problem.dtype.b.size)
         times = algorithm.estimate(self._problem, self._target, candidates, n, aligned)
         limit = algorithm.hopeless_ratio * min(times)
         return {c: time for c, time in zip(candidates, times, strict=True) if time <= limit}
 
-    def _ranked(self, algorithm: Algorithm[Any], n: int, aligned: bool) -> list[Candidate]:
+    def _ranked(self, algorithm: AnyAlgorithm, n: int, aligned: bool) -> list[Candidate]:
         times = self._estimates(algorithm, n, aligned)
         ahead: Counter[tuple[str, str]] = Counter()
         for candidate in sorted(times, key=times.__getitem__):

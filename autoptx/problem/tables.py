@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 
 from autoptx.assembler.elf import make_room
 from autoptx.errors import AutoptxError
+from autoptx.problem.computation import Computation
 from autoptx.problem.kernel import PtxKernel
-from autoptx.problem.product import Problem
 
 _TEXT_BYTES = 32 << 10  # ptxas reads a table of this size in a few milliseconds
 _WHOLE_BYTES = 16 << 20  # a table of this size costs ptxas 64 MiB and a tenth of a second
 _CUT_STEP = 4096  # a multiple of every alignment in a cubin
 _WORDS_PER_LINE = 8
 
-TableMaker = Callable[[Problem], bytes]
+TableMaker = Callable[[Any], bytes]  # is given the product or the function that is tuned
 
 
 @dataclass(frozen=True)
@@ -33,13 +33,13 @@ class Verbatim:
 
     data: bytes
 
-    def __call__(self, problem: Problem) -> bytes:
+    def __call__(self, problem: Computation) -> bytes:
         return self.data
 
 
 @dataclass(frozen=True)
 class Table:
-    """An array of `size` bytes in global memory, declared as PTX `word`s.
+    """An array of `size` bytes in global or constant memory, declared as PTX `word`s.
 
     `make` must pickle, and compare equal to any maker of the same bytes: a frozen dataclass does.
     Candidates with equal tables then share the work of making them.
@@ -50,6 +50,7 @@ class Table:
     make: TableMaker
     word: str = "b64"
     alignment: int = 16
+    space: str = "global"
 
     @staticmethod
     def of(name: str, values: NDArray[Any], alignment: int = 0) -> "Table":
@@ -71,7 +72,7 @@ class Table:
     def marker(self) -> bytes:
         return hashlib.sha256(f"autoptx table {self.name}".encode()).digest()
 
-    def content(self, problem: Problem) -> bytes:
+    def content(self, problem: Computation) -> bytes:
         data = self.make(problem)
         if len(data) != self.size:
             raise ValueError(f"the table {self.name} has {len(data)} bytes, not {self.size}")
@@ -83,9 +84,9 @@ class Table:
         words = np.frombuffer(start, dtype=f"<u{word_bytes}")
         text = "\n" + _hex_lines(words) if word_bytes == 8 else ",".join(map(str, words.tolist()))
         array = f".{self.word} {self.name}[{size // word_bytes}]"
-        return f".global .align {self.alignment} {array} = {{{text}}};"
+        return f".{self.space} .align {self.alignment} {array} = {{{text}}};"
 
-    def bare_declaration(self, problem: Problem) -> str:
+    def bare_declaration(self, problem: Computation) -> str:
         start = self.marker if self.is_large else self.content(problem)
         return self.declaration(start, self.bare_size)
 
@@ -119,7 +120,7 @@ class BareKernel:
         return replace(self, parts=(*parts, bytes(image[end:])))
 
     def cubin(
-        self, problem: Problem, content: Callable[[Table, Problem], bytes] = Table.content
+        self, problem: Computation, content: Callable[[Table, Computation], bytes] = Table.content
     ) -> bytes:
         """The complete cubin. `content` may be a version of `Table.content` that remembers."""
         return b"".join(
@@ -127,7 +128,7 @@ class BareKernel:
         )
 
     def complete(
-        self, problem: Problem, content: Callable[[Table, Problem], bytes] = Table.content
+        self, problem: Computation, content: Callable[[Table, Computation], bytes] = Table.content
     ) -> PtxKernel:
         """The kernel with all its tables in its PTX."""
         ptx = self.kernel.ptx

@@ -9,7 +9,9 @@ from typing import Any
 from mako.lookup import TemplateLookup
 from mako.template import Template
 
-from autoptx.plan import Candidate, Plan, Planner
+from autoptx.plan import Candidate, Planner
+from autoptx.plan.kernel_plan import BasePlan
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
 from autoptx.problem.product import Problem
 from autoptx.problem.tables import BareKernel
@@ -35,12 +37,12 @@ def compile_folder(name: str) -> None:
         _template(path.relative_to(root).as_posix())
 
 
-def _facts(plan: Plan) -> dict[str, str]:
+def _facts(plan: BasePlan[Any]) -> dict[str, str]:
     problem, candidate = plan.problem, plan.candidate
     facts = {
         "candidate": candidate.name,
         "families": candidate.families,
-        "shape": (problem.m, problem.k),
+        **({"shape": problem.a.shape} if isinstance(problem, Problem) else {}),
         "hash": problem.hash,
         **{
             name: value
@@ -52,7 +54,7 @@ def _facts(plan: Plan) -> dict[str, str]:
     return {name: json.dumps(value) for name, value in facts.items()}
 
 
-def render(plan: Plan) -> BareKernel:
+def render(plan: BasePlan[Any]) -> BareKernel:
     """The kernel, with only a marker in each of its large tables."""
     problem, candidate, labels = plan.problem, plan.candidate, count()
     ptx = _template(plan.template).render(
@@ -77,6 +79,6 @@ def render(plan: Plan) -> BareKernel:
     return BareKernel(kernel, tuple(table for table in plan.all_tables if table.is_large))
 
 
-def generate(problem: Problem, target: Target, candidate: Candidate) -> PtxKernel:
+def generate(problem: Problem | Function, target: Target, candidate: Candidate) -> PtxKernel:
     """The complete kernel of one of autoptx's own candidates."""
     return render(Planner(problem, target).plan(candidate)).complete(problem)

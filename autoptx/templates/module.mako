@@ -1,9 +1,9 @@
 ## The module round every kernel's body: its facts, its tables and its entry.
-// autoptx: C = alpha*A*B + beta*C
+// autoptx: ${"C = alpha*A*B + beta*C" if "shape" in facts else "a fused function"}
 % for name, value in facts.items():
 // ${name}: ${value}
 % endfor
-// grid: [blocks_per_tile * min(ceil(n / tile_columns), max_tiles), ${"batch count" if problem.batch else 1}, 1]
+// grid: [blocks_per_tile * min(ceil(n / tile_columns), max_tiles), ${"batch count" if problem.signature.batch else 1}, 1]
 
 .version ${plan.ptx_version[0]}.${plan.ptx_version[1]}
 .target ${plan.launch.target}

@@ -126,6 +126,20 @@ def elect(operands):
     return converged(operands, step)
 
 
+@instruction(r"vote\.sync\.any\.pred")
+def vote(operands):
+    dest, source, mask = operands.expect(3)
+    _check_full_mask(mask)
+    dest, source = operands.dest(dest, "pred"), operands.source(source, "pred")
+
+    def step(machine, lanes):
+        votes = np.zeros(machine.width, bool)
+        votes[lanes.index] = machine.defined(source, lanes, "a vote")
+        machine.put(dest, lanes, votes.reshape(-1, WARP).any(axis=1)[lanes.index // WARP])
+
+    return converged(operands, step)
+
+
 @instruction(r"shfl\.sync\.(up|down|bfly|idx)\.b32")
 def shuffle(operands, mode):
     dests, *sources, mask = operands.expect(5)

@@ -1,0 +1,46 @@
+"""A function as one kernel, whose values stay in registers and shared memory."""
+
+from collections.abc import Collection, Sequence
+
+from autoptx.plan import roofline
+from autoptx.plan.algorithm import FunctionAlgorithm, Menu, Unfit
+from autoptx.plan.fused import cost, space
+from autoptx.plan.fused.candidate import FusedCandidate
+from autoptx.plan.fused.outline import outline_for
+from autoptx.plan.fused.plan import FusedPlan
+from autoptx.problem.function import Function
+from autoptx.problem.target import Target
+
+
+class Fused(FunctionAlgorithm[FusedCandidate]):
+    name = "fused"
+    share = 3
+
+    def roofline(self, problem: Function, target: Target, n: int) -> float:
+        if target.sm < 80:
+            raise Unfit("a fused function needs sm_80 or later")
+        return roofline.LAUNCH_NS + n * problem.bytes_per_column / target.bandwidth_gb_s
+
+    def candidates(self, problem: Function, target: Target, families: Collection[str]) -> Menu:
+        reasons: list[str] = []
+        outlines = space.all_outlines(problem, target, reasons)
+        found = tuple(each for outline in outlines for each in space.candidates(outline, target))
+        if not found:
+            raise Unfit(reasons[0] if reasons else "its values and matrices do not fit an SM")
+        return Menu(found)
+
+    def estimate(
+        self,
+        problem: Function,
+        target: Target,
+        candidates: Sequence[FusedCandidate],
+        n: int,
+        aligned: bool,
+    ) -> Sequence[float]:
+        return [
+            cost.estimate(problem, outline_for(problem, each.method), each, target, n)
+            for each in candidates
+        ]
+
+    def plan(self, problem: Function, target: Target, candidate: FusedCandidate) -> FusedPlan:
+        return FusedPlan(problem, target, candidate, outline_for(problem, candidate.method))

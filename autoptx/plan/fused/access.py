@@ -1,0 +1,194 @@
+"""The loads and stores that move a cell, each as wide as its alignment allows."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from autoptx.matrix.constant import Indices
+from autoptx.plan.fused import ops
+from autoptx.plan.fused.lines import Lines
+from autoptx.plan.fused.nodes import source_of
+from autoptx.plan.fused.outline import Home, Outline
+from autoptx.plan.fused.pool import Pool
+from autoptx.plan.fused.schedule import Cell
+from autoptx.plan.fused.shared import Buffer, places_of
+from autoptx.plan.fused.warp_lines import WarpLines, real_lanes
+from autoptx.plan.ops import Op, RegisterFile, Registers
+from autoptx.problem.function import Step
+from autoptx.problem.kernel import VECTOR_BYTES
+
+Values = list[Registers]  # of a cell, indexed [slot, column]
+
+
+class Files(NamedTuple):
+    values: RegisterFile
+    integers: RegisterFile
+    addresses: RegisterFile
+
+
+class _Element(NamedTuple):
+    """Where one value lies. In every thread, `base` is a multiple of `alignment` elements."""
+
+    slot: int
+    column: int
+    space: str
+    base: str
+    alignment: int
+    place: Step
+    size: int
+
+
+class Accesses:
+    """Those of one `Lines`, which are added to `code`. Each address is worked out at its first use.
+
+    Unless the tile `is_whole` and aligned, arrays are reached element by element.
+    """
+
+    def __init__(
+        self,
+        outline: Outline,
+        lines: Lines,
+        buffers: Mapping[Home, Buffer],
+        constants: Pool,
+        files: Files,
+        width: int,
+        is_whole: bool,
+    ) -> None:
+        self._outline, self._lines, self._buffers, self._constants = (
+            outline,
+            lines,
+            buffers,
+            constants,
+        )
+        self._files, self._width, self._is_whole = files, width, is_whole
+        self.code: list[Op] = []
+        self.offsets: list[tuple[ops.FindOffset, Indices]] = []
+        self._registers: dict[object, str] = {}
+        self._lds: dict[str, int] = {}  # by which each address has moved on
+
+    def read(self, cell: Cell) -> tuple[Values, list[Op]]:
+        """The cell's registers, and the code that must run before they are first used."""
+        width = 1 if cell.node.kind == "table" else self._width
+        take = self._files.values.take
+        values, late = [take(width) for _ in self._rows(cell)], list[Op]()
+        for run in _runs(self._elements(cell, width)):
+            registers = words = [values[each.slot][each.column] for each in run]
+            if run[0].size == 2:
+                words = take((len(run) + 1) // 2)
+                late.append(ops.Unpack(registers, words))
+            self.code.append(self._move(False, run, words))
+        return [each * (self._width // width) for each in values], late
+
+    def write(self, cell: Cell, values: Values) -> None:
+        rows = self._rows(cell)
+        for run in _runs(self._elements(cell, self._width)):
+            words = registers = [values[each.slot][each.column] for each in run]
+            if run[0].size == 2:
+                words = self._files.values.take((len(run) + 1) // 2)
+                pairs = zip(words, registers[::2], registers[1::2] or registers, strict=True)
+                self.code += (ops.RoundPair(*each) for each in pairs)
+            move = self._move(True, run, words)
+            if isinstance(self._lines, WarpLines) and (lanes := real_lanes(rows[run[0].slot])) < 4:
+                move.lanes = lanes
+            self.code.append(move)
+
+    def _rows(self, cell: Cell) -> Indices:
+        return self._lines.pieces[cell.node][cell.piece]
+
+    def _move(self, is_store: bool, run: Sequence[_Element], words: Registers) -> ops.Move:
+        """An address moves from access to access. Worked out afresh, ptxas would hold them all."""
+        first = run[0]
+        if lds := first.place.lds - self._lds.get(first.base, 0):
+            self.code.append(ops.Advance(first.base, first.space, lds))
+            self._lds[first.base] = first.place.lds
+        return ops.Move(
+            is_store,
+            first.space,
+            first.base,
+            first.place.elements,
+            words,
+            len(run),
+            first.size,
+            first.column,
+        )
+
+    def _elements(self, cell: Cell, width: int) -> list[_Element]:
+        node, home = cell.node, self._outline.home(cell.node)
+        elements = []
+        for slot, rows in enumerate(self._rows(cell)):
+            if home is None:
+                elements.append(self._in_table(slot, node.value.array[rows]))
+            elif home in self._buffers:
+                buffer = self._buffers[home]
+                elements += self._in_shared(slot, buffer, buffer.offsets(places_of(node, rows)))
+            else:
+                assert isinstance(home, str)
+                source = source_of(node)
+                rows = places_of(node, rows) % source.rows
+                elements += (
+                    self._in_array(slot, each, home, source.value[1], rows) for each in range(width)
+                )
+        return elements
+
+    def _in_table(self, slot: int, values: np.ndarray) -> _Element:
+        """The table has the values in the order of the lines, so neighbours read neighbours."""
+        element, lines = self._outline.dtype.accumulator, np.arange(len(values))
+        start = self._constants.add(element.encode(values).tobytes()) // element.size
+        offset = self._offset(lines)
+        if not (base := self._registers.get("table")):
+            base = self._registers["table"] = self._files.addresses.take(1)[0]
+            self.code.append(ops.AimAtTable(base, offset))
+        return _Element(slot, 0, "table", base, 1, Step(0, start), element.size)
+
+    def _in_shared(self, slot: int, buffer: Buffer, offsets: Indices) -> Iterator[_Element]:
+        step, size, first = buffer.strides[-1], buffer.element_bytes, int(offsets[0])
+        key = self._offset(offsets - first), step, size
+        if not (base := self._registers.get(key)):
+            base = self._registers[key] = self._files.integers.take(1)[0]
+            self.code.append(ops.AimAtShared(base, *key))
+        alignment = math.gcd(step * self._width, int(np.gcd.reduce(offsets - first)))
+        for column in range(self._width):
+            place = Step(0, buffer.start // size + first + column * step)
+            yield _Element(slot, column, "shared", base, alignment, place, size)
+
+    def _in_array(
+        self, slot: int, column: int, name: str, component: int, rows: Indices
+    ) -> _Element:
+        array, first = self._outline.arrays[name], int(rows[0])
+        *_, row_step, column_step = array.steps
+        place, is_shared = array.place(component, first), self._is_whole and not column_step.lds
+        key = name, self._offset(rows - first), 0 if is_shared else column
+        if not (base := self._registers.get(key)):
+            base = self._registers[key] = self._files.addresses.take(1)[0]
+            self.code.append(ops.AimAtArray(base, *key))
+        down = row_step.elements * int(np.gcd.reduce(rows - first))
+        alignment = math.gcd(down, column_step.elements * self._width, VECTOR_BYTES)
+        place = Step(place.lds, place.elements + is_shared * column * column_step.elements)
+        size = self._outline.dtype.b.size
+        return _Element(slot, column, name, base, alignment if self._is_whole else 1, place, size)
+
+    def _offset(self, offsets: Indices) -> str:
+        """The register that has the thread's one of these, or "" if all are 0."""
+        if not offsets.any():
+            return ""
+        if (key := offsets.tobytes()) not in self._registers:
+            self._registers[key] = self._files.integers.take(1)[0]
+            self.code.append(op := ops.FindOffset(self._registers[key]))
+            self.offsets.append((op, offsets))
+        return self._registers[key]
+
+
+def _runs(elements: list[_Element]) -> Iterator[list[_Element]]:
+    """The elements that each access moves."""
+    elements.sort(key=lambda each: (each.base, each.place))
+    while elements:
+        first = elements[0]
+        count = math.gcd(first.alignment, first.place.elements, VECTOR_BYTES // first.size)
+        while [(each.base, each.place) for each in elements[:count]] != [
+            (first.base, Step(first.place.lds, first.place.elements + i)) for i in range(count)
+        ]:
+            count //= 2
+        yield elements[:count]
+        elements = elements[count:]

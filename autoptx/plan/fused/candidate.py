@@ -1,0 +1,71 @@
+"""The free choices of a fused kernel."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from autoptx.plan.algorithm import Candidate
+from autoptx.plan.fused.rewrite import Style
+
+# Which arrays are copied through shared memory: the products' operands, the results too, or all.
+Staging = Literal["", "operands", "ends", "all"]
+
+
+class Method(NamedTuple):
+    """How the graph becomes a thread's work. `merges` counts the cuts that are left out."""
+
+    unit: Literal["fma", "mma"]
+    style: Style = Style()
+    merges: int = 0
+
+    @property
+    def name(self) -> str:
+        order = "".join(map(str, self.style.order))
+        parts = self.unit, order and f"axes{order}", "byrows" * self.style.by_rows
+        return "-".join(filter(None, (*parts, f"m{self.merges}" * bool(self.merges))))
+
+
+@dataclass(frozen=True)
+class FusedCandidate(Candidate):
+    """A *team* of threads works on one tile of `columns` columns, and each thread on `width`.
+
+    With FMA the team is the block, and with tensor cores it is a warp.
+    """
+
+    algorithm = "fused"
+
+    method: Method
+    width: int
+    columns: int
+    threads: int
+    blocks: int  # on an SM, which sets the registers of a thread
+    staging: Staging = ""
+    reuses: bool = False  # a phase writes over what it has read of shared memory
+    prefetch: str = ""
+    knobs: str = ""
+
+    @property
+    def name(self) -> str:
+        sizes = f"v{self.width}-c{self.columns}-t{self.threads}x{self.blocks}"
+        extras = self.staging, "reuse" * self.reuses, self.prefetch, self.knobs
+        return "-".join(filter(None, (self.algorithm, self.method.name, sizes, *extras)))
+
+    @property
+    def traits(self) -> Collection[str]:
+        return ("mma" if self.is_tensor else "scalar",)
+
+    @property
+    def kind(self) -> str:
+        return self.method.name
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.method.unit == "mma"
+
+    @property
+    def team(self) -> int:
+        return 32 if self.is_tensor else self.threads
+
+    @property
+    def teams(self) -> int:
+        return self.threads // self.team

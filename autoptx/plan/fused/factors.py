@@ -1,0 +1,62 @@
+"""Splits a function's matrices into Kronecker factors, and finds the factors that they share."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from autoptx.dtypes import DType, Matrix
+from autoptx.matrix.constant import ConstantMatrix
+from autoptx.matrix.kronecker import NotFactored, find_factors
+from autoptx.matrix.kronecker_shapes import LONGEST_LINE
+
+_SAME_ROUNDOFFS = 4  # factors of two matrices differ by the rounding of their scales
+
+
+class Term(NamedTuple):
+    """`scale` times a Kronecker product, whose first entry is at `row` and `column` of its matrix.
+
+    A factor that is None is an identity. Equal factors are the same array.
+    """
+
+    factors: tuple[Matrix | None, ...]
+    shapes: tuple[tuple[int, int], ...]
+    scale: float
+    row: int
+    column: int
+
+
+class Factors:
+    def __init__(self, dtype: DType) -> None:
+        self._dtype, self._known = dtype, list[Matrix]()
+        self._tolerance = _SAME_ROUNDOFFS * dtype.b.unit_roundoff
+
+    def terms(self, a: ConstantMatrix) -> list[Term]:
+        """None if the matrix has no factors that a thread can multiply by."""
+        if self._dtype.b != self._dtype.accumulator:  # rounding to 16 bits destroys the factors
+            return []
+        try:
+            factoring = find_factors(a, self._dtype.accumulator)
+        except NotFactored:
+            return []
+        shapes, terms = tuple(factoring.shapes), []
+        if max(map(max, shapes)) > LONGEST_LINE:
+            return []
+        height, width = map(math.prod, zip(*shapes, strict=True))
+        for index, term in enumerate(factoring.terms):
+            factors, scales = zip(*map(self._share, term), strict=True)
+            scale = 1.0 if abs(math.prod(scales) - 1) <= self._tolerance else math.prod(scales)
+            place = (0, index * width) if factoring.side_by_side else (index * height, 0)
+            terms.append(Term(factors, shapes, scale, *place))
+        return terms
+
+    def _share(self, factor: Matrix) -> tuple[Matrix | None, float]:
+        """A known factor, and what it must be multiplied by to give this one."""
+        largest, identity = np.abs(factor).argmax(), np.eye(len(factor))
+        for known in (identity, *self._known):
+            if known.shape == factor.shape and known.flat[largest]:
+                scale = float(factor.flat[largest] / known.flat[largest])
+                if np.allclose(known * scale, factor, self._tolerance, 0):
+                    return None if known is identity else known, scale
+        self._known += [factor, factor.T]
+        return factor, 1.0

@@ -1,0 +1,196 @@
+"""A function as the work of threads, before the sizes of a tile and a block are chosen."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from autoptx.integers import round_up
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.fused.candidate import Method, Staging
+from autoptx.plan.fused.lines import Lines
+from autoptx.plan.fused.nodes import source_of
+from autoptx.plan.fused.phases import Phase, cut_into_phases
+from autoptx.plan.fused.rewrite import Rewritten, Style
+from autoptx.plan.fused.schedule import Step, live_sizes, schedule, write_late
+from autoptx.plan.fused.warp_lines import QUAD, warp_lines
+from autoptx.problem.function import Array, Function
+from autoptx.problem.graph import Node, argument, in_order
+
+# What a thread reads or writes in memory: an array, by its name, or a node that a later phase needs.
+Home = str | Node
+
+
+class Span(NamedTuple):
+    """The first and the last phase that need something in shared memory."""
+
+    first: int
+    last: int
+
+
+class Outline:
+    def __init__(
+        self, function: Function, method: Method, graph: Rewritten, phases: list[Phase]
+    ) -> None:
+        self.method, self.graph, self.phases = method, graph, phases
+        self.dtype, self._signature = function.dtype, function.signature
+        names = (operand.name for operand in function.signature.operands)
+        self.arrays: dict[str, Array] = dict(
+            zip(names, function.arguments + function.results, strict=True)
+        )
+        self.layout = main_layout(function)
+        self._overwritten = {
+            store: argument(given, store.value[1], store.rows)
+            for result, given in function.overwrites
+            for store in graph.stores
+            if store.value[0] == result
+        }
+
+    @property
+    def lines(self) -> list[Lines]:
+        return [lines for phase in self.phases for lines in phase.lines]
+
+    @cached_property
+    def steps(self) -> dict[Lines, list[Step]]:
+        size = {"f32": 2, "f64": 1}.get(self.dtype.name, 0.5) if self.method.unit == "mma" else 1
+        return {lines: write_late(schedule(lines, size), self._overwritten) for lines in self.lines}
+
+    @cached_property
+    def most_held(self) -> float:
+        """The largest size of the cells that a thread holds at once."""
+        return float(max(live_sizes(steps).max() for steps in self.steps.values()))
+
+    @cached_property
+    def tile_bytes(self) -> int:
+        """At most what the tiles of A take of shared memory, where tensor cores multiply."""
+        if self.method.unit != "mma":
+            return 0
+        (lines,), entry_bytes = self.lines, 2 if self.dtype.b.size == 2 else 8
+        tiles = {
+            repr(node.value.terms[term]): sum(
+                round_up(lines.slots(node, piece), 2)
+                * round_up(lines.slots(node.operands[term], other), 1 + (entry_bytes == 2))
+                for piece, other, _ in pairs
+            )
+            for (node, term), pairs in lines.pairs.items()
+        }
+        return sum(tiles.values()) * QUAD * QUAD * entry_bytes
+
+    def home(self, node: Node) -> Home | None:
+        """Where a leaf is read from, or a sink written to. Constants have none."""
+        node = source_of(node)
+        if node.kind in ("argument", "store"):
+            side = self._signature.b if node.kind == "argument" else self._signature.c
+            return side[node.value[0]].name
+        return None if node.kind in ("table", "constant", "input") else node
+
+    @cached_property
+    def spans(self) -> dict[Home, Span]:
+        """For all that has a home. An argument is there before the phases, and a result after."""
+        spans: dict[Home, Span] = {}
+        for index, phase in enumerate(self.phases):
+            nodes = (
+                x
+                for each in phase.lines
+                for x in each.pieces
+                if x in each.leaves or x in each.sinks
+            )
+            for node in nodes:
+                if home := self.home(node):
+                    kind = source_of(node).kind
+                    first = (
+                        spans[home].first if home in spans else -1 if kind == "argument" else index
+                    )
+                    spans[home] = Span(first, len(self.phases) if kind == "store" else index)
+        return spans
+
+    @cached_property
+    def needs_repair(self) -> bool:
+        """Whether tensor cores can turn an inf into a NaN: by a zero of A, or by splitting it."""
+        return self.method.unit == "mma" and any(
+            self.dtype.name == "f32"
+            or len(node.value.terms[term].rows) < node.rows * node.operands[term].rows
+            for node, term in self.lines[0].pairs
+        )
+
+    def staged(self, staging: Staging) -> frozenset[str]:
+        """The arrays that go through shared memory. Only a column-major one gains by that."""
+        names = {name for name in self.arrays if name in self.spans}
+        results = {operand.name for operand in self._signature.c}
+        chosen = {
+            "": set(),
+            "operands": self._operands,
+            "ends": self._operands | results,
+            "all": names,
+        }
+        return frozenset(
+            {name for name in chosen[staging] if self.arrays[name].layout == "col"}
+            | self._endangered
+        )
+
+    @cached_property
+    def _operands(self) -> set[str]:
+        """The arguments that are multiplied as they are."""
+        sweeps = (node for node in in_order(self.graph.stores) if node.kind == "sweep")
+        return {
+            home for node in sweeps for x in node.operands if isinstance(home := self.home(x), str)
+        }
+
+    @cached_property
+    def _endangered(self) -> set[str]:
+        """The arguments that a result could overwrite before they have been read."""
+        unsafe = (x for store, x in self._overwritten.items() if not self._is_read_first(x, store))
+        return {
+            home for x in unsafe if isinstance(home := self.home(x), str) and home in self.spans
+        }
+
+    def _is_read_first(self, given: Node, store: Node) -> bool:
+        """It is, if each row is read in an earlier phase, or only by the thread that writes it."""
+        first = next(index for index, phase in enumerate(self.phases) if store in phase.writes)
+        return not self.needs_repair and all(
+            node == given
+            and store in lines.sinks
+            and np.array_equal(rows, lines.pieces[store].get(piece, ()))
+            for phase in self.phases[first:]
+            for lines in phase.lines
+            for node in lines.pieces
+            if source_of(node) == given
+            for piece, rows in lines.pieces[node].items()
+        )
+
+
+def main_layout(function: Function) -> str:
+    """The layout of most of its bytes."""
+    arrays = function.arguments + function.results
+    return max(("row", "col"), key=lambda layout: sum(x.size for x in arrays if x.layout == layout))
+
+
+def outlines(function: Function, unit: str, style: Style) -> Iterator[Outline]:
+    graph = Rewritten(function, style)
+    if unit == "mma":
+        if not graph.positions:
+            raise Unfit("it has no product for tensor cores")
+        lines = warp_lines(graph, function.dtype, main_layout(function))
+        yield Outline(function, Method("mma"), graph, [Phase((lines,))])
+    else:
+        for merges, phases in enumerate(cut_into_phases(graph)):
+            yield Outline(function, Method("fma", style, merges), graph, phases)
+
+
+_known = WeakKeyDictionary[Function, dict[Method, Outline]]()
+
+
+def outline_for(function: Function, method: Method) -> Outline:
+    """Many candidates have one outline, which takes tenths of a second to work out."""
+    known = _known.setdefault(function, {})
+    if method not in known:
+        found = islice(outlines(function, method.unit, method.style), method.merges + 1)
+        known |= {outline.method: outline for outline in found}
+    return known[method]
+
+
+def remember(function: Function, outline: Outline) -> Outline:
+    return _known.setdefault(function, {}).setdefault(outline.method, outline)

@@ -1,0 +1,103 @@
+"""The plan of a fused kernel."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autoptx.integers import ceil_div
+from autoptx.plan.fused.candidate import FusedCandidate
+from autoptx.plan.fused.outline import Outline
+from autoptx.plan.fused.program import Mode, Programs
+from autoptx.plan.fused.resources import room_for_cells
+from autoptx.plan.fused.shared import Buffer, lay_out, shared_homes
+from autoptx.plan.kernel_plan import BasePlan, Grid
+from autoptx.plan.occupancy import shared_limit
+from autoptx.plan.ops import Op
+from autoptx.plan.units.instructions import tensor_arithmetic
+from autoptx.problem.function import Function
+from autoptx.problem.kernel import VECTOR_BYTES
+from autoptx.problem.tables import Table
+from autoptx.problem.target import Target
+
+_ITEMS_FOR_EACH_THREAD = 4  # where a tile has more, and threads need no barrier, blocks share it
+
+
+class Slab(NamedTuple):
+    """An array's part of a tile: `count` runs of `length` elements, a leading dimension apart.
+
+    Each run is a column, or else has `inner` elements of every column.
+    """
+
+    array: str
+    count: int
+    length: int
+    inner: int
+    buffer: Buffer | None
+
+
+class FusedPlan(BasePlan[Function]):
+    template = "fused/kernel.mako"
+    k_parts = 1
+
+    def __init__(
+        self, function: Function, target: Target, candidate: FusedCandidate, outline: Outline
+    ) -> None:
+        super().__init__(function, target, candidate)
+        self.outline, self._candidate = outline, candidate
+        room = shared_limit(target, candidate.blocks) - outline.tile_bytes
+        self._buffers, self.team_bytes = lay_out(outline, candidate, room // candidate.teams)
+        self.programs = programs = Programs(
+            outline, candidate, self._buffers, room_for_cells(outline, candidate), target.sm
+        )
+        self.code: dict[Mode, list[Op]] = {"vector": programs.make("vector")}
+        self.code["element"] = programs.make("element")
+        self.code |= {"exact": programs.make("exact")} if outline.needs_repair else {}
+        pools = programs.tiles, programs.entries, programs.constants, programs.offsets
+        self.tables = [table for pool in pools for table in pool.tables]
+        if programs.magnitudes:
+            self.tables.append(
+                replace(Table.of("magnitudes", np.array(list(programs.magnitudes))), space="const")
+            )
+        self.arithmetic = "factored" if candidate.method.style.order else "ieee"
+        if candidate.is_tensor:
+            self.arithmetic = tensor_arithmetic(function.dtype)
+        self.grid = Grid(
+            candidate.threads,
+            programs.tiles.size + candidate.teams * self.team_bytes,
+            candidate.columns * candidate.teams,
+            blocks_per_tile(outline, candidate),
+            resident_tiles=target.sm_count * candidate.blocks if candidate.is_tensor else None,
+            resident_blocks=candidate.blocks,
+        )
+
+    def slabs(self, side: str) -> list[Slab]:
+        """Those of the arguments that are read, or of the results."""
+        slabs, columns = [], self._candidate.columns
+        for name, array in self.outline.arrays.items():
+            if name.startswith(side) and name in self.outline.spans:
+                inner = array.steps[-1].elements
+                runs = (array.size // inner, columns * inner) if inner else (columns, array.size)
+                slabs.append(Slab(name, *runs, inner, self._buffers.get(name)))
+        return slabs
+
+    def copy_bytes(self, slab: Slab) -> int:
+        """The access that copies a packed and aligned slab, or 0 if it has no such quick way."""
+        assert slab.buffer
+        size = slab.count * slab.length * slab.buffer.element_bytes
+        is_quick = not slab.inner and size % VECTOR_BYTES == 0 and slab.buffer.copy_bytes >= 4
+        return slab.buffer.copy_bytes * is_quick
+
+    def ptx_needs(self) -> Sequence[tuple[int, int]]:
+        return [(8, 0) if self.target.sm >= 90 else (7, 0)]
+
+    def names(self) -> dict[str, Any]:
+        return {"arrays": self.outline.arrays, "size": self.problem.dtype.b.size}
+
+
+def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:
+    if candidate.is_tensor or shared_homes(outline, candidate):
+        return 1
+    items = max(lines.count for lines in outline.lines) * candidate.columns // candidate.width
+    return ceil_div(items, _ITEMS_FOR_EACH_THREAD * candidate.threads)

@@ -1,0 +1,217 @@
+"""Rewrites a function's graph with the nodes of `nodes.py`."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from autoptx.matrix.constant import ConstantMatrix, Indices
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.fused.factors import Factors, Term
+from autoptx.plan.fused.nodes import LEAVES, Entries, Numbers, Position, Sweep, table
+from autoptx.problem.function import Function
+from autoptx.problem.graph import Node, apply, as_node, in_order
+
+_LONGEST_TABLE_ROW = 256  # each entry of a row is a read in the code
+_MOST_NONZEROS = 1 << 21  # of a matrix that is not a selection; others never fit an SM
+# The turns within a product. Its Kronecker factors have those from 0 up.
+_BEFORE, _AFTER = -1, 3
+
+
+class Style(NamedTuple):
+    """How products are computed.
+
+    With an `order`, a Kronecker product is a sweep along each axis in that order, and the next
+    product goes the other way, so that the two meet along one axis. `by_rows` computes each row
+    of any other product by itself, from tables of its entries.
+    """
+
+    order: tuple[int, ...] = ()
+    by_rows: bool = False
+
+
+class Rewritten:
+    """`stores` are the graph's results. A node that needs no sweep is not in `positions`."""
+
+    def __init__(self, function: Function, style: Style) -> None:
+        self._style, self._round = style, function.dtype.b.round
+        self._factors = Factors(function.dtype)
+        self.positions: dict[Node, Position] = {}
+        self._placed: set[Node] = set()
+        self._matrices: set[str] = set()
+        new: dict[Node, Node] = {}
+        for node in function.nodes:
+            operands = [new[operand] for operand in node.operands]
+            if node.kind == "product":
+                made = self._product(node.matrices, operands)
+            elif node.kind == "row_values":
+                made = table(self._round(node.value.tile(range(node.rows), [0])[:, 0]))
+            else:
+                made = apply(node.kind, *operands) if operands else node
+            new[node] = made if made.rows == node.rows else Node("spread", (made,), rows=node.rows)
+        self.stores = [
+            Node("store", (new[node],), (index, component), array.rows)
+            for index, array in enumerate(function.results)
+            for component, node in enumerate(function.outputs[index])
+        ]
+        for store in self.stores:
+            self._position(store)
+
+    def _position(self, result: Node) -> Position | None:
+        for node in list(in_order([result], self._placed)):
+            self._placed.add(node)
+            earlier = [self.positions[each] for each in node.operands if each in self.positions]
+            if node.kind == "sweep":
+                self.positions[node] = node.value.position
+            elif earlier:
+                last = max(earlier)
+                # Other threads wrote the rows that a take reads.
+                is_take = node.kind == "take"
+                self.positions[node] = Position(last.level + 1, _BEFORE - 1) if is_take else last
+        return self.positions.get(result)
+
+    def _product(self, matrices: Sequence[ConstantMatrix], operands: Sequence[Node]) -> Node:
+        rows, positions = matrices[0].shape[0], list(map(self._position, operands))
+        level = 1 + max(position.level if position else 0 for position in positions)
+        parts, whole = [], []
+        factored = defaultdict[object, list[tuple[Term, Node]]](list)
+        for a, x, position in zip(matrices, operands, positions, strict=True):
+            if a.nnz > max(_MOST_NONZEROS, rows):
+                raise Unfit(f"a matrix has {a.nnz:,} nonzeros")
+            entries = self._entries(a)
+            if not entries.rows.size:
+                continue
+            is_diagonal = x.rows == rows and np.array_equal(entries.rows, entries.columns)
+            is_selection = entries.longest_row == 1
+            if is_diagonal or x.rows == 1 or (is_selection and not position):
+                parts.append(self._by_rows(entries, rows, x))
+            elif self._style.order and not is_selection and (terms := self._factors.terms(a)):
+                for term in terms:
+                    factored[term.shapes, term.row].append((term, x))
+            elif self._style.by_rows:
+                parts.append(self._by_rows(entries, rows, x))
+            else:
+                whole.append(self._with_known_sign(entries, x))
+        parts += (self._kronecker(terms, rows, level) for terms in factored.values())
+        if whole:
+            parts.append(_sweep(whole, Position(level, _AFTER), (rows,)))
+        return _total(parts) if parts else as_node(0)
+
+    def _with_known_sign(self, entries: Entries, x: Node) -> tuple[Entries, Node]:
+        """A matrix and its negative then share their tiles."""
+        negated = Entries(entries.rows, entries.columns, -entries.values)
+        if repr(negated) in self._matrices:
+            return negated, apply("neg", x)
+        self._matrices.add(repr(entries))
+        return entries, x
+
+    def _entries(self, a: ConstantMatrix) -> Entries:
+        starts, columns, values = a.csr()
+        rows, values = np.repeat(np.arange(a.shape[0]), np.diff(starts)), self._round(values)
+        return Entries(*(each[values != 0] for each in (rows, columns, values)))
+
+    def _by_rows(self, entries: Entries, rows: int, x: Node) -> Node:
+        """The product as pointwise work on the first entry of each row, the second, and so on."""
+        if (longest := entries.longest_row) > _LONGEST_TABLE_ROW:
+            raise Unfit(f"a row of a matrix has {longest:,} nonzeros")
+        if longest > 1 and x.kind not in LEAVES and not self._position(x):
+            x = _sweep([(Entries.moving(x.rows), x)], Position(1, _BEFORE - 2), (x.rows,))
+        parts = []
+        for place in range(longest):
+            chosen = entries.places == place
+            index, weights = np.minimum(np.arange(rows), x.rows - 1), np.zeros(rows)
+            index[entries.rows[chosen]] = entries.columns[chosen]
+            weights[entries.rows[chosen]] = entries.values[chosen]
+            part = self._take(x, index)
+            if not weights.all():  # a row that has no such entry must not multiply an inf by zero
+                part = apply("where", table(weights), part, 0)
+            is_copy = (entries.values[chosen] == 1).all()
+            parts.append(part if is_copy else apply("mul", table(weights), part))
+        return _total(parts)
+
+    def _take(self, x: Node, index: Indices) -> Node:
+        """Some rows of x. Pointwise work on arguments is done again on those rows of them."""
+        if np.array_equal(index, np.arange(x.rows)):
+            return x
+        taken: dict[Node, Node] = {}
+        is_kept = self._position(x)
+        ends = {node for node in in_order([x]) if node.kind in LEAVES or node.rows == 1 or is_kept}
+        for node in in_order([x], ends):
+            if node.rows == 1:
+                taken[node] = node
+            elif node.kind == "table":
+                taken[node] = table(node.value.array[index])
+            elif node.kind == "take":
+                taken[node] = Node(
+                    "take", node.operands, Numbers(node.value.array[index]), len(index)
+                )
+            elif node in ends:
+                taken[node] = Node("take", (node,), Numbers(index), len(index))
+            elif node.kind == "spread":
+                taken[node] = node.operands[0]
+            else:
+                taken[node] = apply(node.kind, *(taken[operand] for operand in node.operands))
+        return taken[x]
+
+    def _kronecker(self, terms: Sequence[tuple[Term, Node]], rows: int, level: int) -> Node:
+        """The sum of terms that have the same shapes and rows."""
+        first = terms[0][0]
+        order = [axis for axis in self._style.order if axis < len(first.shapes)]
+        height, width = map(math.prod, zip(*first.shapes, strict=True))
+        lines = []
+        for term, x in terms:
+            if x.rows != width:
+                part = Entries.moving(width, source=term.column)
+                x = _sweep([(part, x)], Position(level, _BEFORE), (width,))
+            # The scale goes where two products meet, so that their outer sweeps can be shared.
+            factors = list(term.factors)
+            if term.scale != 1:
+                axis = max(order[::-1], key=lambda axis: factors[axis] is not None)
+                factor = factors[axis]
+                factors[axis] = term.scale * (
+                    np.eye(term.shapes[axis][0]) if factor is None else factor
+                )
+            lines.append((factors, x))
+        total = _sweeps(lines, first.shapes, order if level % 2 else order[::-1], level)
+        if height == rows:
+            return total
+        part = Entries.moving(height, destination=first.row)
+        return _sweep([(part, total)], Position(level, _AFTER), (rows,))
+
+
+def _sweeps(
+    terms: Sequence[tuple[Sequence[np.ndarray | None], Node]],
+    shapes: Sequence[tuple[int, int]],
+    axes: Sequence[int],
+    level: int,
+) -> Node:
+    """Sweeps along `axes`. Terms with the same factor on the last are added up before it."""
+    if not axes:
+        return _total([x for _, x in terms])
+    *earlier, axis = axes
+    shape = tuple(pair[each not in axes] for each, pair in enumerate(shapes))
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    parts, products = [], []
+    for factor in {id(factors[axis]): factors[axis] for factors, _ in terms}.values():
+        x = _sweeps([term for term in terms if term[0][axis] is factor], shapes, earlier, level)
+        if factor is None:
+            parts.append(x)
+        else:
+            products.append((Entries.along(factor, outer, inner), x))
+    if products:
+        parts.append(_sweep(products, Position(level, len(earlier)), shape))
+    return _total(parts)
+
+
+def _sweep(
+    terms: Sequence[tuple[Entries, Node]], position: Position, shape: tuple[int, ...]
+) -> Node:
+    entries, operands = zip(*terms, strict=True)
+    return Node("sweep", operands, Sweep(entries, position, shape), math.prod(shape))
+
+
+def _total(parts: Sequence[Node]) -> Node:
+    return reduce(lambda x, y: apply("add", x, y), parts)

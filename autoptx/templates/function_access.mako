@@ -1,0 +1,217 @@
+## Reaches the arrays of a fused function: addresses, tails, and copies of a whole tile.
+## The tile starts at %column and has %room columns, and a thread's own start at %first within it.
+<%!
+    from autoptx.integers import ceil_div
+    from autoptx.plan.occupancy import LINE_BYTES
+    from autoptx.templates.syntax import divide, guard, moved, numbered, repeat
+%>\
+\
+<%def name="declare()">\
+    .reg .pred %exists<${candidate.width}>;
+% for name in arrays:
+    .reg .b64 %${name}, %ld${name};
+% endfor
+</%def>\
+\
+## In a loop over tiles, ptxas would keep every multiple of a pitch in a register, unless it
+## seems to change.
+<%def name="start_tile()">\
+    sub.s64 %d0, %n, %column;
+    min.s64 %d0, %d0, ${candidate.columns};
+    cvt.u32.u64 %room, %d0;
+    ${"shr.u64 %d1, %column, 63" if plan.grid.resident_tiles else "mov.b64 %d1, 0"};
+% for name in arrays:
+    ld.param.u64 %${name}, [arg_${name}];
+    cvta.to.global.u64 %${name}, %${name};
+    ld.param.u64 %ld${name}, [arg_ld${name}];
+    mad.lo.u64 %ld${name}, %ld${name}, ${size}, %d1;
+% endfor
+</%def>\
+\
+## Jumps unless the tile is whole and these arrays are aligned for vectors.
+<%def name="unless_whole(names, ragged)">\
+    mov.b64 %d0, 0;
+% for name in sorted(names):
+    or.b64 %d0, %d0, %${name};
+    or.b64 %d0, %d0, %ld${name};
+% endfor
+    and.b64 %d0, %d0, 15;
+    setp.ne.u64 %p, %d0, 0;
+    setp.lt.or.u32 %p, %room, ${candidate.columns}, %p;
+    @%p bra.uni ${ragged};
+</%def>\
+\
+<%def name="find_columns(mode)">\
+% for column in range(candidate.width) if mode != "vector" else ():
+    add.u32 %r0, %first, ${column};
+    setp.lt.u32 %exists${column}, %r0, %room;
+% endfor
+</%def>\
+\
+<%def name="advance(result, start, count, name, step)">\
+    mad.lo.s64 ${result}, ${count}, ${step.elements * size}, ${start};
+% if step.lds:
+    mul.lo.s64 %d1, ${count}, ${step.lds};
+    mad.lo.s64 ${result}, %d1, %ld${name}, ${result};
+% endif
+</%def>\
+\
+## For a column that does not exist, a thread reads the last one that does.
+<%def name="aim(op, mode)">\
+<% *_, row_step, column_step = arrays[op.array].steps %>\
+    add.u32 %r0, %first, ${op.column};
+% if mode != "vector":
+    sub.u32 %r1, %room, 1;
+    min.u32 %r0, %r0, %r1;
+% endif
+    cvt.u64.u32 %d0, %r0;
+    add.s64 %d0, %d0, %column;
+${advance(op.result, f"%{op.array}", "%d0", op.array, column_step)}\
+% if op.row:
+    cvt.s64.s32 %d0, ${op.row};
+${advance(op.result, op.result, "%d0", op.array, row_step)}\
+% endif
+</%def>\
+\
+<%def name="advance_lds(op, mode)">\
+    mad.lo.s64 ${op.address}, %ld${op.array}, ${op.lds}, ${op.address};
+</%def>\
+\
+<%def name="move(op, mode)">\
+<%
+    suffix, data, _ = moved(op.registers, 0, op.count, op.element_bytes)
+    is_array = op.space in arrays
+    space = "global" if is_array else {"shared": "shared", "table": "global.nc"}[op.space]
+    place = f"[{op.base}+{op.offset * op.element_bytes}]"
+    conditions = [f"%in_first{op.lanes}"] * bool(op.lanes)
+    conditions += [f"%exists{op.column}"] * (is_array and op.is_store and mode != "vector")
+%>\
+% if len(conditions) > 1:
+    and.pred %p, ${", ".join(conditions)};
+% endif
+% if op.is_store:
+    ${guard("%p" if len(conditions) > 1 else "".join(conditions))}st.${space}.${suffix} ${place}, ${data};
+% else:
+    ld.${space}.${suffix} ${data}, ${place};
+% endif
+</%def>\
+\
+## Each thread of the team takes every so many of `count` items, a few in each trip of a loop.
+## The body is printed for each of those, with how far it is past %item, and then again if `twice`.
+<%def name="share_out(count, together, twice=False)">\
+<%
+    team, again = candidate.team, label("SHARE")
+    together = ceil_div(ceil_div(count, team), ceil_div(count, team * together))
+%>\
+    mov.u32 %item, %member;
+${again}:
+    .pragma "nounroll";
+% for is_second in (False, True)[: 1 + twice]:
+% for index in range(together):
+<% is_sure = count % (team * together) == 0 or (index + 1) * team <= count % (team * together) %>\
+% if not is_sure:
+    setp.lt.s32 %q, %item, ${count - index * team};
+% endif
+${caller.body(index=index, past=index * team, when="" if is_sure else "@%q ", is_second=is_second)}\
+% endfor
+% endfor
+${repeat(again, "%item", team * together, count) if count > team * together else ""}\
+</%def>\
+\
+## Copies a slab to shared memory, or a result's from there.
+<%def name="copy(slab, is_store)">\
+<% slow, done, access = label("COPY_ELEMENTS"), label("COPIED"), plan.copy_bytes(slab) %>\
+${advance("%slab", f"%{slab.array}", "%column", slab.array, arrays[slab.array].steps[-1])}\
+% if access:
+    and.b64 %d0, %${slab.array}, 15;
+    setp.ne.u64 %p, %d0, 0;
+    setp.ne.or.u64 %p, %ld${slab.array}, ${slab.length * size}, %p;
+    setp.lt.or.u32 %p, %room, ${candidate.columns}, %p;
+    @%p bra.uni ${slow};
+${copy_packed(slab, access, is_store)}\
+    bra.uni ${done};
+% endif
+${slow}:
+${copy_elements(slab, is_store)}\
+${done}:
+</%def>\
+\
+<%def name="copy_packed(slab, access, is_store)">\
+<% gap, count = sum(slab.buffer.gaps) * size, slab.count * slab.length * size // access %>\
+<%self:share_out count="${count}" together="${4 if is_store else 8}" twice="${is_store}" args="index, past, when, is_second">\
+<% suffix, data, _ = moved(numbered(f"%copied{index}_", 4), 0, access, 1) %>\
+    mad.wide.u32 %at, %item, ${access}, %slab;
+    mad.lo.u32 %r2, %item, ${access}, %team_arena;
+% if gap and not is_second:
+    add.u32 %r3, %item, ${past};
+${divide("%r0", "%r1", "%r3", slab.length * size // access)}\
+    mad.lo.u32 %r2, %r0, ${gap}, %r2;
+% endif
+<% shared, array = f"[%r2+{slab.buffer.start + past * access}]", f"[%at+{past * access}]" %>\
+% if is_second:
+    ${when}st.global.${suffix} ${array}, ${data};
+% elif is_store:
+    ${when}ld.shared.${suffix} ${data}, ${shared};
+% else:
+    ${when}cp.async.${"cg" if access == 16 else "ca"}.shared.global ${shared}, ${array}, ${access};
+% endif
+</%self:share_out>\
+</%def>\
+\
+## Shared memory gets copies of the last column in place of those that do not exist.
+<%def name="copy_elements(slab, is_store)">\
+<% limited = "%r1" if slab.inner else "%r0" %>\
+<%self:share_out count="${slab.count * slab.length}" together="${1}" args="index, past, when, is_second">\
+${divide("%r0", "%r1", "%item", slab.length)}\
+    mad.lo.u32 %r2, %r0, ${sum(slab.buffer.gaps)}, %item;
+    mad.lo.u32 %r2, %r2, ${size}, %team_arena;
+    mad.lo.s32 %r3, %room, ${slab.inner or 1}, -1;
+% if is_store:
+    setp.le.${"and." * bool(when)}u32 %q, ${limited}, %r3${", %q" * bool(when)};
+% endif
+    min.u32 ${limited}, ${limited}, %r3;
+    cvt.u64.u32 %d0, %r0;
+    mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
+    mad.wide.u32 %at, %r1, ${size}, %at;
+<% shared, data = f"[%r2+{slab.buffer.start}]", "%d0" if size == 8 else "%r0" %>\
+% if is_store:
+    @%q ld.shared.u${8 * size} ${data}, ${shared};
+    @%q st.global.u${8 * size} [%at], ${data};
+% elif size < 4:
+    ${when}ld.global.u16 ${data}, [%at];
+    ${when}st.shared.u16 ${shared}, ${data};
+% else:
+    ${when}cp.async.ca.shared.global ${shared}, [%at], ${size};
+% endif
+</%self:share_out>\
+</%def>\
+\
+## Asks L2 for the slabs of the tile that starts `distance` columns on, if it is whole.
+<%def name="prefetch(slabs, distance)">\
+<% done = label("PREFETCHED") %>\
+    add.s64 %ahead, %column, ${distance};
+    sub.s64 %d0, %n, %ahead;
+    setp.lt.s64 %p, %d0, ${candidate.columns};
+    @%p bra.uni ${done};
+% for slab in slabs:
+${advance("%slab", f"%{slab.array}", "%ahead", slab.array, arrays[slab.array].steps[-1])}\
+<% count, length = (slab.count, slab.length * size) if slab.inner else (1, slab.count * slab.length * size) %>\
+% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in candidate.prefetch:
+    add.u64 %at, %slab, 15;
+    and.b64 %at, %at, -16;
+    setp.eq.u32 %p, %member, 0;
+    @%p cp.async.bulk.prefetch.L2.global [%at], ${(length - 15) // 16 * 16};
+% else:
+<% pitch = 64 if "64" in candidate.prefetch else LINE_BYTES %>\
+<%self:share_out count="${count * ceil_div(length, pitch)}" together="${4}" args="index, past, when, is_second">\
+    add.u32 %r2, %item, ${past};
+${divide("%r0", "%r1", "%r2", ceil_div(length, pitch))}\
+    cvt.u64.u32 %d0, %r0;
+    mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
+    mad.wide.u32 %at, %r1, ${pitch}, %at;
+    ${when}prefetch.global.L2 [%at];
+</%self:share_out>\
+% endif
+% endfor
+${done}:
+</%def>\

@@ -1,0 +1,123 @@
+## The ops of a fused kernel's program.
+<%! from autoptx.templates.syntax import divide, load, repeat, words %>\
+<%namespace name="arithmetic" file="/arithmetic.mako"/>\
+<%namespace name="arrays_" file="/function_access.mako"/>\
+<%namespace name="lanes" file="/lanes.mako"/>\
+\
+<%def name="compute(op, mode)">${arithmetic.pointwise(op.instructions)}</%def>\
+<%def name="unpack(op, mode)">${arithmetic.unpack(problem.dtype.b, op.values, op.words)}</%def>\
+<%def name="round_pair(op, mode)">\
+    cvt.rn.${problem.dtype.b.name}x2.f32 ${op.result}, ${op.high}, ${op.low};
+</%def>\
+\
+<%def name="barrier(op=None, mode='')">\
+    ${"bar.warp.sync 0xffffffff" if candidate.is_tensor else "bar.sync 0"};
+</%def>\
+\
+<%def name="for_each_item(op, mode)">\
+<% again, done, step = label("ITEM"), label("ITEMS_DONE"), candidate.team * plan.grid.blocks_per_tile %>\
+% if op.reads:
+    min.u32 %item, %first_item, ${op.items - 1};
+${decode(op, mode)}${arithmetic.run(op.reads, mode)}${barrier()}\
+% endif
+% if op.items < step:
+    setp.ge.u32 %p, %first_item, ${op.items};
+    @%p bra ${done};
+% endif
+% if not op.reads:
+    mov.u32 %item, %first_item;
+% if op.items > step:
+${again}:
+    .pragma "nounroll";
+% endif
+${decode(op, mode)}\
+% endif
+${arithmetic.run(op.body, mode)}\
+${repeat(again, "%item", step, op.items) if op.items > step else ""}\
+${done}:
+</%def>\
+\
+## Sets the digits of the item's number, its line, and its first column.
+<%def name="decode(op, mode)">\
+    mov.u32 %r0, %item;
+% for register, extent in op.digits[:-1]:
+${divide("%r1", register, "%r0", extent)}\
+    mov.u32 %r0, %r1;
+% endfor
+    mov.u32 ${op.digits[-1].register}, %r0;
+    mul.lo.u32 %first, %group, ${candidate.width};
+    mov.u32 %line, 0;
+% for register, extent in reversed(op.digits):
+% if register != "%group":
+    mad.lo.u32 %line, %line, ${extent}, ${register};
+% endif
+% endfor
+${arrays_.find_columns(mode)}\
+</%def>\
+\
+<%def name="find_offset(op, mode)">\
+% if op.steps:
+    mov.u32 ${op.result}, 0;
+% for index, step in enumerate(op.steps):
+    mad.lo.s32 ${op.result}, %digit${index}, ${step}, ${op.result};
+% endfor
+% elif op.packed is not None:
+    shl.b32 %r0, %line, 3;
+    bfe.s32 ${op.result}, ${hex(op.packed)}, %r0, 8;
+% else:
+    mov.u64 %at, offsets;
+    mad.wide.u32 %at, %line, 4, %at;
+    ld.global.nc.u32 ${op.result}, [%at+${op.table_at}];
+% endif
+</%def>\
+\
+<%def name="aim_at_shared(op, mode)">\
+    mad.lo.s32 ${op.result}, %first, ${op.column_step}, ${op.offset or 0};
+    mad.lo.s32 ${op.result}, ${op.result}, ${op.element_bytes}, %team_arena;
+</%def>\
+\
+<%def name="aim_at_table(op, mode)">\
+    mov.u64 ${op.result}, constants;
+    mad.wide.u32 ${op.result}, %line, ${problem.dtype.accumulator.size}, ${op.result};
+</%def>\
+\
+<%def name="read_magnitude(op, mode)">\
+    ld.const.f64 ${op.result}, [magnitudes+${8 * op.index}];
+% if op.negates:
+    neg.f64 ${op.result}, ${op.result};
+% endif
+</%def>\
+\
+## Volatile, or ptxas would hold a tile that is used twice.
+<%def name="read_tile(op, mode)">\
+    mad.lo.u32 %r0, %lane, ${len(op.registers) * problem.dtype.accumulator.size}, %arena;
+${load("ld.volatile.shared", op.registers, word, "%r0", op.at)}\
+</%def>\
+\
+## Each trip takes one row of the operand from the lane that has it.
+<%def name="multiply_exactly(op, mode)">\
+<% again, size = label("EXACT"), problem.dtype.accumulator.size %>\
+    mov.u32 %trip, 0;
+${again}:
+    .pragma "nounroll";
+    and.b32 %r0, %lane, 28;
+    and.b32 %r3, %trip, 3;
+    or.b32 %r3, %r3, %r0;
+% for column, first in enumerate(op.operand[0]):
+    mov.${word} %taken${column}, ${first};
+% for slot, registers in enumerate(op.operand[1:], 1):
+    setp.ge.u32 %p, %trip, ${4 * slot};
+    selp.${word} %taken${column}, ${registers[column]}, %taken${column}, %p;
+% endfor
+${lanes.shuffle(f"%taken{column}", f"%taken{column}", "idx", "%r3")}\
+% endfor
+    mad.lo.u32 %r0, %trip, 4, %line;
+    mov.u64 %at, entries;
+    mad.wide.u32 %at, %r0, ${size}, %at;
+% for sums, at in op.terms:
+    ld.global.nc.${word} %weight, [%at+${at}];
+    setp.neu.${real} %p, %weight, ${plan.number(0)};
+${arithmetic.add_products(sums, [f"%taken{column}" for column in range(len(sums))], "%weight", "@%p ")}\
+% endfor
+${repeat(again, "%trip", 1, 4 * len(op.operand), "bra.uni")}\
+</%def>\
