@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from autoptx.arrays.launcher import ArrayLauncher
     from autoptx.cache.records import Entry
+    from autoptx.problem.function import Function
 
 
 class Kernel(TunedKernel):
@@ -69,7 +70,7 @@ def open_cache(path: FilePath | bytes | None = None, *, spool: FilePath | None =
 
 
 def tune(
-    a: ArrayLike,
+    a: ArrayLike | FilePath | Function,
     n: str | int | Iterable[Any],
     *,
     cache: FilePath | None = None,
@@ -88,26 +89,31 @@ def tune(
     `options` are the fields of the cache key: dtype, alpha, beta, layout and so on, and
     `chop`. Unless `compare` is False, the search also times NVIDIA's libraries, and each entry
     has their times as `baselines`.
+
+    In place of A there may be the path of a saved function, which takes no `options`. The entries
+    are then those of each kernel of its fastest forms.
     """
     from autoptx.cache.store import Store
     from autoptx.matrix.round_off import count_round_off
     from autoptx.options import (
-        make_problem,
+        make_subject,
         parse_align,
         parse_budget,
         parse_families,
         parse_sizes,
         thousands_warning,
     )
+    from autoptx.problem.product import Problem
     from autoptx.search import tune_jobs
     from autoptx.search.job import Event, Job, Notice
+    from autoptx.search.rounds import fastest_forms
 
     def warn_of(event: Event) -> None:
         if isinstance(event, Notice):
             warnings.warn(event.message, RuntimeWarning, stacklevel=1)
 
     job = Job(
-        make_problem(a, **options),
+        make_subject(a, **options),
         parse_sizes(n),
         align=parse_align(align),
         families=parse_families(families),
@@ -116,14 +122,18 @@ def tune(
         force=force,
         compare=False if compare is False else None,  # True is for a table that only `tune` prints
         label=label,
+        all_forms=True,
     )
     if isinstance(n, str) and (comma := thousands_warning(n)):
         warnings.warn(comma.removeprefix("Warning: "), RuntimeWarning, stacklevel=2)
-    if count := count_round_off(job.problem.a):
+    if isinstance(job.problem, Problem) and (count := count_round_off(job.problem.a)):
         advice = describe_round_off(count, job.problem.a.nnz, "chop={}")
         warnings.warn(f"{label or 'A'}: {advice}", RuntimeWarning, stacklevel=2)
     with Store(cache) as store:
         (outcome,) = tune_jobs([job], cache=store.path, devices=[device], on_event=warn_of)
         if outcome.error:
             raise outcome.error
+        if fastest := fastest_forms(job, outcome.gpu, store):
+            stages = (entries for form in fastest.values() for entries in form)
+            return list(dict.fromkeys(entry for entries in stages for entry in entries))
         return store.winners(job.problem, outcome.gpu, job.align, job.ranges)

@@ -1,6 +1,7 @@
 """Turns what a user typed or passed into checked values."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -20,6 +21,7 @@ from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import as_matrix
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.problem.computation import Computation
 from autoptx.problem.function import Function
 from autoptx.problem.function_file import is_function_file, load_function
 from autoptx.problem.kernel import FAMILIES
@@ -55,6 +57,15 @@ def make_problem(
     return problem
 
 
+def make_subject(a: ArrayLike | FilePath | Function, **options: Any) -> Computation:
+    """What to tune: a product as for `make_problem`, or a function or the path of a saved one."""
+    if not isinstance(a, str | os.PathLike | Function):
+        return make_problem(a, **options)
+    if options:
+        raise UsageError(f"a saved function takes no {min(options)}: its file says all it computes")
+    return a if isinstance(a, Function) else load_function(a)
+
+
 def make_matrix(a: ArrayLike | ConstantMatrix, chop: float | str | None = None) -> ConstantMatrix:
     """A checked copy of A, with zero for each entry of up to `chop` times the largest."""
     try:
@@ -84,7 +95,7 @@ def read_file(
     return load_function(path)
 
 
-def find_problem(find: Callable[..., Result], problem: Problem | Function, **how: Any) -> Result:
+def find_problem(find: Callable[..., Result], problem: Computation, **how: Any) -> Result:
     """Call `Cache.find` or `Cache.find_all` for it."""
     if isinstance(problem, Function):
         return find(problem, **how)

@@ -25,9 +25,9 @@ from autoptx.lookup.paths import FilePath, absolute_path, default_cache_path
 from autoptx.lookup.ranges import subtract_ranges
 from autoptx.matrix.checks import Sparse
 from autoptx.options import make_problem
+from autoptx.problem.computation import Computation
 from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
-from autoptx.problem.product import Problem
 from autoptx.problem.results import Breadth, Ranges, Trial
 
 
@@ -59,15 +59,13 @@ class Catalog:
         chosen = schema.tunings.c.matrix.startswith(matrix, autoescape=True)
         return self._read(select_entries, chosen)
 
-    def winners(
-        self, problem: Problem | Function, gpu: Gpu, align: int, ranges: Ranges
-    ) -> list[Entry]:
+    def winners(self, problem: Computation, gpu: Gpu, align: int, ranges: Ranges) -> list[Entry]:
         """The entries that serve any n in `ranges`, in order of n."""
         found = self._read(select_entries, *same_key(problem.hash, problem.key, gpu, align))
         return [entry for entry in found if entry.overlaps(ranges)]
 
     def uncovered(
-        self, problem: Problem | Function, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
+        self, problem: Computation, gpu: Gpu, align: int, ranges: Ranges, breadth: Breadth
     ) -> Ranges:
         """The parts of `ranges` that no winner of so wide a search serves."""
         found = self.winners(problem, gpu, align, ranges)
@@ -91,7 +89,7 @@ class Catalog:
     def function(self, function_hash: str) -> Function:
         return self._read(read_function, function_hash)
 
-    def problem(self, entry: Entry) -> Problem | Function:
+    def problem(self, entry: Entry) -> Computation:
         """What an entry computes."""
         if entry.is_function:
             return self.function(entry.matrix)

@@ -8,6 +8,7 @@ from autoptx.cache import schema
 from autoptx.cache.connections import has_table
 from autoptx.errors import MatrixError
 from autoptx.lookup.errors import Damage
+from autoptx.problem.computation import counts_of
 from autoptx.problem.function import Function
 from autoptx.problem.function_file import function_bytes, function_from_bytes
 
@@ -17,13 +18,9 @@ def function_row(function: Function) -> dict[str, Any]:
 
 
 def _facts(function: Function) -> dict[str, Any]:
-    return {
-        "hash": function.hash,
-        "dtype": function.dtype.name,
-        "m": sum(array.size for array in function.results),
-        "k": sum(array.size for array in function.arguments),
-        "nnz": sum(a.nnz for node in function.products for a in node.matrices),
-    }
+    counts = counts_of(function)
+    sizes = {"m": counts.outputs, "k": counts.inputs, "nnz": counts.nonzeros}
+    return {"hash": function.hash, "dtype": function.dtype.name, **sizes}
 
 
 def function_hashes(db: Connection) -> list[str]:

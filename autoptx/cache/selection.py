@@ -3,15 +3,22 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 
+from autoptx.cache.catalog import Catalog
 from autoptx.cache.records import Entry
 from autoptx.lookup.errors import RequestError
 from autoptx.lookup.gpu import match_gpus
 from autoptx.lookup.key import dtype_name
+from autoptx.matrix.constant import ConstantMatrix
 from autoptx.options import parse_sizes, read_file
+from autoptx.problem.forms import Stage, forms
+from autoptx.problem.function import Function
 
 _SECONDS_PER_DAY = 86_400
+
+Test = Callable[[Entry], bool]
 
 
 def pick_entries(
@@ -28,7 +35,7 @@ def pick_entries(
 ) -> list[Entry]:
     """The entries that any of `names` stands for, and that pass every filter.
 
-    A name is an entry's number, a matrix file, or at least eight digits of a matrix's hash.
+    A name is an entry's number, a matrix, a saved function, or at least eight digits of a hash.
     `transpose` and `chop` apply to the files.
     """
     gpus = sorted({entry.gpu for entry in entries})
@@ -40,13 +47,13 @@ def pick_entries(
         raise RequestError(f"an age must be zero or more days, not {older_than}")
     if (transpose or chop is not None) and not names:
         raise RequestError("--transpose and --chop apply to a matrix file, so name one")
-    numbers, hashes = _resolve(names, transpose, chop)
+    tests = [_test_for(name, transpose, chop) for name in names]
     dtype = None if dtype is None else dtype_name(dtype)
     ranges = None if n is None else parse_sizes(n)
     return [
         entry
         for entry in entries
-        if (not names or entry.id in numbers or entry.matrix.startswith(hashes))
+        if (not names or any(test(entry) for test in tests))
         and entry.gpu in gpus
         and dtype in (None, entry.options["dtype"])
         and (not ranges or entry.overlaps(ranges))
@@ -55,15 +62,28 @@ def pick_entries(
     ]
 
 
-def _resolve(
-    names: Sequence[str], transpose: bool, chop: str | None
-) -> tuple[set[int], tuple[str, ...]]:
-    numbers, hashes = set(), []
-    for name in names:
-        if re.fullmatch("[0-9]{1,7}", name):
-            numbers.add(int(name))
-        elif re.fullmatch("[0-9a-f]{8,64}", name) and not os.path.exists(name):
-            hashes.append(name)
-        else:
-            hashes.append(read_file(name, transpose, chop).hash)
-    return numbers, tuple(hashes)
+def entries_of(catalog: Catalog, subject: ConstantMatrix | Function) -> list[Entry]:
+    """No others are read, so damage to them does not matter."""
+    stages = _stages(subject) if isinstance(subject, Function) else []
+    hashes = dict.fromkeys([subject.hash, *(stage.problem.hash for stage in stages)])
+    return [*filter(_belongs_to(subject), chain(*map(catalog.entries, hashes)))]
+
+
+def _stages(function: Function) -> list[Stage]:
+    return [stage for form in forms(function) for stage in form.stages]
+
+
+def _belongs_to(subject: ConstantMatrix | Function) -> Test:
+    """Whether an entry is for a matrix, or is a kernel of any form of a function."""
+    if isinstance(subject, ConstantMatrix):
+        return lambda entry: entry.matrix == subject.hash
+    keys = {stage.key for stage in _stages(subject)}
+    return lambda entry: (entry.matrix, entry.key) in keys
+
+
+def _test_for(name: str, transpose: bool, chop: str | None) -> Test:
+    if re.fullmatch("[0-9]{1,7}", name):
+        return lambda entry: entry.id == int(name)
+    if re.fullmatch("[0-9a-f]{8,64}", name) and not os.path.exists(name):
+        return lambda entry: entry.matrix.startswith(name)
+    return _belongs_to(read_file(name, transpose, chop))

@@ -9,7 +9,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,10 @@ from autoptx.lookup.paths import FilePath, absolute_path, make_folder
 from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
 from autoptx.options import find_problem, make_problem, parse_align, parse_sizes
+from autoptx.problem.computation import Computation
+from autoptx.problem.forms import forms
 from autoptx.problem.function import Function
 from autoptx.problem.function_file import load_function
-from autoptx.problem.product import Problem
 from autoptx.problem.results import Ranges
 
 POLL_SECONDS = 1.0
@@ -40,7 +41,7 @@ _MAX_REQUEST_BYTES = 1 << 16
 class Demand:
     """What the requests for one problem add up to."""
 
-    problem: Problem | Function
+    problem: Computation
     ranges: Ranges
     align: int
     label: str
@@ -49,7 +50,7 @@ class Demand:
 @dataclass(frozen=True)
 class _RecordedMiss:
     file: Path
-    problem: Problem | Function
+    problem: Computation
     n: int
     align: int
     gpu: str | Gpu | None
@@ -120,7 +121,7 @@ class _Service:
 
     def collect(self) -> list[_RecordedMiss]:
         """The requests that still miss, and that these GPUs can serve."""
-        problems: dict[str, Problem | Function] = {}  # a thousand ranks ask for the same few
+        problems: dict[str, Computation] = {}  # a thousand ranks ask for the same few
         requests, elsewhere = [], set()
         remove_abandoned(self._folder, _PARTIAL_NAME)
         for file in sorted(set(self._folder.iterdir()) - self._passed_over):
@@ -144,7 +145,8 @@ class _Service:
 
     def settle(self, requests: list[_RecordedMiss]) -> None:
         for request in requests:
-            if reason := self._why_not_served(request):
+            reason = self._why_not_served(request)
+            if reason and not self._is_served_in_parts(request):
                 self._fail(request.file, reason)
             else:
                 self._remove(request.file)
@@ -165,6 +167,13 @@ class _Service:
             return str(error)
         return ""
 
+    def _is_served_in_parts(self, request: _RecordedMiss) -> bool:
+        """Whether it is for a function that the cache has as several kernels."""
+        return isinstance(request.problem, Function) and any(
+            not any(self._why_not_served(replace(request, problem=x.problem)) for x in form.stages)
+            for form in forms(request.problem)
+        )
+
     def _remove(self, file: Path) -> None:
         try:
             file.unlink(missing_ok=True)
@@ -182,7 +191,7 @@ class _Service:
         self.failures += 1
 
 
-def _read_request(file: Path, problems: dict[str, Problem | Function]) -> _RecordedMiss:
+def _read_request(file: Path, problems: dict[str, Computation]) -> _RecordedMiss:
     if not (text := first_bytes(file, _MAX_REQUEST_BYTES)):
         raise ValueError("it is empty, closed to this user, or not a regular file")
     fields: dict[str, Any] = json.loads(text)

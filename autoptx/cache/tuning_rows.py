@@ -17,9 +17,9 @@ from autoptx.cache.functions import function_row
 from autoptx.cache.matrices import matrix_row
 from autoptx.cache.records import same_key, select_entries
 from autoptx.lookup.entries import checksum
+from autoptx.problem.computation import Computation
 from autoptx.problem.function import Function
 from autoptx.problem.kernel import GENERATOR
-from autoptx.problem.product import Problem
 from autoptx.problem.results import Baseline, Tuning, Winner
 from autoptx.version import __version__
 
@@ -101,7 +101,7 @@ def _baselines_of(winner: Winner, tuning: Tuning) -> list[Baseline]:
 
 
 def _entry_row(
-    problem: Problem | Function, winner: Winner, keep: Callable[[Content], str]
+    problem: Computation, winner: Winner, keep: Callable[[Content], str]
 ) -> dict[str, Any]:
     kernel = winner.kernel
     names = "candidate", "families", "arithmetic", "k_parts", "algorithm"

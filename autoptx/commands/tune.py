@@ -58,6 +58,7 @@ def tune(
     """Find and cache the fastest correct kernel for every n.
 
     A MATRIX is a .mtx, .npy, .npz, .mat, .csv or .tar.gz file, a directory, or a TOML job file.
+    A saved function may stand for it.
 
     \b
     Examples:

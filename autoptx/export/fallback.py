@@ -7,8 +7,7 @@ from functools import cache
 from autoptx.export.operators import Choice, untuned_choice
 from autoptx.export.untuned import UntunedKernels, checkable_architectures, later_targets
 from autoptx.plan import Planner
-from autoptx.problem.function import Function
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
 from autoptx.problem.results import Ranges
 from autoptx.problem.tables import BareKernel
 from autoptx.problem.target import Target
@@ -19,7 +18,7 @@ _PTX_OF_OLDEST_DRIVER = 8, 2  # R535, of CUDA 12.2
 
 
 def fallback_choices(
-    problem: Problem | Function,
+    problem: Computation,
     target: Target,
     ranges: Ranges,
     families: Collection[str],
@@ -57,9 +56,7 @@ def _portable(target: Target) -> Target:
     return replace(target, specific=False, shared_per_block=shared)
 
 
-def _kernels_for(
-    problem: Problem | Function, target: Target, families: Collection[str]
-) -> UntunedKernels:
+def _kernels_for(problem: Computation, target: Target, families: Collection[str]) -> UntunedKernels:
     """A card that is newer than the oldest driver comes with a newer one."""
     newest_ptx = max(_PTX_OF_OLDEST_DRIVER, target.ptx_version)
     planner = Planner(problem, target, families)

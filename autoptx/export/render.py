@@ -14,9 +14,9 @@ from autoptx.export.names import check_library_names, check_prefix
 from autoptx.export.operators import LARGEST_N, Choice, Emitted, EmittedOperator, untuned_choice
 from autoptx.lookup.entries import checksum
 from autoptx.lookup.launch import MAX_BATCH
+from autoptx.problem.computation import Computation
 from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
-from autoptx.problem.product import Problem
 from autoptx.version import __version__
 
 # By default a program for x86-64 has 2 GiB for all its code and data.
@@ -24,9 +24,7 @@ _MAX_IMAGE_BYTES = 1 << 30
 _TEMPLATES = TemplateLookup([str(Path(__file__).parent)], strict_undefined=True)
 
 
-def to_emit(
-    problem: Problem | Function, name: str, label: str, choices: Sequence[Choice]
-) -> Emitted:
+def to_emit(problem: Computation, name: str, label: str, choices: Sequence[Choice]) -> Emitted:
     if isinstance(problem, Function):
         return EmittedFunction(name, label, problem, choices)
     return EmittedOperator(name, label, problem.a.shape, problem.options, choices)
@@ -43,9 +41,7 @@ def render_header(operator: Emitted, similar: bool = False) -> str:
     return _render("header.h", name=name, own=name, similar=similar, guard=guard, **contents)
 
 
-def render_untuned_header(
-    problem: Problem | Function, kernel: PtxKernel, name: str, label: str
-) -> str:
+def render_untuned_header(problem: Computation, kernel: PtxKernel, name: str, label: str) -> str:
     """The header for one kernel, which serves every n on every GPU that can load it."""
     choice = untuned_choice(kernel, (1, min(kernel.launch.max_n, LARGEST_N)), oldest_sm=0)
     return render_header(to_emit(problem, name, label, [choice]))

@@ -16,7 +16,7 @@ from autoptx.problem import graph
 from autoptx.problem.function import Array, Function, number_name
 from autoptx.problem.graph import OPERATORS, Node
 
-MAX_NODES = 2**16
+MAX_NODES = 10_000  # twice what a trace may have, since cutting a function adds some
 _MAX_AXES = 16
 _MAX_COLUMN_ELEMENTS = 2**28  # so that the bytes of a column fit 32 bits
 _TYPES = "f64", "f32", "f16", "bf16"
@@ -47,11 +47,15 @@ def function_json(function: Function, matrices: Mapping[str, int]) -> dict[str, 
 def arrays_json(function: Function) -> dict[str, Any]:
     """What a caller must give it."""
     return {
-        "arguments": [{"shape": x.shape, "order": x.order} for x in function.arguments],
-        "results": [{"shape": x.shape, "order": x.order} for x in function.results],
+        "arguments": list(map(array_json, function.arguments)),
+        "results": list(map(array_json, function.results)),
         "numbers": function.numbers,
         "overwrites": function.overwrites,
     }
+
+
+def array_json(array: Array) -> dict[str, Any]:
+    return {"shape": array.shape, "order": array.order}
 
 
 def read_function(fields: Mapping[str, Any], matrices: Sequence[ConstantMatrix]) -> Function:
@@ -65,6 +69,8 @@ def read_function(fields: Mapping[str, Any], matrices: Sequence[ConstantMatrix])
     numbers = _whole(fields.get("numbers"), "its count of numbers", MAX_ARGS)
     if 1 + 2 * len(arguments + results) + numbers > MAX_ARGS:
         raise MatrixError(f"it needs more than the {MAX_ARGS:,} arguments that a kernel can have")
+    if sum(result.components for result in results) > MAX_NODES:
+        raise MatrixError(f"its results are limited to {MAX_NODES:,} components")
     reader = _NodeReader(arguments, numbers, matrices)
     for item in as_list(fields.get("nodes"), "its nodes", 1, MAX_NODES):
         reader.add(item)

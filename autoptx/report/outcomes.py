@@ -7,31 +7,51 @@ from typing import Any
 
 from autoptx.cache.records import Entry
 from autoptx.lookup.baselines import CUBLAS, TIE
+from autoptx.problem.forms import Form
 from autoptx.problem.results import Baseline
 from autoptx.report.console import print_line, print_table
-from autoptx.report.winners import describe_problem, winner_json, winner_notes, winner_table
+from autoptx.report.winners import (
+    describe_problem,
+    problem_json,
+    winner_json,
+    winner_notes,
+    winner_table,
+)
 from autoptx.search import Outcome
+from autoptx.search.rounds import FormEntries
 from autoptx.text import format_seconds
 
 
-def print_outcome(outcome: Outcome, entries: Sequence[Entry]) -> None:
-    job = outcome.job
-    problem = describe_problem(entries[0])
+def print_outcome(outcome: Outcome, entries: Sequence[Entry], fastest: FormEntries) -> None:
+    """`fastest` has the forms that a function is best computed by, and is empty for a product."""
+    job, cut = outcome.job, {form: x for form, x in fastest.items() if form.name != "fused"}
+    problem = describe_problem(entries[0]) if entries else f"function, {job.problem.dtype.name}"
     how = "cache hit" if outcome.cached else f"tuned in {outcome.seconds:.1f} s"
     how = "stopped by an error" if outcome.error else how
     print_line(f"{job.label} ({problem}) on {outcome.gpu.name}: {how}", "bold")
-    print_table(*winner_table(entries))
-    for note in winner_notes(entries):
-        print_line(note)
+    if entries:
+        _print_winners(entries)
+    for form, stages in cut.items():
+        lead = "At some n, it is faster" if entries or len(cut) > 1 else "It runs"
+        print_line(f"{lead} as {len(stages)} kernel(s), in its {form.name} form:")
+        for number, own in enumerate(stages, 1):
+            print_line(f"Kernel {number} ({describe_problem(own[0])})")
+            _print_winners(own)
     if outcome.wrong:
         names = ", ".join(sorted({trial.candidate for trial in outcome.wrong}))
         print_line(
             f"WRONG ANSWERS, a bug in autoptx or ptxas, were not stored: {names}", "bold red"
         )
     if outcome.comparisons:
-        fastest = (next(at_n) for _, at_n in groupby(outcome.comparisons, lambda one: one.n))
+        best = (next(at_n) for _, at_n in groupby(outcome.comparisons, lambda one: one.n))
         print()
-        print_table((">n", ">autoptx", ">library", "choice"), map(_compared, fastest))
+        print_table((">n", ">autoptx", ">library", "choice"), map(_compared, best))
+
+
+def _print_winners(entries: Sequence[Entry]) -> None:
+    print_table(*winner_table(entries))
+    for note in winner_notes(entries):
+        print_line(note)
 
 
 def _compared(comparison: Baseline) -> tuple[str, ...]:
@@ -45,7 +65,9 @@ def _compared(comparison: Baseline) -> tuple[str, ...]:
     return f"{comparison.n:,}", format_seconds(ours), format_seconds(theirs), choice
 
 
-def outcome_json(outcome: Outcome, entries: Sequence[Entry]) -> dict[str, Any]:
+def outcome_json(
+    outcome: Outcome, entries: Sequence[Entry], fastest: FormEntries
+) -> dict[str, Any]:
     job = outcome.job
     return {
         "label": job.label,
@@ -57,6 +79,7 @@ def outcome_json(outcome: Outcome, entries: Sequence[Entry]) -> dict[str, Any]:
         "seconds": outcome.seconds,
         "error": str(outcome.error) if outcome.error else None,
         "winners": [winner_json(entry) for entry in entries],
+        "forms": [_form_json(form, stages) for form, stages in fastest.items()],
         "wrong": sorted({trial.candidate for trial in outcome.wrong}),
         "comparisons": [
             {"n": one.n, "seconds": one.winner_seconds, "cublas_seconds": one.seconds}
@@ -65,3 +88,8 @@ def outcome_json(outcome: Outcome, entries: Sequence[Entry]) -> dict[str, Any]:
         ],
         "library_comparisons": [asdict(comparison) for comparison in outcome.comparisons],
     }
+
+
+def _form_json(form: Form, stages: Sequence[Sequence[Entry]]) -> dict[str, Any]:
+    kernels = [problem_json(own[0]) | {"winners": list(map(winner_json, own))} for own in stages]
+    return {"name": form.name, "kernels": kernels}

@@ -57,6 +57,9 @@ def show_progress(job_count: int, on_outcome: Callable[[Outcome], None]) -> Iter
         elif isinstance(event, Progress) and event.index in tasks:
             place = f"n = {event.n:,}"
             display.update(tasks[event.index], completed=event.done, total=event.total, place=place)
+        elif isinstance(event, Finished) and event.outcome.job.is_part:
+            if error := event.outcome.error:  # another form of its function may serve
+                tell(f"{event.outcome.job.label}: {error}", "yellow")
         elif isinstance(event, Finished):
             display.advance(overall)
             on_screen.close()

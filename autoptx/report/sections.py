@@ -1,5 +1,6 @@
 """The figures of the report: one section for each problem, GPU and alignment."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ from autoptx.problem.kernel import FAMILIES
 from autoptx.problem.results import Status
 from autoptx.report.limits import Limit, limit_of
 from autoptx.report.winners import fastest_libraries, problem_json, winner_json
+
+_PART = re.compile(r" \[part \d+\]$")  # ends the label of one of several kernels of a function
 
 Curves = dict[str, list[tuple[int, float]]]  # for each family, (n, efficiency) in order of n
 
@@ -55,8 +58,10 @@ class Section:
     def emit_line(self) -> str:
         """The command that writes the last winner. The cache knows A's file only by its label."""
         last = self.largest
-        words = ["autoptx", "emit", path_argument(self.label), "--n", str(last.n_high)]
-        options = {} if last.is_function else last.options
+        file = _PART.sub("", self.label)
+        words = ["autoptx", "emit", path_argument(file), "--n", str(last.n_high)]
+        words += ["--format", "json"] * (file != self.label)  # which alone holds several kernels
+        options = {} if last.is_function or file != self.label else last.options
         if " + " in self.label and (options.get("b_rows") or options.get("c_rows")):
             words[2:3] = map(path_argument, self.label.split(" + "))
             words += ["--fuse", "sum" if options["b_rows"] else "fan-out"]
@@ -66,7 +71,7 @@ class Section:
     @property
     def find_line(self) -> str:
         last = self.largest
-        subject, options = (repr(self.label), {}) if last.is_function else ("a", last.options)
+        subject, options = (repr(last.matrix), {}) if last.is_function else ("a", last.options)
         request = {"n": last.n_high, **changed_options(options, last.align)}
         arguments = ", ".join(f"{name}={value!r}" for name, value in request.items())
         cache = repr(self.cache) if self.cache else ""

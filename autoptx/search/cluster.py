@@ -51,6 +51,7 @@ class DaskExecutor:
         self._running: dict[int, _Running] = {}
         self._losses: Counter[int] = Counter()
         self._closed = threading.Event()
+        self._supervisor: threading.Thread | None = None
         try:
             self._client: Any = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -65,8 +66,11 @@ class DaskExecutor:
         self.gpus = list(dict.fromkeys(self._usable.values()))
 
     def start(self, assignments: Sequence[Assignment]) -> None:
+        if self._supervisor:
+            self._supervisor.join()  # it tidies up after its last `Finished`
         self._unfinished = {assignment.index: assignment for assignment in assignments}
-        threading.Thread(target=self._supervise, daemon=True).start()
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+        self._supervisor.start()
 
     def cut_short(self) -> None:
         """A worker reports nothing until its search has ended, so none is waited for."""

@@ -1,9 +1,10 @@
 """Hands out the jobs that the cache cannot answer, and stores their results as they come."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import count, product
 from queue import Empty, SimpleQueue
 from typing import Protocol
 
@@ -13,17 +14,24 @@ from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.key import MAX_N
 from autoptx.lookup.paths import FilePath
 from autoptx.options import parse_sizes
+from autoptx.problem.function import Function
 from autoptx.problem.results import Breadth, Tuning, Winner
 from autoptx.search.job import Event, Finished, Job, Notice, OnEvent, Outcome, Progress
 from autoptx.search.local import LocalExecutor
+from autoptx.search.rounds import Rounds
 from autoptx.search.run_job import Assignment
 from autoptx.search.workers.machine import Parts
 
 _CUT_SHORT_SECONDS = 20  # Slurm kills a job 30 s after its SIGTERM, by default
 
+Pairs = dict[int, tuple[Job, Gpu]]  # by the index that their events have
+
 
 class Executor(Protocol):
-    """Runs assignments in the background, and emits `Finished` once for each."""
+    """Runs assignments in the background, and emits `Finished` once for each.
+
+    It may be started again once all have finished.
+    """
 
     gpus: list[Gpu]  # the models that it has
 
@@ -47,8 +55,9 @@ def tune_jobs(
     """Tune every job on each model of GPU among `devices`, or among a Dask scheduler's workers.
 
     Returns an outcome for each job and model, in the order of `jobs`; an event's `index` is a
-    place in that list. A job that fails has the error in its outcome. `on_event` is called in
-    the caller's thread, and `Finished` comes only once the result is in the cache.
+    place in that list, or past its end for a part of a function. A job that fails has the error in
+    its outcome. `on_event` is called in the caller's thread, and `Finished` comes only once the
+    result is in the cache.
 
     An interrupt is raised again once the searches in flight have stored their best kernels.
     """
@@ -58,19 +67,49 @@ def tune_jobs(
         Store(cache) as store,
         closing(_make_executor(parts or Parts(), devices, scheduler, events.put)) as executor,
     ):
-        pairs = [(job, gpu) for job in jobs for gpu in executor.gpus]
-        assignments = [_assign(store, index, *pair) for index, pair in enumerate(pairs)]
-        needed = []
-        for assignment in assignments:
-            if assignment.ranges or assignment.stored:
-                needed.append(assignment)
-            else:
-                events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
-        if any(assignment.ranges and assignment.job.store for assignment in needed):
-            store.check_writable()
-        if needed:
-            executor.start(needed)
-        return _Results(store, assignments, events, notify).gather(executor)
+
+        def run(pairs: Pairs) -> list[Outcome]:
+            assignments = [_assign(store, index, *pair) for index, pair in pairs.items()]
+            needed = []
+            for assignment in assignments:
+                if assignment.ranges or assignment.stored:
+                    needed.append(assignment)
+                else:
+                    events.put(Finished(assignment.index, Outcome(assignment.job, assignment.gpu)))
+            if any(assignment.ranges and assignment.job.store for assignment in needed):
+                store.check_writable()
+            if needed:
+                executor.start(needed)
+            return _Results(store, assignments, events, notify).gather(executor)
+
+        return _run_in_rounds(dict(enumerate(product(jobs, executor.gpus))), store, run, notify)
+
+
+def _run_in_rounds(
+    pairs: Pairs, store: Store, run: Callable[[Pairs], list[Outcome]], notify: OnEvent
+) -> list[Outcome]:
+    """The first round has the plain jobs. Each has what every function with `all_forms` needs."""
+    functions = {
+        index: Rounds(job, job.problem, gpu, store)
+        for index, (job, gpu) in pairs.items()
+        if job.all_forms and isinstance(job.problem, Function)
+    }
+    due = {index: pair for index, pair in pairs.items() if index not in functions}
+    outcomes, part_numbers = {}, count(len(pairs))
+    while due or functions:
+        owners = {}
+        for index, rounds in list(functions.items()):
+            for job in (jobs := rounds.next_jobs()):
+                number = next(part_numbers)
+                due[number], owners[number] = (job, pairs[index][1]), rounds
+            if not jobs:
+                outcomes[index] = functions.pop(index).outcome()
+                notify(Finished(index, outcomes[index]))
+        outcomes |= zip(due, run(due), strict=True)
+        for number, rounds in owners.items():
+            rounds.note(outcomes[number])
+        due = {}
+    return [outcomes[index] for index in pairs]
 
 
 def _make_executor(
@@ -112,7 +151,7 @@ class _Results:
         events: SimpleQueue[Event],
         notify: OnEvent,
     ) -> None:
-        self._store, self._assignments = store, assignments
+        self._store, self._assignments = store, {one.index: one for one in assignments}
         self._events, self._notify = events, notify
         self._outcomes: dict[int, Outcome] = {}
         self._has_trials: set[int] = set()
@@ -129,7 +168,7 @@ class _Results:
             self._keep_what_has_come()
             self._await_searches_in_flight()
             raise
-        return [self._outcomes[assignment.index] for assignment in self._assignments]
+        return [self._outcomes[index] for index in self._assignments]
 
     def _next_event(self, timeout: float | None = None) -> Event:
         self._latest = self._events.get(timeout=timeout)

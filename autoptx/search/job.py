@@ -6,26 +6,30 @@ from typing import Any
 
 from autoptx.errors import AutoptxError
 from autoptx.lookup.gpu import Gpu
-from autoptx.plan import Algorithm
-from autoptx.problem.product import Problem
+from autoptx.plan import BaseAlgorithm
+from autoptx.problem.computation import Computation
 from autoptx.problem.results import Baseline, Ranges, Status, Trial, Tuning
 
 
 @dataclass(frozen=True)
 class Job:
-    """One problem, to be tuned for `ranges` of n.
+    """One product or function, to be tuned for `ranges` of n.
 
     `candidates` names the only candidates to try, in place of the search's own choice.
     `algorithms` are tried beside autoptx's own.
 
-    NVIDIA's libraries are timed during a search, where they are installed, unless `compare` is
-    False. If it is True, they are timed again beside each winner, after a cache hit too.
+    NVIDIA's libraries are timed during a product's search, where they are installed, unless
+    `compare` is False. If it is True, they are timed again beside each winner, after a cache hit
+    too.
 
     Without `store`, the cache is neither read nor written, and winners have a cubin but no PTX,
     which for a large A takes long to write out.
+
+    A function is tuned as one kernel. With `all_forms`, so is each kernel of any form of it that
+    may be faster, in a job that `is_part` of this one. That needs `store`.
     """
 
-    problem: Problem
+    problem: Computation
     ranges: Ranges
     align: int = 16
     families: tuple[str, ...] = ()
@@ -35,8 +39,10 @@ class Job:
     compare: bool | None = None
     label: str = ""
     candidates: tuple[str, ...] = ()
-    algorithms: tuple[Algorithm[Any], ...] = ()
+    algorithms: tuple[BaseAlgorithm[Any, Any], ...] = ()
     store: bool = True
+    all_forms: bool = False
+    is_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,8 @@ class Outcome:
     """How a job ended on one model of GPU. `Store.winners` gives all that now serves it.
 
     `tuning` holds what this run found, and is None for a cache hit or if no search began.
-    `comparisons` are in order of n, and the faster library first.
+    `comparisons` are in order of n, and the faster library first. A job with `all_forms` has
+    no tuning of its own, but the outcomes of its `parts`.
     """
 
     job: Job
@@ -53,16 +60,18 @@ class Outcome:
     error: AutoptxError | None = None
     comparisons: tuple[Baseline, ...] = ()
     seconds: float = 0.0
+    parts: tuple["Outcome", ...] = ()
 
     @property
     def cached(self) -> bool:
-        return self.tuning is None and self.error is None
+        return self.tuning is None and self.error is None and not self.parts
 
     @property
     def wrong(self) -> tuple[Trial, ...]:
         """The trials that gave a wrong answer, each of which is a bug in autoptx or ptxas."""
         trials = self.tuning.trials if self.tuning else ()
-        return tuple(trial for trial in trials if trial.status is Status.WRONG)
+        own = (trial for trial in trials if trial.status is Status.WRONG)
+        return *own, *(trial for part in self.parts for trial in part.wrong)
 
 
 @dataclass(frozen=True)

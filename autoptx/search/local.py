@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from autoptx.problem.function import Function
+from autoptx.problem.computation import matrix_bytes
 from autoptx.search.job import Finished, Notice, OnEvent
 from autoptx.search.run_job import Assignment, run_job
 from autoptx.search.workers.machine import GpuWorker, Machine, Parts
@@ -58,10 +58,7 @@ class LocalExecutor:
     @contextmanager
     def _room_for(self, assignment: Assignment, worker: GpuWorker) -> Iterator[None]:
         """Wait until the worker can remember one more A, or it would be sent for every trial."""
-        problem, held = assignment.job.problem, self._held
-        size = sum(
-            a.nbytes for a in (problem.matrices if isinstance(problem, Function) else [problem.a])
-        )
+        size, held = matrix_bytes(assignment.job.problem), self._held
         with self._job_ended:
             self._job_ended.wait_for(lambda: not held[worker] or held[worker] + size <= KEPT_BYTES)
             held[worker] += size

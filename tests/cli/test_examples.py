@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from autoptx.lookup.gpu import Gpu
+from autoptx.problem.function_file import save_function
 from autoptx.problem.results import Baseline
 from tests.cli.conftest import ROOT, all_commands, examples, run, spawn
+from tests.saved.samples import weighted
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need PyFR, a cluster or a GPU, or they run until they are stopped.
@@ -23,6 +25,7 @@ def blocks(page, language):
 def test_commands(search):
     Path("jobs.toml").write_text(blocks("docs/commands.md", "toml")[0])
     Path("misses").mkdir()
+    save_function(weighted(), "stiffness.npz")
     run("tune m6.mtx --cache job-1.sqlite")
     helps = [run(f"{command} --help").stdout for command in all_commands()]
     manual = [block for page in PAGES for block in blocks(page, "sh")]

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import diags_array, eye_array
 
 from autoptx.cache.store import Store
 from autoptx.dtypes import DTYPES
@@ -41,3 +41,11 @@ def store(path, function, winners=None, label="f.npz", **settings):
     tuning = make_tuning(winners=winners, **settings)
     made = [make_winner(function, x.kernel.candidate, x.n_low, x.n_high) for x in tuning.winners]
     Store(path).save(replace(tuning, problem=function, winners=tuple(made)), label)
+
+
+def two_large_products():
+    """tanh(x0 * W @ u) through W again, for a W that no kernel can keep on chip twice."""
+    w = ConstantMatrix(diags_array([1.0, 2.0], offsets=[0, 7], shape=(70_000, 70_000)).tocsr())
+    array = Array.of((70_000,), "row")
+    inner = apply("tanh", apply("mul", named("x0"), product([(w, argument(0, 0, 70_000))])))
+    return Function(DTYPES["f32"], (array,), (array,), ((product([(w, inner)]),),), 1)

@@ -61,7 +61,7 @@ def test_the_lone_reader_finds_it_without_numpy():
     assert subprocess.check_output([sys.executable, "-SEB", "-c", script]) == b"ptx small\n"
 
 
-def test_older_readers_find_the_products_beside_it(reader_0_2_0, run_0_1_0):
+def test_older_releases_find_and_store_products_beside_it(reader_0_2_0, run_0_1_0):
     old = reader_0_2_0.open_cache(CACHE)
     assert old.find(A * (1 + 1e-15), 1, gpu="H100").ptx == "ptx only"
     with pytest.raises(reader_0_2_0.Miss):
@@ -70,8 +70,15 @@ def test_older_readers_find_the_products_beside_it(reader_0_2_0, run_0_1_0):
         import sys
         from autoptx.cache import reader
         assert reader.open_cache(sys.argv[1]).find({A.tolist()}, 1, gpu="H100").ptx == "ptx only"
+        from tests.cache.samples import save
+        save(sys.argv[1], winners={{"replaced": (1, 10**6)}})
     """
     run_0_1_0(script, Path(CACHE).absolute())
+    assert list_faults(CACHE) == [] and [x[0] for x in layout(CACHE)] == [
+        "replaced",
+        "small",
+        "large",
+    ]
 
 
 @pytest.mark.parametrize("name", ["cache-v1", "cache-algorithms"])

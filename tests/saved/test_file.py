@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 from autoptx import MatrixError, load_matrix
+from autoptx.problem.forms import forms
+from autoptx.problem.function import Function
 from autoptx.problem.function_file import (
     function_bytes,
     function_from_bytes,
@@ -21,6 +23,7 @@ from autoptx.problem.function_file import (
     load_function,
     save_function,
 )
+from tests.fused.graphs import random_function
 from tests.saved.samples import of_every_kind, weighted
 
 SAVED = function_bytes(of_every_kind())
@@ -54,6 +57,16 @@ def test_a_function_comes_back_as_it_was(function, tmp_path):
     np.testing.assert_equal(loaded.evaluate(arrays, [2, 3]), function.evaluate(arrays, [2, 3]))
 
 
+def test_random_functions_and_the_stages_of_their_forms_come_back():
+    """The cache stores each stage as a file, and would take one that it cannot read for damage."""
+    functions = (random_function(seed, layout=("row", "col")[seed % 2]) for seed in range(20))
+    stages = [x.problem for each in functions for form in forms(each) for x in form.stages]
+    saved = [stage for stage in stages if isinstance(stage, Function)]
+    assert len(saved) > 40
+    for function in saved:
+        assert function_from_bytes(function_bytes(function)).hash == function.hash
+
+
 def test_matrices_and_functions_are_not_taken_for_each_other(tmp_path):
     np.savez(matrix := tmp_path / "a.npz", np.eye(2))
     (saved := tmp_path / "f.npz").write_bytes(resaved())
@@ -82,6 +95,7 @@ def test_a_function_that_could_not_be_read_is_not_saved(tmp_path):
         (["arguments", 0, "order"], [0, 1, 1], "names an axis twice"),
         (["arguments", 0, "shape"], [2**20, 2**20], "elements a column"),
         (["results", 1, "shape"], [5], "does not fit its result"),
+        (["results", 0, "shape"], [10**6, 6], "limited to 10,000 components"),
         (["matrices"], [[4096, 4096]] * 1000, "past the limit"),
         (["matrices", 0], [6, 3], "must lie within it"),
         ([*node("input"), 2], "0; ret", "run-time number must be a whole number"),

@@ -15,6 +15,7 @@ from autoptx.gpu import describe_gpu, list_gpus
 from autoptx.report.outcomes import outcome_json, print_outcome
 from autoptx.report.progress import show_progress
 from autoptx.search import Job, Outcome, tune_jobs
+from autoptx.search.rounds import fastest_forms
 from autoptx.text import printable
 
 
@@ -88,13 +89,14 @@ class Tuner:
     def _show(self, outcome: Outcome) -> None:
         job = outcome.job
         entries = self._store.winners(job.problem, outcome.gpu, job.align, job.ranges)
-        if entries and not self._as_json:
-            if any(result.get("winners") for result in self._results):
+        fastest = fastest_forms(job, outcome.gpu, self._store)
+        if (entries or fastest) and not self._as_json:
+            if any(result.get("winners") or result.get("forms") for result in self._results):
                 print()
-            print_outcome(outcome, entries)
+            print_outcome(outcome, entries, fastest)
         if outcome.error:
             say(f"Error: {printable(job.label)}: {outcome.error}")
-        self._results.append(outcome_json(outcome, entries))
+        self._results.append(outcome_json(outcome, entries, fastest))
         self._statuses.append(outcome.error.exit_status if outcome.error else 0)
 
     def _finish(self) -> int:

@@ -57,6 +57,7 @@ def search_settings(settings: Settings) -> dict[str, Any]:
     """The fields of a `Job` that say how to search."""
     budget = settings["budget"]
     return {
+        "all_forms": True,
         "align": parse_align(settings["align"]),
         "families": parse_families(settings["family"]),
         "budget_seconds": None if budget is None else parse_budget(budget),

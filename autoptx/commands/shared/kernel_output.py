@@ -1,48 +1,115 @@
 """The content that `emit` writes, from the cache or straight from the generator."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from autoptx.assembler.ptxas import AssemblerError, assemble_with_any
-from autoptx.commands.shared.lookups import look_up, report_fit
+from autoptx.commands.shared.kernel_json import Kernel, form_json, kernel_json
+from autoptx.commands.shared.lookups import look_up, look_up_all, report_fit, tuned_in_parts
 from autoptx.commands.shared.output import json_text, say
-from autoptx.commands.shared.problems import Settings, label_of, load_problem, report_rounding
+from autoptx.commands.shared.problems import (
+    Settings,
+    label_of,
+    load_problem,
+    report_rounding,
+    require_one_kernel,
+)
 from autoptx.errors import UsageError
-from autoptx.export.operators import baseline_json, tuned_choice
+from autoptx.export.operators import tuned_choice
 from autoptx.export.render import render_header, render_untuned_header, to_emit
+from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import open_cache
-from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import parse_align, parse_families, parse_sizes
-from autoptx.problem.kernel import VECTOR_BYTES, PtxKernel
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
+from autoptx.problem.forms import forms
+from autoptx.problem.function import Function
+from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.tables import BareKernel
 from autoptx.problem.target import Target, find_target
 
-_JSON_FORMAT = 1
+_UNTUNED = (
+    "neither timed nor verified on a GPU. "
+    "After `autoptx tune`, --gpu in place of --target gives tuned kernels."
+)
 
 
 def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     n = 0 if settings["n"] is None else _one_size(settings["n"])
     target = None if settings["target"] is None else find_target(settings["target"])
-    problem, label = load_problem(paths, settings), label_of(paths)
+    problem = load_problem(paths, settings)
     if target:
-        report_rounding(problem, label)
-        bare = _generate(problem, target, n, form, settings)
-        if form == "cubin":
-            cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
-            return bare.with_cubin(cubin).cubin(problem)
-        kernel = bare.complete(problem)
-        if form == "c":
-            return render_untuned_header(problem, kernel, settings["name"], label).encode()
-        return _as_text(kernel, form, n)
-    cache = open_cache(settings["cache"])
+        return _render_untuned(problem, label_of(paths), form, n, target, settings)
+    return _render_tuned(problem, paths, form, n, settings)
+
+
+def _render_tuned(
+    problem: Computation, paths: Sequence[str], form: str, n: int, settings: Settings
+) -> bytes:
+    cache, label = open_cache(settings["cache"]), label_of(paths)
     if form == "c":
-        winners = look_up(cache.find_all, problem, paths, settings)
+        winners = look_up_all(cache, problem, paths, settings)
         report_fit(winners)
         operator = to_emit(problem, settings["name"], label, list(map(tuned_choice, winners)))
         return render_header(operator, settings["similar"]).encode()
-    winner = look_up(cache.find, problem, paths, settings, n=n, nearest=settings["nearest"])
+    how = {"n": n, "nearest": settings["nearest"]}
+    try:
+        winner = look_up(cache.find, problem, paths, settings, **how)
+    except Miss:
+        if not isinstance(problem, Function):
+            raise
+        from autoptx.search.forms import fastest_form
+
+        find = partial(fastest_form, cache=cache)
+        cut, winners = look_up(find, problem, paths, settings, **how)
+        if form != "json":
+            raise tuned_in_parts(paths) from None
+        report_fit(winners, n)
+        return json_text(form_json(problem, cut, winners, n)).encode()
     report_fit([winner], n)
-    return bytes(winner.cubin) if form == "cubin" else _as_text(winner, form, n)
+    return bytes(winner.cubin) if form == "cubin" else _as_text(problem, winner, form, n)
+
+
+def _render_untuned(
+    problem: Computation, label: str, form: str, n: int, target: Target, settings: Settings
+) -> bytes:
+    report_rounding(problem, label)
+    try:
+        if isinstance(problem, Function):
+            require_one_kernel(problem, target, label)
+        bare = _generate(problem, target, n, form, settings)
+    except UsageError as error:
+        if not isinstance(problem, Function) or settings["candidate"] or not forms(problem)[1:]:
+            raise
+        if form != "json":
+            raise UsageError(f"{error}; --format json gives it as several kernels") from None
+        say(f"Cut into several kernels: {error}.")
+        return json_text(_untuned_form_json(problem, target, n, settings)).encode()
+    say(f"{bare.kernel.candidate} is untuned: it was {_UNTUNED}")
+    if form == "cubin":
+        cubin = assemble_with_any(bare.kernel.ptx, bare.kernel.launch.target)
+        return bare.with_cubin(cubin).cubin(problem)
+    kernel = bare.complete(problem)
+    if form == "c":
+        return render_untuned_header(problem, kernel, settings["name"], label).encode()
+    return _as_text(problem, kernel, form, n)
+
+
+def _untuned_form_json(
+    function: Function, target: Target, n: int, settings: Settings
+) -> dict[str, Any]:
+    """The cut form if it fits, or else the unfused one."""
+    from autoptx.search.forms import why_unfit
+
+    _, *others, unfused = forms(function)
+    cut = next((each for each in others if not why_unfit(each, target)), unfused)
+    problems = {stage.key: stage.problem for stage in cut.stages}
+    kernels = {
+        key: _generate(problem, target, n, "json", settings).complete(problem)
+        for key, problem in problems.items()
+    }
+    say(f"Its {len(cut.stages)} kernels are untuned: they were {_UNTUNED}")
+    return form_json(function, cut, [kernels[stage.key] for stage in cut.stages], n)
 
 
 def _one_size(text: str) -> int:
@@ -53,7 +120,7 @@ def _one_size(text: str) -> int:
 
 
 def _generate(
-    problem: Problem, target: Target, n: int, form: str, settings: Settings
+    problem: Computation, target: Target, n: int, form: str, settings: Settings
 ) -> BareKernel:
     from autoptx import templates
     from autoptx.export.untuned import UntunedKernels, checkable_architectures
@@ -74,10 +141,6 @@ def _generate(
     kernel = bare.kernel
     if n > kernel.launch.max_n:
         raise UsageError(f"{kernel.candidate} takes n up to {kernel.launch.max_n}, not {n}")
-    say(
-        f"{kernel.candidate} is untuned: it was neither timed nor verified on a GPU. "
-        "After `autoptx tune`, --gpu in place of --target gives tuned kernels."
-    )
     return bare
 
 
@@ -96,20 +159,5 @@ def _report_spills(bare: BareKernel, target: Target, form: str) -> None:
         say(f"Warning: {name} was not checked for spills: {error}")
 
 
-def _as_text(kernel: PtxKernel | TunedKernel, form: str, n: int) -> bytes:
-    if form == "ptx":
-        return kernel.ptx.encode()
-    document = {
-        "format": _JSON_FORMAT,
-        "candidate": kernel.candidate,
-        "algorithm": kernel.algorithm,
-        "families": kernel.families,
-        "tuned": isinstance(kernel, TunedKernel),
-        **kernel.launch._asdict(),
-        "grid": kernel.launch.grid(n),
-    }
-    if isinstance(kernel, TunedKernel):
-        fit = "n_range", "in_range", "near_match", "difference", "inaccurate", "similar"
-        document |= {"gpu": kernel.gpu._asdict(), **{name: getattr(kernel, name) for name in fit}}
-        document["baseline"] = kernel.baseline and baseline_json(kernel.baseline)
-    return json_text(document | {"ptx": kernel.ptx}).encode()
+def _as_text(problem: Computation, kernel: Kernel, form: str, n: int) -> bytes:
+    return (kernel.ptx if form == "ptx" else json_text(kernel_json(problem, kernel, n))).encode()

@@ -9,9 +9,14 @@ from pathlib import Path
 from autoptx.cache.publish import first_bytes
 from autoptx.commands.shared.job_files import JobSource
 from autoptx.commands.shared.jobs import list_sources
-from autoptx.commands.shared.lookups import look_up, report_fit
+from autoptx.commands.shared.lookups import look_up_all, report_fit
 from autoptx.commands.shared.output import say, write_output
-from autoptx.commands.shared.problems import Settings, load_problem, report_rounding
+from autoptx.commands.shared.problems import (
+    Settings,
+    load_problem,
+    report_rounding,
+    require_one_kernel,
+)
 from autoptx.commands.tune import tune
 from autoptx.errors import MatrixError, UsageError
 from autoptx.export.names import check_library_names, operator_name
@@ -25,6 +30,7 @@ from autoptx.lookup.ranges import subtract_ranges
 from autoptx.lookup.words import format_ranges, path_argument
 from autoptx.matrix.names import stem_of
 from autoptx.options import parse_align, parse_families, parse_sizes
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.target import Target, find_target
 from autoptx.text import printable
@@ -90,7 +96,7 @@ def _gather(
     problem = load_problem(source.paths, options)
     choices: list[Choice] = []
     try:
-        winners = look_up(cache.find_all, problem, source.paths, options)
+        winners = look_up_all(cache, problem, source.paths, options)
     except Miss as miss:
         if not targets:
             raise
@@ -109,6 +115,8 @@ def _gather(
         aligned = parse_align(options["align"]) >= VECTOR_BYTES
         try:
             for target in targets:
+                if isinstance(problem, Function):
+                    require_one_kernel(problem, target, "a library cannot take it, as it")
                 choices += fallback_choices(problem, target, ranges, families, aligned)
         except UsageError as error:
             raise UsageError(f"{lead}{error}") from None

@@ -2,25 +2,29 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from autoptx.commands.shared.output import say
-from autoptx.commands.shared.problems import Settings, matrix_arguments
+from autoptx.commands.shared.problems import Settings, label_of, matrix_arguments
+from autoptx.errors import UsageError
 from autoptx.export.operators import describe_baseline
 from autoptx.lookup.errors import Miss
+from autoptx.lookup.find import Cache
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.options import find_problem, parse_align
+from autoptx.problem.computation import Computation
+from autoptx.problem.forms import Stage, forms
 from autoptx.problem.function import Function
 from autoptx.problem.kernel import GENERATOR
-from autoptx.problem.product import Problem
 from autoptx.text import format_span
 
-_LABEL = "MATRIX"
+_LABEL = "FILES"
 
 
 def look_up(
     find: Callable[..., Any],
-    problem: Problem | Function,
+    problem: Computation,
     paths: Sequence[str],
     settings: Settings,
     **how: Any,
@@ -33,6 +37,31 @@ def look_up(
         # The reader knows one matrix, and a fused operator may come from several files.
         words = shlex.join(matrix_arguments(paths, settings))
         raise Miss(miss.reason, miss.command.replace(_LABEL, words, 1)) from None
+
+
+def look_up_all(
+    cache: Cache, problem: Computation, paths: Sequence[str], settings: Settings
+) -> list[TunedKernel]:
+    """The winners for a header or a library, which take no function that was tuned in parts."""
+
+    def is_cached(stage: Stage) -> bool:
+        with suppress(Miss):
+            return bool(look_up(cache.find_all, stage.problem, paths, settings))
+        return False
+
+    try:
+        return list(look_up(cache.find_all, problem, paths, settings))
+    except Miss:
+        choices = forms(problem) if isinstance(problem, Function) else []
+        if any(all(map(is_cached, form.stages)) for form in choices):
+            raise tuned_in_parts(paths) from None
+        raise
+
+
+def tuned_in_parts(paths: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"{label_of(paths)} was tuned in parts, not as one kernel; only --format json can hold it"
+    )
 
 
 def report_fit(winners: Sequence[TunedKernel], n: int = 0, lead: str = "") -> None:

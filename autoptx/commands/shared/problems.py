@@ -14,8 +14,10 @@ from autoptx.matrix.checks import check_nonzeros, check_shape, is_small
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.round_off import count_round_off
 from autoptx.options import make_problem, parse_inner, read_constant, read_file
+from autoptx.problem.computation import Computation
+from autoptx.problem.forms import whole_form
 from autoptx.problem.function import Function
-from autoptx.problem.product import Problem
+from autoptx.problem.target import Target
 from autoptx.text import printable
 
 Settings = Mapping[str, Any]  # option values, by the names that click gives them
@@ -33,7 +35,7 @@ def matrix_arguments(paths: Sequence[str], settings: Settings) -> list[str]:
     return words
 
 
-def load_problem(paths: Sequence[str], settings: Settings) -> Problem | Function:
+def load_problem(paths: Sequence[str], settings: Settings) -> Computation:
     """The problem of one file, or of several that `--fuse` joins. Points out any round-off."""
     buffers = {name: _parse_counts(name, settings[name]) for name in ("b_rows", "c_rows")}
     typed = {
@@ -72,7 +74,14 @@ def _check_agreement(function: Function, options: dict[str, Any], path: str) -> 
             )
 
 
-def report_rounding(problem: Problem | Function, label: str) -> None:
+def require_one_kernel(function: Function, target: Target, label: str) -> None:
+    from autoptx.search.forms import why_unfit
+
+    if why := why_unfit(whole_form(function), target):
+        raise UsageError(f"{label} does not fit {target.name} as one kernel ({why})")
+
+
+def report_rounding(problem: Computation, label: str) -> None:
     if isinstance(problem, Function) or problem.rounded is problem.a:
         return
     given = problem.a.nonzeros()
