@@ -5,12 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from autoptx.plan.algorithm import Algorithm, Candidate, FunctionAlgorithm, Menu, Unfit
+from autoptx.plan.epilogue import instructions_per_entry
 from autoptx.plan.kernel_plan import BasePlan, Plan
 from autoptx.problem.epilogue import product_of, why_no_epilogue
 from autoptx.problem.function import Function
 from autoptx.problem.product import Problem
 from autoptx.problem.tables import TableMaker
 from autoptx.problem.target import Target
+
+# The work is printed for each of a lane's sums, and with more than this ptxas takes too long.
+_MOST_INSTRUCTIONS = 160
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class _OfProduct:
 
     make: TableMaker
 
-    def __call__(self, function: Any) -> bytes:
+    def __call__(self, function: Function) -> bytes:
         return self.make(product_of(function))
 
 
@@ -73,4 +77,7 @@ def _product(function: Function, target: Target) -> Problem:
         raise Unfit("a function needs sm_80 or later")
     if reason := why_no_epilogue(function):
         raise Unfit(reason)
-    return product_of(function)
+    problem = product_of(function)
+    if instructions_per_entry(problem) > _MOST_INSTRUCTIONS:
+        raise Unfit(f"its pointwise work takes over {_MOST_INSTRUCTIONS} instructions an entry")
+    return problem

@@ -7,6 +7,7 @@ import numpy as np
 
 from autoptx.dtypes import DTYPES
 from autoptx.options import make_problem
+from autoptx.plan import ALGORITHMS
 from autoptx.plan.blocked import Blocked
 from autoptx.plan.factored import Factored
 from autoptx.plan.gathered import Gathered, GatheredCandidate
@@ -20,6 +21,7 @@ from autoptx.templates import render
 from tests.kernels.finite_samples import LARGE, MIRRORED, SMALL
 from tests.kernels.samples import MEMBERS, SPLITTING, any_matrix
 
+WITH_EPILOGUE = [WithEpilogue(each) for each in ALGORITHMS]
 ALIGNED = any_matrix(80, 144, "f64", 0.03)  # with sides that allow vectors in either layout
 
 

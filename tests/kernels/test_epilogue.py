@@ -9,19 +9,26 @@ import pytest
 
 from autoptx.assembler.ptxas import assemble
 from autoptx.dtypes import DTYPES
-from autoptx.plan import ALGORITHMS, Planner
-from autoptx.plan.with_epilogue import WithEpilogue
+from autoptx.plan import Planner
 from autoptx.problem.epilogue import why_no_epilogue
 from autoptx.problem.function import Array, Function
 from autoptx.problem.graph import apply, argument
 from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
 from tests.fused.interpret import check, run
-from tests.kernels.epilogue_samples import CASES, FUNCTIONS, SMALL, layer, residual, several, times
+from tests.kernels.epilogue_samples import (
+    CASES,
+    FUNCTIONS,
+    SMALL,
+    WITH_EPILOGUE,
+    layer,
+    residual,
+    several,
+    times,
+)
 from tests.kernels.samples import any_matrix, small_card
 
 HOPPER = small_card("sm_90a")
-WITH_EPILOGUE = [WithEpilogue(each) for each in ALGORITHMS]
 
 
 @pytest.mark.parametrize("kind", FUNCTIONS)
@@ -122,5 +129,10 @@ def test_what_it_declines():
     for reason, function in reasons.items():
         menu = Planner(function, HOPPER, algorithms=WITH_EPILOGUE).menu()
         assert not menu.candidates and all(reason in each.reason for each in menu.declined)
+    long = times(square, x)
+    for _ in range(200):
+        long = apply("mul", long, x)
+    menu = Planner(giving(long), HOPPER, algorithms=WITH_EPILOGUE).menu()
+    assert not menu.candidates and "instructions" in menu.declined[0].reason
     old = Planner(fits, find_target("sm_75"), algorithms=WITH_EPILOGUE).menu()
     assert not old.candidates and "sm_80" in old.declined[0].reason
