@@ -54,7 +54,7 @@ OPERATORS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Node:
     """A value that has `rows` numbers in each column. One row stands for any count of equal ones.
 
@@ -70,16 +70,22 @@ class Node:
     Nodes that compute the same thing in the same way have one `digest`, and are equal.
     """
 
-    kind: str = field(compare=False)
-    operands: tuple["Node", ...] = field(default=(), compare=False, repr=False)
-    value: Any = field(default="", compare=False)
-    rows: int = field(default=1, compare=False)
+    kind: str
+    operands: tuple["Node", ...] = field(default=(), repr=False)
+    value: Any = ""
+    rows: int = 1
     digest: str = field(init=False)
 
     def __post_init__(self) -> None:
         value = [matrix.hash for matrix in self.matrices] or self.value
         parts = self.kind, value, self.rows, *(operand.digest for operand in self.operands)
         object.__setattr__(self, "digest", hashlib.sha256(repr(parts).encode()).hexdigest())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     @property
     def matrices(self) -> tuple[ConstantMatrix, ...]:

@@ -6,7 +6,7 @@ from autoptx.plan import roofline
 from autoptx.plan.algorithm import FunctionAlgorithm, Menu, Unfit
 from autoptx.plan.fused import cost, space
 from autoptx.plan.fused.candidate import FusedCandidate
-from autoptx.plan.fused.outline import outline_for
+from autoptx.plan.fused.methods import methods_of
 from autoptx.plan.fused.plan import FusedPlan
 from autoptx.problem.function import Function
 from autoptx.problem.target import Target
@@ -19,11 +19,16 @@ class Fused(FunctionAlgorithm[FusedCandidate]):
     def roofline(self, problem: Function, target: Target, n: int) -> float:
         if target.sm < 80:
             raise Unfit("a fused function needs sm_80 or later")
-        return roofline.LAUNCH_NS + n * problem.bytes_per_column / target.bandwidth_gb_s
+        memory = problem.bytes_per_column / target.bandwidth_gb_s
+        terms = (a for node in problem.products for a in node.matrices)
+        math = sum(cost.least_product_ns(problem, a, target) for a in terms)
+        return roofline.LAUNCH_NS + n * max(memory, math)
 
     def candidates(self, problem: Function, target: Target, families: Collection[str]) -> Menu:
         reasons: list[str] = []
-        outlines = space.all_outlines(problem, target, reasons)
+        outlines = methods_of(problem).outlines(
+            bool(roofline.mma_rate(problem.dtype, target)), reasons
+        )
         found = tuple(each for outline in outlines for each in space.candidates(outline, target))
         if not found:
             raise Unfit(reasons[0] if reasons else "its values and matrices do not fit an SM")
@@ -38,9 +43,9 @@ class Fused(FunctionAlgorithm[FusedCandidate]):
         aligned: bool,
     ) -> Sequence[float]:
         return [
-            cost.estimate(problem, outline_for(problem, each.method), each, target, n)
+            cost.estimate(problem, methods_of(problem).outline(each.method), each, target, n)
             for each in candidates
         ]
 
     def plan(self, problem: Function, target: Target, candidate: FusedCandidate) -> FusedPlan:
-        return FusedPlan(problem, target, candidate, outline_for(problem, candidate.method))
+        return FusedPlan(problem, target, candidate, methods_of(problem).outline(candidate.method))

@@ -29,10 +29,16 @@ class Term(NamedTuple):
 class Factors:
     def __init__(self, dtype: DType) -> None:
         self._dtype, self._known = dtype, list[Matrix]()
+        self._terms: dict[str, list[Term]] = {}
         self._tolerance = _SAME_ROUNDOFFS * dtype.b.unit_roundoff
 
     def terms(self, a: ConstantMatrix) -> list[Term]:
         """None if the matrix has no factors that a thread can multiply by."""
+        if a.hash not in self._terms:
+            self._terms[a.hash] = self._find(a)
+        return self._terms[a.hash]
+
+    def _find(self, a: ConstantMatrix) -> list[Term]:
         if self._dtype.b != self._dtype.accumulator:  # rounding to 16 bits destroys the factors
             return []
         try:

@@ -44,7 +44,7 @@ class Lines:
 
     @cached_property
     def pairs(self) -> dict[tuple[Node, int], list[tuple[int, int, float]]]:
-        """For each sweep and term: a piece of it, a piece of the operand, and an entry of theirs."""
+        """For each sweep and term: pieces of it and of the operand that meet, and an entry."""
         pairs = {}
         for node in self.pieces:
             if node.kind == "sweep" and node not in self.leaves:

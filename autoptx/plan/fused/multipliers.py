@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from autoptx.dtypes import DType, Matrix
+from autoptx.integers import ceil_div
 from autoptx.plan import ops as shared_ops
 from autoptx.plan.fused import ops
 from autoptx.plan.fused.access import Values
@@ -14,7 +16,8 @@ from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.pool import Pool
 from autoptx.plan.fused.schedule import Cell, Product
 from autoptx.plan.fused.warp_lines import QUAD, real_lanes, step_slots
-from autoptx.plan.ops import Op, RegisterFile, Registers
+from autoptx.plan.occupancy import WARP
+from autoptx.plan.ops import Op, RegisterFile
 from autoptx.plan.pointwise import Instruction, literal
 from autoptx.plan.units.tensor import tf32_parts
 from autoptx.problem.graph import Node
@@ -33,7 +36,9 @@ class Multiplier(ABC):
         return [], values
 
     @abstractmethod
-    def multiply(self, products: Sequence[Product], operand: Any, sums: Sums) -> Iterator[Op]: ...
+    def multiply(
+        self, products: Sequence[Product], operands: Sequence[Any], sums: Sums
+    ) -> Iterator[Op]: ...
 
 
 class ByFma(Multiplier):
@@ -53,8 +58,10 @@ class ByFma(Multiplier):
         super().__init__(dtype, lines, width, file)
         self._magnitudes = magnitudes
 
-    def multiply(self, products: Sequence[Product], operand: Values, sums: Sums) -> Iterator[Op]:
-        real = self._dtype.accumulator
+    def multiply(
+        self, products: Sequence[Product], operands: Sequence[Values], sums: Sums
+    ) -> Iterator[Op]:
+        real, (operand,) = self._dtype.accumulator, operands
         for total, _, _, entry in products:
             if total not in sums and entry == 1:
                 sums[total] = operand
@@ -84,9 +91,9 @@ class _ByWarp(Multiplier):
         self._pool = pool
         self._dense: dict[tuple[Node, int], Matrix] = {}
 
-    def _block(self, product: Product) -> Matrix:
-        """Indexed [slot, lane] of the sum, then of the operand. A copy of a row counts for nothing."""
-        total, operand, term, _ = product
+    def _block(self, part: Product) -> Matrix:
+        """Indexed [slot, lane] of the sum, then of the operand, whose copied rows get zeros."""
+        total, operand, term, _ = part
         if (key := (total.node, term)) not in self._dense:
             entries = total.node.value.terms[term]
             self._dense[key] = np.zeros((total.node.rows, operand.node.rows))
@@ -106,106 +113,102 @@ class _ByWarp(Multiplier):
 class Exactly(_ByWarp):
     """Slow, but multiplies none of A's zeros."""
 
-    def multiply(self, products: Sequence[Product], operand: Values, sums: Sums) -> Iterator[Op]:
+    def multiply(
+        self, products: Sequence[Product], operands: Sequence[Values], sums: Sums
+    ) -> Iterator[Op]:
         terms = []
-        for product in products:
-            yield from self._start(product.total, sums)
-            for block, registers in zip(self._block(product), sums[product.total], strict=False):
+        for each in products:
+            yield from self._start(each.total, sums)
+            for block, registers in zip(self._block(each), sums[each.total], strict=False):
                 if block.any():
                     entries = self._dtype.accumulator.encode(block.transpose(1, 2, 0))
                     terms.append(ops.ExactTerm(registers, self._pool.add(entries.tobytes())))
-        yield ops.MultiplyExactly(operand, terms)
+        yield ops.MultiplyExactly(operands[0], terms)
 
 
 class ByTensorCores(_ByWarp):
-    """A prepared operand has, for each step of k and each strip of columns, an mma's registers.
+    """A prepared operand is the words that an mma takes, indexed [part, word, column].
 
-    In f32 each of those is a high and a low part.
+    In f32 there is a high and a low part. In 16 bits, a word has two slots.
     """
 
     def __init__(
         self, dtype: DType, lines: Lines, width: int, file: RegisterFile, pool: Pool, sm: int
     ) -> None:
         super().__init__(dtype, lines, width, file, pool)
-        self._is_narrow = dtype.name == "f64" and (sm < 90 or width == 1)  # m8n8k4
-        self._strip = 1 if self._is_narrow else 2  # columns of a lane
-        self._step = 1 if self._is_narrow else step_slots(dtype)
+        self._has_m16 = dtype.name != "f64" or sm >= 90
 
-    def prepare(self, cell: Cell, values: Values) -> tuple[list[Op], Any]:
+    def prepare(self, cell: Cell, values: Values) -> tuple[list[Op], list[Values]]:
         code: list[Op] = []
         real, zero = self._dtype.accumulator, literal(0, self._dtype.accumulator)
-        values = list(values)
         if (lanes := real_lanes(self._lines.pieces[cell.node][cell.piece][-1])) < QUAD:
-            pairs = list(zip(self._file.take(self._width), values[-1], strict=True))
-            values[-1] = [result for result, _ in pairs]
-            code.append(
-                ops.Compute(
-                    [
-                        Instruction(f"selp.{real.name}", (*x, zero, f"%in_first{lanes}"))
-                        for x in pairs
-                    ]
-                )
+            *values, last = values
+            values.append(self._file.take(self._width))
+            choices = (
+                (x, y, zero, f"%in_first{lanes}") for x, y in zip(values[-1], last, strict=True)
             )
-        if self._dtype.b.size == 2:
-            values += [[zero] * self._width] * (len(values) % 2)
-            packed = [self._file.take(self._width) for _ in values[::2]]
-            for parts in zip(packed, values[::2], values[1::2], strict=True):
-                code += map(ops.RoundPair, *parts)
-            values = list(packed)
-        words = 1 if self._is_narrow else 2
-        steps = [
-            [
-                [
-                    slot[column + each]
-                    for slot in values[first : first + words]
-                    for each in range(self._strip)
-                ]
-                for column in range(0, self._width, self._strip)
+            code.append(ops.Compute([Instruction(f"selp.{real.name}", each) for each in choices]))
+        if self._dtype.name == "f64":
+            return code, [values]
+        if self._dtype.name == "f32":
+            high, low = ([self._file.take(self._width) for _ in values] for _ in range(2))
+            splits = zip(high, low, values, strict=True)
+            return [*code, *(shared_ops.SplitTf32(*each, rounded=False) for each in splits)], [
+                high,
+                low,
             ]
-            for first in range(0, len(values), words)
-        ]
-        return code, [[self._parts(strip, code) for strip in step] for step in steps]
+        words = [self._file.take(self._width) for _ in values[::2]]
+        for parts in zip(words, values[::2], [*values[1::2], [zero] * self._width], strict=False):
+            code += map(ops.RoundPair, *parts)
+        return code, [words]
 
-    def _parts(self, registers: Registers, code: list[Op]) -> list[Registers]:
-        if self._dtype.name != "f32":
-            return [registers]
-        high, low = self._file.take(len(registers)), self._file.take(len(registers))
-        code.append(shared_ops.SplitTf32(high, low, registers, rounded=False))
-        return [high, low]
+    def multiply(
+        self, products: Sequence[Product], operands: Sequence[Any], sums: Sums
+    ) -> Iterator[Op]:
+        """A second operand and its products are treated as further columns of the first's."""
+        parts = [_side_by_side(each) for each in zip(*operands, strict=True)]
+        is_m16 = self._has_m16 and len(parts[0][0]) > 1
+        words, slots = 2, step_slots(self._dtype)
+        count = len(products) // len(operands)
+        for alike in (products[index::count] for index in range(count)):
+            is_first, block = all(each.total not in sums for each in alike), self._block(alike[0])
+            for each in alike:
+                yield from self._start(each.total, sums)
+            totals = _side_by_side([sums[each.total] for each in alike])
+            for slot, step in product(
+                range(0, len(block), 2), range(ceil_div(len(parts[0]), words))
+            ):
+                if (tile := block[slot : slot + 2, :, step * slots : (step + 1) * slots]).any():
+                    left = [part[step * words : (step + 1) * words] for part in parts]
+                    yield from self._multiply_tile(
+                        tile, left, totals[slot : slot + 2], 1 + is_m16, is_first and not step
+                    )
 
-    def multiply(self, products: Sequence[Product], operand: Any, sums: Sums) -> Iterator[Op]:
-        for product in products:
-            is_first, block = product.total not in sums, self._block(product)
-            yield from self._start(product.total, sums)
-            for slot in range(0, len(block), 2):
-                pair = sums[product.total][slot : slot + 2]
-                for index, step in enumerate(operand):
-                    tile = block[slot : slot + 2, :, index * self._step :][:, :, : self._step]
-                    if tile.any():
-                        yield from self._multiply_tile(tile, step, pair, is_first and not index)
-
-    def _multiply_tile(self, tile: Matrix, step: Any, pair: Values, is_first: bool) -> Iterator[Op]:
+    def _multiply_tile(
+        self, tile: Matrix, operand: Sequence[Values], sums: Values, strip: int, is_first: bool
+    ) -> Iterator[Op]:
+        """An instruction takes `strip` of a lane's columns."""
         name, fragment = self._dtype.name, self._fragment(tile)
-        a = self._file.take(fragment.nbytes // (32 * self._dtype.accumulator.size))
+        a = self._file.take(fragment.nbytes // (WARP * self._dtype.accumulator.size))
         yield ops.ReadTile(a, self._pool.add(fragment.tobytes()))
-        k, types = QUAD * fragment.shape[1], f"f32.{name}.{name}.f32"
-        if name in ("f64", "f32"):
-            k, types = (
-                QUAD * tile.shape[2],
-                "f64.f64.f64.f64" if name == "f64" else "f32.tf32.tf32.f32",
-            )
-        opcode = f"mma.sync.aligned.m{8 * self._strip}n8k{k}.row.col.{types}"
-        for strip, parts in enumerate(step):
-            columns = range(strip * self._strip, (strip + 1) * self._strip)
-            totals = [slot[column] for column in columns for slot in pair]
-            if name != "f32":
-                yield shared_ops.MultiplyTile(opcode, totals, parts[0], a)
+        k = QUAD * (len(operand[0]) if strip > 1 else 1) * (2 if self._dtype.b.size == 2 else 1)
+        real, factor = self._dtype.accumulator.name, "tf32" if name == "f32" else name
+        opcode = f"mma.sync.aligned.m{8 * strip}n8k{k}.row.col.{real}.{factor}.{factor}.{real}"
+        for first in range(0, len(sums[0]), strip):
+            columns = range(first, first + strip)
+            totals = [slot[column] for column in columns for slot in sums]
+            high, *low = ([word[column] for word in part for column in columns] for part in operand)
+            if not low:
+                pairs = (
+                    [(high, a)] if strip > 1 else [([x], [y]) for x, y in zip(high, a, strict=True)]
+                )
+                yield from (shared_ops.MultiplyTile(opcode, totals, *each) for each in pairs)
                 continue
             # Tensor cores truncate their sum, so each step starts from zero, with the small terms.
             window = totals if is_first else self._file.take(len(totals))
-            (high, low), a_high, a_low = parts, a[: len(a) // 2], a[len(a) // 2 :]
+            a_high, a_low = a[: len(a) // 2], a[len(a) // 2 :]
             yield shared_ops.Clear(window)
-            for left, right in ((low, a_high), (high, a_low), (high, a_high)):
+            for left, right in ((low[0], a_high), (high, a_low), (high, a_high)):
                 yield shared_ops.MultiplyTile(opcode, window, left, right)
             if not is_first:
                 yield shared_ops.Add(totals, window)
@@ -219,3 +222,7 @@ class ByTensorCores(_ByWarp):
         if self._dtype.name == "f32":
             entries = np.hstack(tf32_parts(entries))
         return self._dtype.b.encode(entries)
+
+
+def _side_by_side(cells: Sequence[Values]) -> Values:
+    return [[register for slot in slots for register in slot] for slots in zip(*cells, strict=True)]

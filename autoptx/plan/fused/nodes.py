@@ -68,12 +68,16 @@ class Entries:
         """How many entries come before each in its row."""
         return np.arange(len(self.rows)) - np.searchsorted(self.rows, self.rows)
 
-    @property
+    @cached_property
     def longest_row(self) -> int:
         return int(self.places.max()) + 1
 
-    def __repr__(self) -> str:
+    @cached_property
+    def digest(self) -> str:
         return _digest(self.rows, self.columns, self.values)
+
+    def __repr__(self) -> str:
+        return self.digest
 
 
 class Position(NamedTuple):

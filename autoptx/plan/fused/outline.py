@@ -1,26 +1,22 @@
 """A function as the work of threads, before the sizes of a tile and a block are chosen."""
 
-from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from autoptx.integers import round_up
-from autoptx.plan.algorithm import Unfit
 from autoptx.plan.fused.candidate import Method, Staging
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.nodes import source_of
-from autoptx.plan.fused.phases import Phase, cut_into_phases
-from autoptx.plan.fused.rewrite import Rewritten, Style
-from autoptx.plan.fused.schedule import Step, live_sizes, schedule, write_late
-from autoptx.plan.fused.warp_lines import QUAD, warp_lines
+from autoptx.plan.fused.phases import Phase
+from autoptx.plan.fused.reorder import pair_products, write_late
+from autoptx.plan.fused.schedule import Step, live_sizes, schedule
+from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.problem.function import Array, Function
 from autoptx.problem.graph import Node, argument, in_order
 
-# What a thread reads or writes in memory: an array, by its name, or a node that a later phase needs.
+# Where a thread reads or writes: an array, by its name, or a node that a later phase needs.
 Home = str | Node
 
 
@@ -33,9 +29,9 @@ class Span(NamedTuple):
 
 class Outline:
     def __init__(
-        self, function: Function, method: Method, graph: Rewritten, phases: list[Phase]
+        self, function: Function, method: Method, stores: list[Node], phases: list[Phase]
     ) -> None:
-        self.method, self.graph, self.phases = method, graph, phases
+        self.method, self._stores, self.phases = method, stores, phases
         self.dtype, self._signature = function.dtype, function.signature
         names = (operand.name for operand in function.signature.operands)
         self.arrays: dict[str, Array] = dict(
@@ -45,7 +41,7 @@ class Outline:
         self._overwritten = {
             store: argument(given, store.value[1], store.rows)
             for result, given in function.overwrites
-            for store in graph.stores
+            for store in stores
             if store.value[0] == result
         }
 
@@ -59,6 +55,10 @@ class Outline:
         return {lines: write_late(schedule(lines, size), self._overwritten) for lines in self.lines}
 
     @cached_property
+    def paired_steps(self) -> list[Step]:
+        return pair_products(self.steps[self.lines[0]])
+
+    @cached_property
     def most_held(self) -> float:
         """The largest size of the cells that a thread holds at once."""
         return float(max(live_sizes(steps).max() for steps in self.steps.values()))
@@ -70,7 +70,7 @@ class Outline:
             return 0
         (lines,), entry_bytes = self.lines, 2 if self.dtype.b.size == 2 else 8
         tiles = {
-            repr(node.value.terms[term]): sum(
+            node.value.terms[term].digest: sum(
                 round_up(lines.slots(node, piece), 2)
                 * round_up(lines.slots(node.operands[term], other), 1 + (entry_bytes == 2))
                 for piece, other, _ in pairs
@@ -83,8 +83,9 @@ class Outline:
         """Where a leaf is read from, or a sink written to. Constants have none."""
         node = source_of(node)
         if node.kind in ("argument", "store"):
+            index: int = node.value[0]
             side = self._signature.b if node.kind == "argument" else self._signature.c
-            return side[node.value[0]].name
+            return side[index].name
         return None if node.kind in ("table", "constant", "input") else node
 
     @cached_property
@@ -116,25 +117,24 @@ class Outline:
             for node, term in self.lines[0].pairs
         )
 
-    def staged(self, staging: Staging) -> frozenset[str]:
+    @cached_property
+    def staged(self) -> dict[Staging, frozenset[str]]:
         """The arrays that go through shared memory. Only a column-major one gains by that."""
         names = {name for name in self.arrays if name in self.spans}
         results = {operand.name for operand in self._signature.c}
-        chosen = {
+        chosen: dict[Staging, set[str]] = {
             "": set(),
             "operands": self._operands,
             "ends": self._operands | results,
             "all": names,
         }
-        return frozenset(
-            {name for name in chosen[staging] if self.arrays[name].layout == "col"}
-            | self._endangered
-        )
+        by_column = {name for name in names if self.arrays[name].layout == "col"}
+        return {key: frozenset(each & by_column | self._endangered) for key, each in chosen.items()}
 
     @cached_property
     def _operands(self) -> set[str]:
         """The arguments that are multiplied as they are."""
-        sweeps = (node for node in in_order(self.graph.stores) if node.kind == "sweep")
+        sweeps = (node for node in in_order(self._stores) if node.kind == "sweep")
         return {
             home for node in sweeps for x in node.operands if isinstance(home := self.home(x), str)
         }
@@ -166,31 +166,3 @@ def main_layout(function: Function) -> str:
     """The layout of most of its bytes."""
     arrays = function.arguments + function.results
     return max(("row", "col"), key=lambda layout: sum(x.size for x in arrays if x.layout == layout))
-
-
-def outlines(function: Function, unit: str, style: Style) -> Iterator[Outline]:
-    graph = Rewritten(function, style)
-    if unit == "mma":
-        if not graph.positions:
-            raise Unfit("it has no product for tensor cores")
-        lines = warp_lines(graph, function.dtype, main_layout(function))
-        yield Outline(function, Method("mma"), graph, [Phase((lines,))])
-    else:
-        for merges, phases in enumerate(cut_into_phases(graph)):
-            yield Outline(function, Method("fma", style, merges), graph, phases)
-
-
-_known = WeakKeyDictionary[Function, dict[Method, Outline]]()
-
-
-def outline_for(function: Function, method: Method) -> Outline:
-    """Many candidates have one outline, which takes tenths of a second to work out."""
-    known = _known.setdefault(function, {})
-    if method not in known:
-        found = islice(outlines(function, method.unit, method.style), method.merges + 1)
-        known |= {outline.method: outline for outline in found}
-    return known[method]
-
-
-def remember(function: Function, outline: Outline) -> Outline:
-    return _known.setdefault(function, {}).setdefault(outline.method, outline)

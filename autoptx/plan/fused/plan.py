@@ -25,13 +25,13 @@ _ITEMS_FOR_EACH_THREAD = 4  # where a tile has more, and threads need no barrier
 
 
 class Slab(NamedTuple):
-    """An array's part of a tile: `count` runs of `length` elements, a leading dimension apart.
+    """An array's part of a tile: `runs` of `length` elements, a leading dimension apart.
 
     Each run is a column, or else has `inner` elements of every column.
     """
 
     array: str
-    count: int
+    runs: int
     length: int
     inner: int
     buffer: Buffer | None
@@ -85,7 +85,7 @@ class FusedPlan(BasePlan[Function]):
     def copy_bytes(self, slab: Slab) -> int:
         """The access that copies a packed and aligned slab, or 0 if it has no such quick way."""
         assert slab.buffer
-        size = slab.count * slab.length * slab.buffer.element_bytes
+        size = slab.runs * slab.length * slab.buffer.element_bytes
         is_quick = not slab.inner and size % VECTOR_BYTES == 0 and slab.buffer.copy_bytes >= 4
         return slab.buffer.copy_bytes * is_quick
 

@@ -12,7 +12,8 @@ from autoptx.plan.fused.multipliers import ByFma, ByTensorCores, Exactly, Multip
 from autoptx.plan.fused.offsets import resolve
 from autoptx.plan.fused.outline import Home, Outline
 from autoptx.plan.fused.pool import Pool
-from autoptx.plan.fused.schedule import Cell, Step, read_early
+from autoptx.plan.fused.reorder import read_early
+from autoptx.plan.fused.schedule import Cell, Step
 from autoptx.plan.fused.shared import Buffer, can_reuse, columns_run_first
 from autoptx.plan.fused.warp_lines import WarpLines
 from autoptx.plan.ops import Op, RegisterFile
@@ -60,6 +61,8 @@ class Programs:
     def _for_each_item(self, lines: Lines, mode: Mode, reads_first: bool) -> Op:
         outline, candidate = self._outline, self._candidate
         steps, early = outline.steps[lines], list[Step]()
+        if candidate.is_tensor and candidate.width == 1 and mode != "exact":
+            steps = outline.paired_steps
         if reads_first:
             is_early = [s.kind == "read" and self._is_shared(s.results[0].node) for s in steps]
             early = [step for step, flag in zip(steps, is_early, strict=True) if flag]
@@ -182,7 +185,7 @@ class _Writer:
 
     def _multiply(self, step: Step) -> None:
         self._code += self._multiplier.multiply(
-            step.products, self._values[step.operands[0]], self._values
+            step.products, [self._values[cell] for cell in step.operands], self._values
         )
         self._unfenced += len(step.products)
         if isinstance(self._lines, WarpLines) and self._unfenced >= 6 and self.fences:

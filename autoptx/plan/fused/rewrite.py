@@ -36,9 +36,9 @@ class Style(NamedTuple):
 class Rewritten:
     """`stores` are the graph's results. A node that needs no sweep is not in `positions`."""
 
-    def __init__(self, function: Function, style: Style) -> None:
+    def __init__(self, function: Function, style: Style, factors: Factors) -> None:
         self._style, self._round = style, function.dtype.b.round
-        self._factors = Factors(function.dtype)
+        self._factors = factors
         self.positions: dict[Node, Position] = {}
         self._placed: set[Node] = set()
         self._matrices: set[str] = set()
@@ -81,17 +81,15 @@ class Rewritten:
         for a, x, position in zip(matrices, operands, positions, strict=True):
             if a.nnz > max(_MOST_NONZEROS, rows):
                 raise Unfit(f"a matrix has {a.nnz:,} nonzeros")
-            entries = self._entries(a)
-            if not entries.rows.size:
+            is_selection = a.row_lengths.max() <= 1
+            if self._style.order and x.rows > 1 and not is_selection and self._factors.terms(a):
+                for term in self._factors.terms(a):
+                    factored[term.shapes, term.row].append((term, x))
+                continue
+            if not (entries := self._entries(a)).rows.size:
                 continue
             is_diagonal = x.rows == rows and np.array_equal(entries.rows, entries.columns)
-            is_selection = entries.longest_row == 1
-            if is_diagonal or x.rows == 1 or (is_selection and not position):
-                parts.append(self._by_rows(entries, rows, x))
-            elif self._style.order and not is_selection and (terms := self._factors.terms(a)):
-                for term in terms:
-                    factored[term.shapes, term.row].append((term, x))
-            elif self._style.by_rows:
+            if is_diagonal or x.rows == 1 or (is_selection and not position) or self._style.by_rows:
                 parts.append(self._by_rows(entries, rows, x))
             else:
                 whole.append(self._with_known_sign(entries, x))
@@ -103,9 +101,9 @@ class Rewritten:
     def _with_known_sign(self, entries: Entries, x: Node) -> tuple[Entries, Node]:
         """A matrix and its negative then share their tiles."""
         negated = Entries(entries.rows, entries.columns, -entries.values)
-        if repr(negated) in self._matrices:
+        if negated.digest in self._matrices:
             return negated, apply("neg", x)
-        self._matrices.add(repr(entries))
+        self._matrices.add(entries.digest)
         return entries, x
 
     def _entries(self, a: ConstantMatrix) -> Entries:

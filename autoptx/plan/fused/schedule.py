@@ -73,34 +73,6 @@ def live_sizes(steps: Sequence[Step]) -> np.ndarray:
     return changes.cumsum()[:-1]
 
 
-def read_early(steps: Sequence[Step], is_slow: Callable[[Node], bool], room: float) -> list[Step]:
-    """Move each slow read up, as far as cells of the size `room` can be held."""
-    live, places, earliest = live_sizes(steps), list(range(len(steps))), 0
-    for index, step in enumerate(steps):
-        if step.kind == "read" and is_slow((cell := step.results[0]).node):
-            full = np.flatnonzero(live[earliest:index] + cell.size > room)
-            earliest += int(full[-1]) + 1 if full.size else 0
-            live[earliest:index] += cell.size
-            places[index] = earliest
-    order = sorted(range(len(steps)), key=lambda index: (places[index], places[index] == index))
-    return [steps[index] for index in order]
-
-
-def write_late(steps: Sequence[Step], overwritten: dict[Node, Node]) -> list[Step]:
-    """Move each write of a store below the reads of the argument that it overwrites."""
-    reads = {
-        (s.results[0].node, s.results[0].piece): i for i, s in enumerate(steps) if s.kind == "read"
-    }
-
-    def place(index: int) -> tuple[int, bool]:
-        step = steps[index]
-        if step.kind == "write" and (cell := step.operands[0]).node in overwritten:
-            return max(index, reads.get((overwritten[cell.node], cell.piece), 0)), True
-        return index, False
-
-    return [steps[index] for index in sorted(range(len(steps)), key=place)]
-
-
 class _Clusters:
     """`members` of each cluster are in the order of the graph. The first of them names it."""
 

@@ -88,7 +88,7 @@ def columns_run_first(outline: Outline) -> bool:
 
 
 def shared_homes(outline: Outline, candidate: FusedCandidate) -> dict[Home, Span]:
-    staged = outline.staged(candidate.staging)
+    staged = outline.staged[candidate.staging]
     return {
         home: span
         for home, span in outline.spans.items()

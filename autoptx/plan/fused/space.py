@@ -1,58 +1,30 @@
 """Lists the candidates of a function."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.plan.algorithm import Unfit
-from autoptx.plan.fused.candidate import FusedCandidate, Staging
-from autoptx.plan.fused.outline import Outline, main_layout, outlines, remember
+from autoptx.plan.fused.candidate import FusedCandidate
+from autoptx.plan.fused.outline import Outline
 from autoptx.plan.fused.resources import registers_needed
-from autoptx.plan.fused.rewrite import Rewritten, Style
 from autoptx.plan.fused.shared import least_bytes
-from autoptx.plan.occupancy import WARP, resident_blocks
-from autoptx.plan.roofline import mma_rate
-from autoptx.problem.function import Function
+from autoptx.plan.occupancy import WARP, register_limit, resident_blocks
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.target import Target
 
-# The fastest axis is swept in between, since its lines are no good for reading global memory.
-_ORDERS = {"col": [(1, 2, 0), (0, 2, 1)], "row": [(0, 1, 2)]}
-_STAGINGS: tuple[Staging, ...] = ("", "operands", "ends", "all")
 _MOST_TILES = 4000  # multiplied by a warp; each is a few instructions
 _PADDING = 1.08  # of shared memory, against bank conflicts
 _SPILLING = 1.1  # a thread may need this many times its registers, since the count is rough
 
 
-def all_outlines(function: Function, target: Target, reasons: list[str]) -> Iterator[Outline]:
-    """`reasons` gets why any way to compute it has none."""
-
-    def attempt(unit: str, style: Style) -> list[Outline]:
-        try:
-            return [remember(function, each) for each in outlines(function, unit, style)]
-        except Unfit as reason:
-            reasons.append(str(reason))
-            return []
-
-    layout, seen = main_layout(function), set()
-    for style in (Style(order, by_rows) for by_rows in (False, True) for order in _ORDERS[layout]):
-        with suppress(Unfit):
-            graph = tuple(Rewritten(function, style).stores)
-            if graph in seen:
-                continue
-            seen.add(graph)
-        yield from attempt("fma", style)
-    if function.products and mma_rate(function.dtype, target):
-        yield from attempt("mma", Style())
-
-
 def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
-    stagings = {outline.staged(staging): staging for staging in reversed(_STAGINGS)}.values()
+    stagings = {names: key for key, names in reversed(outline.staged.items())}.values()
     shapes = _warp_shapes if outline.method.unit == "mma" else _block_shapes
     for shape, staging in product(shapes(outline), stagings):
-        shared = {}
+        if registers_needed(outline, shape.width) > _SPILLING * register_limit(shape.threads):
+            continue
+        shared = dict[int, FusedCandidate]()
         for reuses in (False, True)[: 1 + (len(outline.phases) > 2)]:
             candidate = replace(shape, staging=staging, reuses=reuses)
             shared.setdefault(least_bytes(outline, candidate), candidate)
@@ -76,7 +48,7 @@ def _blocks(
         resident_blocks(
             target,
             candidate.threads,
-            min(registers, max(255, needed / _SPILLING)),
+            min(registers, register_limit(candidate.threads)),
             shared * _PADDING,
         )
         for registers in (needed, 1.3 * needed + 16)

@@ -13,6 +13,7 @@ from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.outline import Home, Outline
 from autoptx.plan.fused.shared import columns_run_first, places_of, shared_homes
+from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.plan.occupancy import LINE_BYTES, SECTOR_BYTES, WARP
 from autoptx.problem.function import Array
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -29,7 +30,7 @@ class _Traffic(NamedTuple):
 
     home: Home | None
     is_read: bool
-    count: int
+    slots: int
     rows: tuple[int, ...]
 
 
@@ -63,11 +64,22 @@ def count_work(outline: Outline, candidate: FusedCandidate, blocks_per_tile: int
     for lines in outline.lines:
         counts, warps = _count(outline, lines), ceil_div(lines.count * groups, WARP)
         trips = ceil_div(lines.count * groups, candidate.team * blocks_per_tile)
-        arithmetic, others, registers = counts.pointwise * width, float(_ITEM_INSTRUCTIONS), 0.0
+        arithmetic, others, registers = (
+            float(counts.pointwise * width),
+            float(_ITEM_INSTRUCTIONS),
+            0.0,
+        )
         if candidate.is_tensor:
             tiles = counts.products / (8 if dtype.b.size == 2 else 4)
             is_split = dtype.name == "f32"
-            work.tensor_products += counts.products * 16 * candidate.columns * (1 + (width == 1))
+            passes = width * 8.0
+            if width == 1:  # an instruction for one column takes as long as one for two
+                kept = (
+                    sum(x.kind == "multiply" for x in each)
+                    for each in (outline.paired_steps, outline.steps[lines])
+                )
+                passes = 16 * next(kept) / next(kept)
+            work.tensor_products += counts.products * QUAD * QUAD * passes
             work.shared_clocks += tiles * (2 if dtype.b.size == 2 else 4)
             arithmetic += (counts.products / 2 + counts.operands) * width * is_split
             others += tiles * (1 + width / 2 * (1 + 2 * is_split)) + counts.operands * width

@@ -1,0 +1,64 @@
+"""The outlines of one function. Many candidates share each, and it is slow to work out."""
+
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary, proxy
+
+from autoptx.plan.algorithm import Unfit
+from autoptx.plan.fused.candidate import Method
+from autoptx.plan.fused.factors import Factors
+from autoptx.plan.fused.outline import Outline, main_layout
+from autoptx.plan.fused.phases import Phase, cut_into_phases
+from autoptx.plan.fused.rewrite import Rewritten, Style
+from autoptx.plan.fused.warp_lines import warp_lines
+from autoptx.problem.function import Function
+
+# In a column-major array, lines along the fastest axis make poor accesses, so it comes in between.
+_ORDERS = {"col": [(1, 2, 0), (0, 2, 1)], "row": [(0, 1, 2)]}
+
+
+class Methods:
+    def __init__(self, function: Function) -> None:
+        self._function: Function = proxy(function)
+        self.factors = Factors(function.dtype)
+        self._known: dict[Method, Outline] = {}
+
+    def outlines(self, has_tensor_cores: bool, reasons: list[str]) -> Iterator[Outline]:
+        """`reasons` gets why any unit and style has none."""
+        orders = _ORDERS[main_layout(self._function)]
+        firsts = [
+            Method("fma", Style(order, by_rows)) for by_rows in (False, True) for order in orders
+        ]
+        seen = set()
+        for method in firsts + [Method("mma")] * has_tensor_cores:
+            try:
+                graph = Rewritten(self._function, method.style, self.factors)
+                if (key := (method.unit, *graph.stores)) not in seen:
+                    seen.add(key)
+                    yield from self._outlines(method, graph)
+            except Unfit as reason:
+                reasons.append(str(reason))
+
+    def outline(self, method: Method) -> Outline:
+        if method in self._known:
+            return self._known[method]
+        graph = Rewritten(self._function, method.style, self.factors)
+        return next(each for each in self._outlines(method, graph) if each.method == method)
+
+    def _outlines(self, method: Method, graph: Rewritten) -> Iterator[Outline]:
+        function = self._function
+        if method.unit == "fma":
+            cuts = cut_into_phases(graph)
+        elif graph.positions:
+            cuts = iter([[Phase((warp_lines(graph, function.dtype, main_layout(function)),))]])
+        else:
+            return
+        for merges, phases in enumerate(cuts):
+            own = method._replace(merges=merges)
+            yield self._known.setdefault(own, Outline(function, own, graph.stores, phases))
+
+
+_methods = WeakKeyDictionary[Function, Methods]()
+
+
+def methods_of(function: Function) -> Methods:
+    return _methods.setdefault(function, Methods(function))

@@ -1,0 +1,77 @@
+"""Moves some of a thread's steps, once they have been put in order."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from autoptx.plan.fused.schedule import Cell, Step, live_sizes
+from autoptx.problem.graph import Node
+
+_PAIRING_REACH = 40  # steps; a product that waits longer for another holds too many registers
+
+
+def read_early(steps: Sequence[Step], is_slow: Callable[[Node], bool], room: float) -> list[Step]:
+    """Move each slow read up, as far as cells of the size `room` can be held."""
+    live, places, earliest = live_sizes(steps), list(range(len(steps))), 0
+    for index, step in enumerate(steps):
+        if step.kind == "read" and is_slow((cell := step.results[0]).node):
+            full = np.flatnonzero(live[earliest:index] + cell.size > room)
+            earliest += int(full[-1]) + 1 if full.size else 0
+            live[earliest:index] += cell.size
+            places[index] = earliest
+    order = sorted(range(len(steps)), key=lambda index: (places[index], places[index] == index))
+    return [steps[index] for index in order]
+
+
+def write_late(steps: Sequence[Step], overwritten: dict[Node, Node]) -> list[Step]:
+    """Move each write of a store below the reads of the argument that it overwrites."""
+    reads = {
+        (s.results[0].node, s.results[0].piece): i for i, s in enumerate(steps) if s.kind == "read"
+    }
+
+    def place(index: int) -> tuple[int, bool]:
+        step = steps[index]
+        if step.kind == "write" and (cell := step.operands[0]).node in overwritten:
+            return max(index, reads.get((overwritten[cell.node], cell.piece), 0)), True
+        return index, False
+
+    return [steps[index] for index in sorted(range(len(steps)), key=place)]
+
+
+def pair_products(steps: Sequence[Step]) -> list[Step]:
+    """Join products by the same tiles of A in twos, such as those of two components.
+
+    A lane that has one column can then use an instruction for two, which is no slower.
+    """
+    made: dict[Cell, int] = {}
+    finished = {step.results[0]: i for i, step in enumerate(steps) if step.kind == "compute"}
+    waiting: dict[object, int] = {}
+    moved: list[Step | None] = list(steps)
+    for index, step in enumerate(steps):
+        if step.kind == "prepare":
+            made[step.results[0]] = index
+        if step.kind != "multiply":
+            continue
+        tiles = (
+            step.operands[0].piece,
+            *(
+                (each.total.node.value.terms[each.term].digest, each.total.piece)
+                for each in step.products
+            ),
+        )
+        earlier = waiting.pop(tiles, None)
+        if earlier is not None and index - earlier <= _PAIRING_REACH:
+            first = steps[earlier]
+            can_rise = made[step.operands[0]] < earlier
+            can_sink = all(finished[total] > index for total in first.results)
+            if (can_rise or can_sink) and set(first.results).isdisjoint(step.results):
+                moved[earlier] = moved[index] = None
+                moved[earlier if can_rise else index] = Step(
+                    "multiply",
+                    first.results + step.results,
+                    first.operands + step.operands,
+                    first.products + step.products,
+                )
+                continue
+        waiting[tiles] = index
+    return [step for step in moved if step]

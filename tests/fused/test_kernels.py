@@ -1,0 +1,122 @@
+"""The kernels that keep a function's graph on chip, in the interpreter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autoptx.assembler.ptxas import assemble
+from autoptx.plan import Planner
+from autoptx.plan.fused import Fused
+from autoptx.problem.target import find_target
+from autoptx.tracing import trace
+from tests.fused import samples
+from tests.fused.graphs import random_function
+from tests.fused.interpret import check, rms_share, run
+
+# One SM, so that a block that loops over tiles goes round more than once.
+HOPPER, AMPERE = (replace(find_target(name), sm_count=1) for name in ("sm_90", "sm_80"))
+VARIANTS = [
+    ("f64", "col"),
+    ("f32", "row"),
+    ("f64", "row"),
+    ("bf16", "col"),
+    ("f32", "col"),
+    ("f16", "row"),
+]
+
+
+def check_everything(function, kernel):
+    check(function, kernel, 2 * kernel.launch.tile_columns + 4, packed=True, in_place=True)
+    check(function, kernel, 5, non_finite=True, offset=1, padding=1, in_place=True)
+
+
+def check_sample(name, variant):
+    function = samples.sample(name, *variant)
+    kernels = samples.kernels(function, AMPERE if variant[1] == "row" else HOPPER, name)
+    assert kernels
+    for kernel in kernels:
+        check_everything(function, kernel)
+
+
+@pytest.mark.parametrize("index", range(len(samples.NAMES)), ids=samples.NAMES)
+def test_each_kind_of_kernel(index):
+    check_sample(samples.NAMES[index], VARIANTS[index % len(VARIANTS)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", VARIANTS[:4], ids="-".join)
+@pytest.mark.parametrize("name", samples.NAMES[1:])
+def test_each_kind_of_kernel_in_other_types_and_layouts(name, variant):
+    check_sample(name, variant)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.slow) for s in range(12, 60))]
+)
+def test_random_graphs_agree_with_numpy(seed):
+    function = random_function(seed)
+    kernels = samples.kernels(function, (HOPPER, AMPERE, HOPPER)[seed % 3], seed, most=2)
+    assert kernels
+    for kernel in kernels:
+        check_everything(function, kernel)
+
+
+@pytest.mark.parametrize("dtype", ["f64", "f32"])
+def test_an_infinity_keeps_its_sign_through_a_product(dtype):
+    """In mass action, a concentration of 0 stops only the reactions that it takes part in."""
+    orders = np.array([[1.0, 0, 2], [0, 1, 0], [1, 1, 0]])
+    function = trace(lambda x: np.exp(orders @ np.log(x)), (3,), dtype=dtype)
+    kernels = samples.kernels(function, HOPPER, 0)
+    assert {"mma", "scalar"} == {kernel.families[0] for kernel in kernels}
+    for kernel in kernels:
+        (rates,) = run(function, kernel, [np.array([[2.0, 0], [3, 3], [0, 2]])])
+        np.testing.assert_allclose(rates, [[0, 0], [3, 3], [6, 0]], 1e-5)
+
+
+def test_f32_on_tensor_cores_is_as_accurate_as_fp32():
+    a = np.random.default_rng(0).random((8, 200))
+    function = trace(lambda x: (a @ x) ** 2, (200,), dtype="f32")
+    (kernel,) = (each for each in samples.kernels(function, HOPPER, 0, 2) if "mma" in each.families)
+    assert rms_share(function, kernel) <= 1
+
+
+def test_kronecker_products_are_sweeps_that_meet_in_registers():
+    function = samples.sample("stiffness", "f64", "col")
+    planner = Planner(function, HOPPER, algorithms=[Fused()])
+    candidate = next(each for each in planner.menu().candidates if not each.is_tensor)
+    outline = planner.plan(candidate).outline
+    assert [lines.count for lines in outline.lines] == [9, 12, 16, 12, 9]
+    assert [lines.multiplications for lines in outline.lines] == [24, 36, 72, 36, 24]
+
+
+def test_two_components_share_each_instruction_of_a_narrow_warp():
+    function = trace(lambda u: (samples.SPARSE @ u[0]) * (samples.SPARSE @ u[1]), (2, 16))
+    planner = Planner(function, HOPPER, algorithms=[Fused()])
+    narrow = next(each for each in planner.menu().candidates if each.is_tensor and each.width == 1)
+    kernel = samples.complete(planner, narrow, function)
+    assert "m16n8k8" in kernel.ptx
+    assert "m8n8k4" not in kernel.ptx
+    check_everything(function, kernel)
+
+
+def test_pointwise_work_on_many_rows_is_shared_among_blocks():
+    function = trace(lambda x: 2 * x, (100_000,))
+    planner = Planner(function, find_target("sm_90"))
+    assert planner.plan(planner.first_choice(1)).launch.grid(1)[0] > 50
+
+
+def test_a_graph_that_does_not_fit_says_why():
+    a = np.random.default_rng(0).random((1500, 300))
+    menu = Planner(trace(lambda x: a.T @ (a @ x) ** 2, (300,)), HOPPER).menu()
+    assert not menu.candidates
+    assert "nonzeros" in dict(menu.declined)["fused"]
+
+
+@pytest.mark.parametrize(
+    ("target", "variant"), [("sm_80", 0), ("sm_89", 3), ("sm_90", 4), ("sm_100", 2)]
+)
+def test_ptxas_takes_them(ptxas, target, variant):
+    function = samples.sample("with_faces", *VARIANTS[variant])
+    for kernel in samples.kernels(function, find_target(target), 0, most=3):
+        assert assemble(kernel.ptx, target, ptxas)
