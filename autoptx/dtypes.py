@@ -110,10 +110,11 @@ F64 = Element("f64", "float64", "double", 1)
 F32 = Element("f32", "float32", "float", 0)
 F16 = Element("f16", "float16", "void", 2)
 BF16 = Element("bf16", "bfloat16", "void", 14)
+S64 = Element("s64", "int64", "int64_t", 24)
 S32 = Element("s32", "int32", "int32_t", 10)
 S8 = Element("s8", "int8", "int8_t", 3)
 U8 = Element("u8", "uint8", "uint8_t", 8)
-ELEMENTS = {element.name: element for element in (F64, F32, F16, BF16, S32, S8, U8)}
+ELEMENTS = {element.name: element for element in (F64, F32, F16, BF16, S64, S32, S8, U8)}
 
 
 @dataclass(frozen=True)

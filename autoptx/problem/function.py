@@ -5,15 +5,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from autoptx.dtypes import DType, Matrix
+from autoptx.dtypes import ELEMENTS, DType, Element, Matrix
 from autoptx.lookup.key import options_key
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.graph import OPERATORS, Node, in_order
 from autoptx.problem.operands import Operand, Side, Signature
+
+
+Kind = Literal["real", "s32", "s64", "flat"]
 
 
 class Step(NamedTuple):
@@ -33,16 +36,31 @@ class Array:
 
     A launch gives one leading dimension for each array. It is the step of the columns if they are
     the slowest axis, and otherwise of the axis just outside them. All else is packed.
+
+    The kinds s32 and s64 are indices. A flat array, which is `FLAT`, has no columns: it is reached
+    by indices, and a launch gives its length in place of a leading dimension.
     """
 
     shape: tuple[int, ...]
     order: tuple[int, ...]
+    kind: Kind = "real"
 
     @staticmethod
-    def of(shape: Sequence[int], layout: str) -> "Array":
+    def of(shape: Sequence[int], layout: str, kind: Kind = "real") -> "Array":
         """With the columns as the fastest axis for the layout row, and the slowest for col."""
         axes, columns = range(len(shape)), len(shape)
-        return Array(tuple(shape), (*axes, columns) if layout == "row" else (columns, *axes))
+        return Array(tuple(shape), (*axes, columns) if layout == "row" else (columns, *axes), kind)
+
+    @property
+    def is_flat(self) -> bool:
+        return self.kind == "flat"
+
+    @property
+    def is_index(self) -> bool:
+        return self.kind in ELEMENTS
+
+    def element(self, dtype: DType) -> Element:
+        return ELEMENTS.get(self.kind, dtype.b)
 
     @property
     def rows(self) -> int:
@@ -92,9 +110,15 @@ class Array:
         return self.size if self.steps[-1].lds else n * self.steps[-1].elements
 
 
+FLAT = Array((0,), (0, 1), "flat")
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     """`outputs` has a node for each component of each of the `results`.
+
+    For a flat result it has one or more scatters. Their sum is the result, and a kernel adds it to
+    memory that the caller has zeroed. An index out of range gathers 0, and scatters nothing.
 
     Its nodes read `arguments`, and `numbers` run-time numbers, which `number_name` names.
     Each pair in `overwrites` is a result and an argument, of equal `Array`s, that may be the same
@@ -127,7 +151,9 @@ class Function:
     @cached_property
     def hash(self) -> str:
         """What the cache knows it by. It covers everything, the type and the layouts too."""
-        arrays = [[(x.shape, x.order) for x in side] for side in (self.arguments, self.results)]
+        arrays = [
+            [(x.shape, x.order, x.kind) for x in side] for side in (self.arguments, self.results)
+        ]
         digests = [[node.digest for node in result] for result in self.outputs]
         parts = "function 1", self.dtype.name, arrays, digests, self.numbers, self.overwrites
         return hashlib.sha256(repr(parts).encode()).hexdigest()
@@ -161,7 +187,13 @@ class Function:
 
     def _operands(self, side: Side, arrays: Sequence[Array]) -> tuple[Operand, ...]:
         return tuple(
-            Operand(f"{side}{index + 1}" if index else side, side, self.dtype.b, 0, array.size)
+            Operand(
+                f"{side}{index + 1}" if index else side,
+                side,
+                array.element(self.dtype),
+                0,
+                array.size,
+            )
             for index, array in enumerate(arrays)
         )
 
@@ -171,25 +203,42 @@ class Function:
 
     @cached_property
     def bytes_per_column(self) -> int:
-        """The least traffic to memory: each result, and each component that is read, once."""
-        read = sum(node.rows for node in self.nodes if node.kind == "argument")
-        return (read + sum(result.size for result in self.results)) * self.dtype.b.size
+        """The least traffic to memory: each result, and each component that is read, once.
+
+        How often indices repeat is not known here, so each counts for half an entry.
+        """
+        elements = [array.element(self.dtype) for array in self.arguments]
+        read = sum(x.rows * elements[x.value[0]].size for x in self.nodes if x.kind == "argument")
+        indexed = sum(x.rows for x in self.nodes if x.kind in ("gather", "scatter")) // 2
+        return read + (indexed + sum(result.size for result in self.results)) * self.dtype.b.size
+
+    @property
+    def has_indices(self) -> bool:
+        return any(array.is_index for array in self.arguments)
 
     def with_layout(self, layout: str) -> "Function":
         def lay_out(arrays: Sequence[Array]) -> tuple[Array, ...]:
-            return tuple(Array.of(array.shape, layout) for array in arrays)
+            return tuple(x if x.is_flat else Array.of(x.shape, layout, x.kind) for x in arrays)
 
         return replace(self, arguments=lay_out(self.arguments), results=lay_out(self.results))
 
-    def evaluate(self, arrays: Sequence[Matrix], numbers: Sequence[float] = ()) -> list[Matrix]:
+    def evaluate(
+        self, arrays: Sequence[Any], numbers: Sequence[float] = (), lengths: Sequence[int] = ()
+    ) -> list[Matrix]:
         """The results in f64, for arrays whose last axis is the columns. Zeros of a matrix are not
-        multiplied, and constants are first rounded to the function's type."""
+        multiplied, and constants are first rounded to the function's type.
+
+        `lengths` are those of the flat results.
+        """
         from scipy.sparse import csr_array
 
-        n, rounded = arrays[0].shape[-1], self.dtype.b.round
+        given, rounded = list(zip(arrays, self.arguments, strict=True)), self.dtype.b.round
+        n = next(x.shape[-1] for x, array in given if not array.is_flat)
         flat = [
-            np.reshape(x, (array.components, array.rows, n)).astype(np.float64)
-            for x, array in zip(arrays, self.arguments, strict=True)
+            np.reshape(x, -1 if array.is_flat else (array.components, array.rows, n)).astype(
+                np.int64 if array.is_index else np.float64
+            )
+            for x, array in given
         ]
         values: dict[Node, Any] = {}
         with np.errstate(all="ignore"):
@@ -202,19 +251,33 @@ class Function:
                     )
                 elif node.kind == "argument":
                     values[node] = flat[node.value[0]][node.value[1]]
+                elif node.kind == "gather":
+                    source = flat[node.value]
+                    values[node] = np.append(source, 0)[_in_range(operands[0], len(source))]
+                elif node.kind == "scatter":
+                    values[node] = np.broadcast_arrays(*operands)
                 elif node.kind == "row_values":
                     values[node] = rounded(node.value.tile(range(node.rows), [0]))
                 elif operands:
                     values[node] = OPERATORS[node.kind].function(*operands)
                 else:
-                    given = numbers[int(node.value[1:])] if node.kind == "input" else node.value
-                    values[node] = self.dtype.accumulator.round(given)
-        return [
-            np.reshape(
-                [np.broadcast_to(values[x], (array.rows, n)) for x in nodes], (*array.shape, n)
-            )
-            for array, nodes in zip(self.results, self.outputs, strict=True)
-        ]
+                    number = numbers[int(node.value[1:])] if node.kind == "input" else node.value
+                    values[node] = self.dtype.accumulator.round(number)
+        results, flat_lengths = [], iter(lengths)
+        for array, nodes in zip(self.results, self.outputs, strict=True):
+            if array.is_flat:
+                length = next(flat_lengths)
+                terms, indices = (np.vstack([values[x][i] for x in nodes]).ravel() for i in (0, 1))
+                results.append(np.bincount(_in_range(indices, length), terms, length + 1)[:-1])
+            else:
+                components = [np.broadcast_to(values[x], (array.rows, n)) for x in nodes]
+                results.append(np.reshape(components, (*array.shape, n)))
+        return results
+
+
+def _in_range(indices: Any, length: int) -> Any:
+    """With `length` for each index that is out of range."""
+    return np.where((indices >= 0) & (indices < length), indices, length)
 
 
 def number_name(index: int) -> str:

@@ -66,6 +66,8 @@ class Node:
     | argument | the number of an array among a function's arguments, and one of its components |
     | row_values | a `ConstantMatrix` of one column |
     | product | a `ConstantMatrix` for each operand; the node is the sum of their products |
+    | gather | the number of a flat argument; its operand is a component of an array of indices |
+    | scatter | nothing; its first operand is added to a flat result, at the indices of its second |
 
     Nodes that compute the same thing in the same way have one `digest`, and are equal.
     """
@@ -110,6 +112,14 @@ def product(terms: Iterable[tuple[ConstantMatrix, Node]]) -> Node:
     """The sum of each matrix times its node, which has as many rows as the matrix has columns."""
     matrices, operands = zip(*terms, strict=True)
     return Node("product", operands, matrices, matrices[0].shape[0])
+
+
+def gather(array: int, indices: Node) -> Node:
+    return Node("gather", (indices,), array, indices.rows)
+
+
+def scatter(values: Node, indices: Node) -> Node:
+    return Node("scatter", (values, indices), rows=indices.rows)
 
 
 def apply(kind: str, *operands: Node | float) -> Node:
