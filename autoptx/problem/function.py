@@ -15,7 +15,6 @@ from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.graph import OPERATORS, Node, in_order
 from autoptx.problem.operands import Operand, Side, Signature
 
-
 Kind = Literal["real", "s32", "s64", "flat"]
 
 
@@ -263,7 +262,7 @@ class Function:
                 else:
                     number = numbers[int(node.value[1:])] if node.kind == "input" else node.value
                     values[node] = self.dtype.accumulator.round(number)
-        results, flat_lengths = [], iter(lengths)
+        results, flat_lengths = list[Any](), iter(lengths)
         for array, nodes in zip(self.results, self.outputs, strict=True):
             if array.is_flat:
                 length = next(flat_lengths)
