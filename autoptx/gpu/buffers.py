@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from autoptx.problem.function import number_name
+
 
 @dataclass(frozen=True)
 class DeviceMatrix:
@@ -17,19 +19,21 @@ class DeviceMatrix:
 
 @dataclass(frozen=True)
 class Operands:
-    """The arguments of one launch. Only a fused problem has several buffers in `b` or `c`."""
+    """The arguments of one launch. A function has `numbers`, and no use for alpha and beta."""
 
     n: int
     batch: int
     b: tuple[DeviceMatrix, ...]
     c: tuple[DeviceMatrix, ...]
-    alpha: float
-    beta: float
+    alpha: float = 1.0
+    beta: float = 0.0
+    numbers: tuple[float, ...] = ()
 
     @cached_property
     def named(self) -> dict[str, int | float]:
-        """The value of every name that `Problem.args` can hold."""
+        """The value of every name that a kernel's `args` can hold."""
         values: dict[str, int | float] = {"n": self.n, "alpha": self.alpha, "beta": self.beta}
+        values |= {number_name(index): number for index, number in enumerate(self.numbers)}
         for operand, buffers in (("b", self.b), ("c", self.c)):
             values[f"stride_{operand}"] = buffers[0].stride
             for number, buffer in enumerate(buffers, 1):

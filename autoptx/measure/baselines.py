@@ -15,6 +15,7 @@ from autoptx.measure.placement import Case
 from autoptx.measure.reference import library_arithmetic
 from autoptx.measure.timing import LIBRARY, LONGEST_SECONDS, time_launchers, timely_n
 from autoptx.measure.verify import Verifier
+from autoptx.problem.product import Problem
 
 _SPARSE_SHARE = 0.2  # of A's entries; on a fuller matrix, cuSPARSE is no rival to cuBLAS
 _FEW_NONZEROS = 1 << 16  # such a search is so short that a second variant would lengthen it
@@ -67,7 +68,7 @@ class Libraries:
     @cached_property
     def variants(self) -> list[Variant]:
         """Those that are installed and take this problem. The likely winner comes first."""
-        device, problem = self._verifier.device, self._verifier.problem
+        device, problem = self._verifier.device, _product(self._verifier)
         variants, many = [], problem.a.nnz > _FEW_NONZEROS
         if problem.a.nnz < _SPARSE_SHARE * problem.m * problem.k:
             with self._noting_failure(CUSPARSE):
@@ -106,7 +107,7 @@ def time_variant(
     verifier: Verifier, variant: Variant, case: Case, give_up_seconds: float = math.inf
 ) -> LibraryTime:
     """Raises `LibraryError` if the library refuses the case, gets it wrong, or is far too slow."""
-    problem = verifier.problem
+    problem = _product(verifier)
     if timely_n(verifier.inputs, variant.launch, case) < case.n:
         raise LibraryError(f"a launch of {variant.name} would take over {LONGEST_SECONDS} s")
     # Its order of summation is unknown, so a row may be split to its last product.
@@ -123,3 +124,8 @@ def time_variant(
 
 def _hopeless(best_seconds: float) -> float:
     return _HOPELESS_RATIO * best_seconds + _LAUNCH_SECONDS
+
+
+def _product(verifier: Verifier) -> Problem:
+    assert isinstance(verifier.problem, Problem), "no library computes a function"
+    return verifier.problem

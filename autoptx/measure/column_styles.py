@@ -18,14 +18,14 @@ _SOLVER_STEPS = 100
 
 
 class Styles(NamedTuple):
-    """For each column and component, how it is drawn:
+    """How each component of each column is drawn, before any rounding to whole numbers:
 
-    2^scale * (the sum of centres * profiles + noise / 2^narrowing), perhaps rounded to whole numbers.
+    2^scale * (the sum of centres * profiles + noise / 2^narrowing)
     """
 
     scale: Matrix
     narrowing: Matrix
-    is_whole: Matrix
+    is_whole: np.ndarray
     centres: Matrix  # with a further axis, for the profiles
 
     def take(self, columns: np.ndarray) -> "Styles":
@@ -38,7 +38,7 @@ class Styles(NamedTuple):
     def oddness(self) -> Matrix:
         """About the bits by which each column could hide one entry behind another."""
         bits = np.abs(self.scale) + 2 * self.narrowing + 8 * self.is_whole
-        return np.asarray(bits.max(axis=1) + bits.mean(axis=1)) / 2
+        return np.asarray((bits.max(axis=1) + bits.mean(axis=1)) / 2)
 
 
 class ColumnSource:
@@ -51,7 +51,9 @@ class ColumnSource:
     def plain(self, columns: int) -> Styles:
         """The standard normal distribution."""
         shape = columns, self._components
-        return Styles(*np.zeros((3, *shape)), np.zeros((*shape, _PROFILES)))
+        return Styles(
+            np.zeros(shape), np.zeros(shape), np.zeros(shape, bool), np.zeros((*shape, _PROFILES))
+        )
 
     def varied(self, parents: Styles, columns: int) -> Styles:
         """Half are parents with a few components changed. The rest are new, and some of those

@@ -27,7 +27,8 @@ _STEEP = 2  # these show their operand while it is smaller than this
 _CHOICES = (*COMPARISONS, "min", "max", "where")
 _RESTRICTED = ("sqrt", "log", "pow", "div", "exp", "product")
 
-_GENERATIONS, _LEAST_CHILDREN = 16, 96
+_GENERATIONS = 16
+_CHILDREN, _ENTRIES_OF_CHILDREN = 96, 1 << 21  # a large graph gets fewer in a generation
 _PATIENCE, _GAIN = 2, 1.02  # it ends after so many generations that gain less
 _SETS_OF_NUMBERS = 8
 # A column with inf or NaN counts for less, as kernels would be timed on their repair of it.
@@ -77,13 +78,15 @@ def _search(
     arguments = source.draw(styles)
     outputs, merits, is_finite = _survey(bounds, arguments, numbers)
     tight = _TIGHT[bounds.function.dtype.name]
-    if is_finite.all() and merits.any(axis=1).all():
-        if all(_is_pinned(x, tight).mean() >= _PLAIN_ENTRIES for x in outputs):
-            return arguments, ""
+    pinned = min(_is_pinned(x, tight).mean() for x in outputs)
+    if is_finite.all() and merits.any(axis=1).all() and pinned >= _PLAIN_ENTRIES:
+        return arguments, ""
 
+    entries = sum(node.rows for node in bounds.function.nodes)
+    width = max(columns, min(_CHILDREN, _ENTRIES_OF_CHILDREN // entries))
     scores = [0.0] * _PATIENCE
     for _ in range(_GENERATIONS):
-        children = source.varied(styles, max(columns, _LEAST_CHILDREN))
+        children = source.varied(styles, width)
         drawn = source.draw(children)
         survey = _survey(bounds, drawn, numbers)
         merits = np.hstack([merits, survey.merits / (1 + _COST_OF_ODDNESS * children.oddness)])
@@ -178,5 +181,5 @@ def _flaw(bounds: GraphBounds, outputs: Sequence[Enclosure]) -> str:
             size = max(typical)
         is_held = x.is_finite & (x.radius <= tight * np.maximum(np.abs(x.value), size))
         if not size or is_held.mean() < _LEAST_ENTRIES:
-            return f"{name} is zero, or hardly larger than its rounding errors in {function.dtype.name}"
+            return f"{name} is zero, or lost in the rounding errors of {function.dtype.name}"
     return ""

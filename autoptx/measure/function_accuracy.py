@@ -2,7 +2,7 @@
 
 The graph is evaluated with random errors of half the size that each node is allowed: for a product,
 the RMS error that `accuracy.py` allows. A kernel's RMS error may be twice that of this evaluation.
-Errors count as shares of their entries' bounds, so that a few ill-conditioned entries do not decide.
+Errors count as shares of their bounds, so that a few ill-conditioned entries do not decide.
 """
 
 import math

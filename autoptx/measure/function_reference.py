@@ -1,4 +1,4 @@
-"""Test inputs for a function, its results in f64, and how far a right kernel may stray from them."""
+"""Test inputs for a function, its results in f64, and how far a right kernel may stray."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ from autoptx.dtypes import Matrix
 from autoptx.measure.domain import find_domain
 from autoptx.measure.enclosure import Enclosure
 from autoptx.measure.graph_bounds import Arrays, GraphBounds
+from autoptx.measure.placement import memory_order
 from autoptx.measure.reference import error_shares
 from autoptx.problem.function import Array, Function
 from autoptx.problem.kernel import Arithmetic
@@ -90,14 +91,8 @@ def make_function_reference(function: Function, columns: int) -> FunctionReferen
     return FunctionReference(bounds, *find_domain(bounds, columns))
 
 
-def memory_order(array: Array) -> np.ndarray:
-    """For each entry of a column as it lies in memory, its component * rows + its row."""
-    axes = [axis for axis in array.order if axis < len(array.shape)]
-    return np.arange(array.size).reshape(array.shape).transpose(axes).ravel()
-
-
 def as_rows(arrays: Sequence[Array], components: Sequence[Matrix]) -> Matrix:
     """The components of some arrays, stacked, with each array's rows in the order of memory."""
     starts = np.cumsum([0, *(array.size for array in arrays)])
     order = [start + memory_order(array) for start, array in zip(starts, arrays, strict=False)]
-    return np.vstack(components)[np.concatenate(order)]
+    return np.vstack(components).take(np.concatenate(order), axis=0)

@@ -47,8 +47,13 @@ next:
     setp.ge.u64 inside, i, lead;
     setp.lt.and.u64 inside, line, lines, inside;
     setp.lt.and.u64 inside, place, length, inside;
-    and.b64 part, place, ${int(pairs)};
-    shr.u64 place, place, ${int(pairs)};
+% if parts > 2:
+    rem.u64 part, place, ${parts};
+    div.u64 place, place, ${parts};
+% else:
+    and.b64 part, place, ${parts - 1};
+    shr.u64 place, place, ${parts - 1};
+% endif
 % if slab_columns:
     div.u64 row, place, ${slab_columns};
     sub.u64 t, line, row;
@@ -57,7 +62,7 @@ next:
     mov.b64 row, line;
     mov.b64 column, place;
 % endif
-    mad.lo.u64 row, row, ${1 + pairs}, part;
+    mad.lo.u64 row, row, ${parts}, part;
     add.u64 column, column, phase;
     mov.b64 {r0, r1}, column;               // a 64-bit remainder is several times slower
     rem.u32 r0, r0, ${period};

@@ -10,7 +10,8 @@ from mako.template import Template
 from autoptx.dtypes import Element, Matrix
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.integers import ceil_div
-from autoptx.measure.placement import Placement, Region
+from autoptx.measure.placement import Order, Placement, Region
+from autoptx.problem.computation import Computation, counts_of
 from autoptx.problem.product import Problem
 
 # Primes, so that a kernel which is off by whole tiles or warps meets different data. The shortest
@@ -18,6 +19,9 @@ from autoptx.problem.product import Problem
 _PERIODS = (251, 127, 61, 31, 13, 7)
 _PERIOD_ENTRIES = 1 << 22  # of B and C together: 32 MiB of doubles, which numpy copies often
 _PERIOD_PRODUCTS = 1 << 30  # multiply-adds, which take one core a second at most
+# A function's bounds take a tenth of a second for so many entries of its nodes. With a shorter
+# period than this, the search for its inputs would have too few columns to choose from.
+_GRAPH_ENTRIES, _GRAPH_PERIOD = 1 << 20, 31
 PHASE_STEP = 83  # each item of a batch starts this much further into the period
 
 _THREADS = 256
@@ -28,11 +32,13 @@ _BLOCKS_PER_SM = 32  # four times what an SM holds at once, so that the last one
 _POISON_OF_B = 2**64 - 1
 
 
-def period_for(problem: Problem) -> int:
-    """After how many columns the test data repeats: fewer where A is large."""
-    longest = min(
-        _PERIOD_ENTRIES // (problem.m + problem.k), _PERIOD_PRODUCTS // max(1, problem.a.nnz)
-    )
+def period_for(problem: Computation) -> int:
+    """After how many columns the test data repeats: fewer where A or a graph is large."""
+    inputs, outputs, nonzeros, _ = counts_of(problem)
+    longest = min(_PERIOD_ENTRIES // (inputs + outputs), _PERIOD_PRODUCTS // max(1, nonzeros))
+    if not isinstance(problem, Problem):
+        entries = sum(node.rows for node in problem.nodes)
+        longest = min(longest, max(_GRAPH_ENTRIES // entries, _GRAPH_PERIOD))
     return next((period for period in _PERIODS if period <= longest), _PERIODS[-1])
 
 
@@ -62,10 +68,10 @@ def fill(
     device: Device, arena: int, placement: Placement, b: Pattern | None, c: Pattern | None
 ) -> None:
     """Write B, C and the poison round them. An operand with no table is all poison."""
-    for region in placement.b:
-        _walk("fill", device, arena, placement, region, b)
     for region in placement.c:
         _walk("fill", device, arena, placement, region, c)
+    for region in placement.b:  # last, as it may lie where C does
+        _walk("fill", device, arena, placement, region, b)
 
 
 class Checker:
@@ -104,15 +110,14 @@ class Checker:
         return float(shares.max()), ""
 
 
-def pattern_ptx(action: str, element: Element, order: tuple[int, bool], period: int) -> str:
-    """`order` has a problem's `slab_columns` and `pairs`."""
+def pattern_ptx(action: str, element: Element, order: Order, period: int) -> str:
     return str(
         _template().render(
             action=action,
             element=element.name,
             size=element.size,
-            slab_columns=order[0],
-            pairs=order[1],
+            slab_columns=order.slab_columns,
+            parts=order.parts,
             period=period,
             phase_step=PHASE_STEP,
             one="0x3FF0000000000000",
@@ -136,9 +141,8 @@ def _walk(
     if table:
         source = table.address_of(region.first_row), table.row_step, table.column_step
     shape = region.span, region.lead, lines, region.length, region.ld
-    order = placement.problem.slab_columns, placement.problem.pairs
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
-    _function(device, action, region.element, order, period).launch(
+    _function(device, action, region.element, region.order, period).launch(
         (blocks, placement.copies, 1),
         (_THREADS, 1, 1),
         (arena + region.start, *shape, poison, *source, *extra),
@@ -146,9 +150,7 @@ def _walk(
 
 
 @cache
-def _function(
-    device: Device, action: str, element: Element, order: tuple[int, bool], period: int
-) -> Function:
+def _function(device: Device, action: str, element: Element, order: Order, period: int) -> Function:
     return device.load_function(pattern_ptx(action, element, order, period), action)
 
 

@@ -1,15 +1,22 @@
-"""Where B and C lie in device memory for a test, with guard bands round each."""
+"""Where B and C lie in device memory for a test, with guard bands round each.
 
+A function's arguments stand for B here, and its results for C.
+"""
+
+import math
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.dtypes import Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
 from autoptx.integers import round_up
+from autoptx.problem.computation import Computation
+from autoptx.problem.function import Array, Function
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.operands import Operand, Side
 from autoptx.problem.product import Problem
@@ -20,8 +27,8 @@ _BATCH = 3  # enough for a first, a middle and a last product
 _START_BYTES = 256  # what cuMemAlloc aligns to
 
 
-def products_per_launch(problem: Problem) -> int:
-    return _BATCH if problem.batch else 1
+def products_per_launch(problem: Computation) -> int:
+    return _BATCH if isinstance(problem, Problem) and problem.batch else 1
 
 
 @dataclass(frozen=True)
@@ -40,16 +47,45 @@ class Case:
     odd_stride: bool = False
     runtime_beta: float | None = None
     non_finite: bool = False  # B holds some inf and NaN
+    # These are for functions.
+    only: str = ""  # the one buffer, such as b2, that `odd` and `offset` apply to
+    in_place: bool = False  # results overwrite the arguments that they may
+    other_values: bool = False  # comparisons tie, and the run-time numbers differ
 
     def __str__(self) -> str:
         traits = [f"n = {self.n}"]
-        traits += [f"odd pitch of {operand.upper()}" for operand in self.odd]
-        traits += [f"offset {operand.upper()}" for operand in self.offset]
+        traits += [f"odd pitch of {self.only or operand.upper()}" for operand in self.odd]
+        traits += [f"offset {self.only or operand.upper()}" for operand in self.offset]
         traits += [f"align {self.align}"] * (self.align != VECTOR_BYTES)
         traits += ["odd stride"] * self.odd_stride
         traits += [f"beta = {self.runtime_beta}"] * (self.runtime_beta is not None)
         traits += ["with inf and NaN in B"] * self.non_finite
+        traits += ["in place"] * self.in_place
+        traits += ["with whole numbers"] * self.other_values
         return ", ".join(traits)
+
+
+class Order(NamedTuple):
+    """How a buffer's rows and columns make lines.
+
+    A line has `slab_columns` columns of every row, or if that is 0, every column of some rows.
+    In either, `parts` rows in succession are interleaved.
+    """
+
+    slab_columns: int
+    parts: int
+
+    @staticmethod
+    def of(array: Array) -> "Order":
+        """For the array's rows and components in the order of memory."""
+        place = array.order.index(len(array.shape))
+        inner = math.prod(array.shape[axis] for axis in array.order[place + 1 :])
+        return Order(0, inner) if place else Order(1, 1)
+
+    def lines_and_length(self, rows: int, n: int) -> tuple[int, int]:
+        if self.slab_columns:
+            return n // self.slab_columns, rows * self.slab_columns
+        return rows // self.parts, n * self.parts
 
 
 @dataclass(frozen=True)
@@ -70,21 +106,37 @@ class Region:
     lines: int
     length: int
     ld: int
+    order: Order
 
 
 class Placement:
     """`sets` separate sets of operands for one case, which take `size` bytes."""
 
-    def __init__(self, problem: Problem, case: Case, sets: int = 1) -> None:
-        whole_outers = replace(case, n=round_up(case.n, problem.inner or 1))
-        self.problem, self.case, self.sets = problem, whole_outers, sets
+    def __init__(self, problem: Computation, case: Case, sets: int = 1) -> None:
+        b, c = problem.signature.b, problem.signature.c
+        if isinstance(problem, Problem):
+            case = replace(case, n=round_up(case.n, problem.inner or 1))
+            orders = [Order(problem.slab_columns, 1 + problem.pairs)] * len(b + c)
+        else:
+            orders = list(map(Order.of, (*problem.arguments, *problem.results)))
+        self.problem, self.case, self.sets = problem, case, sets
         self.batch = products_per_launch(problem)
         self.copies = sets * self.batch
         self.size = 0
-        self.b = tuple(self._place(problem.signature.b))
-        self.c = tuple(self._place(problem.signature.c))
+        self.b = tuple(self._place(b, orders[: len(b)]))
+        self.c = tuple(self._place(c, orders[len(b) :]))
+        if case.in_place and isinstance(problem, Function):
+            results = {argument: self.c[result] for result, argument in problem.overwrites}
+            self.b = tuple(
+                replace(results.get(index, region), first_row=region.first_row)
+                for index, region in enumerate(self.b)
+            )
 
-    def operands(self, arena: int, alpha: float, beta: float) -> list[Operands]:
+    def operands(self, arena: int, *factors: float) -> list[Operands]:
+        """`factors` are alpha and beta, or a function's numbers."""
+        is_function = isinstance(self.problem, Function)
+        alpha, beta = (1.0, 0.0) if is_function else factors
+
         def buffer(region: Region, index: int) -> DeviceMatrix:
             first = index * self.batch * region.span + region.lead
             address = arena + region.start + first * region.element.size
@@ -98,6 +150,7 @@ class Placement:
                 tuple(buffer(region, index) for region in self.c),
                 alpha,
                 beta,
+                factors if is_function else (),
             )
             for index in range(self.sets)
         ]
@@ -106,55 +159,56 @@ class Placement:
         """Name the place of element number `index` of a region of C."""
         copy, place = divmod(index, region.span)
         line, place = divmod(place - region.lead, region.ld)
+        number = self.c.index(region)
+        name = f"result {number}" if isinstance(self.problem, Function) else "C"
         if not 0 <= line < region.lines:
-            return "the guard band of C"
+            return f"the guard band of {name}"
         if place >= region.length:
-            return "the padding of C"
-        parts = 1 + self.problem.pairs
+            return f"the padding of {name}"
+        inner, parts = region.order
         place, part = divmod(place, parts)
-        row, column = line, place
-        if inner := self.problem.slab_columns:
-            row, column = place // inner, line * inner + place % inner
-        return f"C[{region.first_row + parts * row + part}, {column}]" + f" of item {copy}" * (
-            self.batch > 1
-        )
+        row, column = (place // inner, line * inner + place % inner) if inner else (line, place)
+        row = parts * row + part
+        if isinstance(self.problem, Function):
+            array = self.problem.results[number]
+            indices = *np.unravel_index(memory_order(array)[row], array.shape), column
+            return f"[{', '.join(map(str, indices))}] of {name}"
+        return f"C[{region.first_row + row}, {column}]" + f" of item {copy}" * (self.batch > 1)
 
-    def _place(self, operands: tuple[Operand, ...]) -> Iterator[Region]:
+    def _place(self, operands: Sequence[Operand], orders: Sequence[Order]) -> Iterator[Region]:
         """Add the buffers of B, or those of C, to the end of what has been placed."""
         side, element = operands[0].side, operands[0].element
-        case, guard = self.case, GUARD_BYTES // element.size
-        shapes, inner, parts = [], self.problem.slab_columns, 1 + self.problem.pairs
-        for index, rows in enumerate(operand.rows for operand in operands):
-            lines, length = (
-                (case.n // inner, rows * inner) if inner else (rows // parts, case.n * parts)
-            )
-            shapes.append((lines, length, self._pitch(side, element, length, index)))
+        case, guard, shapes = self.case, GUARD_BYTES // element.size, []
+        for index, (operand, order) in enumerate(zip(operands, orders, strict=True)):
+            lines, length = order.lines_and_length(operand.rows, case.n)
+            shapes.append((lines, length, self._pitch(operand, order, length, index)))
         spans = [
             round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
             for lines, _, ld in shapes
         ]
         if self.batch > 1:  # the buffers of an operand share one stride
             spans = [max(spans)] * len(spans)
-        for index, operand in enumerate(operands):
-            lead = guard + (side in case.offset and index == len(operands) - 1)
-            first_row, rows, span = operand.first_row, operand.rows, spans[index]
-            yield Region(side, element, first_row, rows, self.size, span, lead, *shapes[index])
+        first_row, late = 0, case.only or operands[-1].name
+        for operand, span, shape, order in zip(operands, spans, shapes, orders, strict=True):
+            rows, lead = operand.rows, guard + (side in case.offset and operand.name == late)
+            yield Region(side, element, first_row, rows, self.size, span, lead, *shape, order)
             self.size += round_up(self.copies * span * element.size, _START_BYTES)
+            first_row += rows
 
-    def _pitch(self, side: Side, element: Element, length: int, index: int) -> int:
-        case = self.case
-        step = max(1, case.align // element.size)
-        is_packed = self.problem.slab_columns and case.align <= VECTOR_BYTES and not case.padded
+    def _pitch(self, operand: Operand, order: Order, length: int, index: int) -> int:
+        case, size = self.case, operand.element.size
+        step = max(1, case.align // size)
+        is_packed = order.slab_columns and case.align <= VECTOR_BYTES and not case.padded
         pitch = length if is_packed else round_up(length, step)
         if case.padded:
-            pitch += (1 + 2 * index + (side == "c")) * (VECTOR_BYTES // element.size)
-        odd = side in case.odd or (step == 1 and not self.problem.slab_columns)
-        return pitch | odd
+            pitch += (1 + 2 * index + (operand.side == "c")) * (VECTOR_BYTES // size)
+        is_odd = operand.side in case.odd and case.only in ("", operand.name)
+        return pitch | (is_odd or (step == 1 and not order.slab_columns))
 
 
-def as_matrix(problem: Problem, lines: NDArray[Any]) -> NDArray[Any]:
-    """The rows and columns of an operand, from its lines."""
-    parts, inner = 1 + problem.pairs, problem.slab_columns
+def as_matrix(order: Order, lines: NDArray[Any]) -> NDArray[Any]:
+    """The rows and columns of a buffer, from its lines."""
+    inner, parts = order
     slabs = (
         lines.reshape(len(lines), -1, inner, parts)
         if inner
@@ -163,7 +217,13 @@ def as_matrix(problem: Problem, lines: NDArray[Any]) -> NDArray[Any]:
     return slabs.transpose(1, 3, 0, 2).reshape(slabs.shape[1] * parts, -1)
 
 
-def shrink_to_fit(problem: Problem, case: Case, limit: int) -> int:
+def memory_order(array: Array) -> NDArray[np.int64]:
+    """For each entry of a column as it lies in memory, its component * rows + its row."""
+    axes = [axis for axis in array.order if axis < len(array.shape)]
+    return np.arange(array.size).reshape(array.shape).transpose(axes).ravel()
+
+
+def shrink_to_fit(problem: Computation, case: Case, limit: int) -> int:
     """The case's n, or the largest below it whose operands take `limit` bytes; 0 if none does."""
 
     def size(n: int) -> int:

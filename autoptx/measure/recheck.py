@@ -12,7 +12,6 @@ from autoptx.lookup.withdrawn import FIRST_FINITE_GENERATOR
 from autoptx.measure.placement import Case
 from autoptx.measure.timing import largest_n, timely_n
 from autoptx.measure.verify import Verifier
-from autoptx.options import make_problem
 
 
 def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
@@ -25,7 +24,7 @@ def recheck_winners(catalog: Catalog, entries: list[Entry]) -> Iterator[str]:
         subject = f"entry {entry.id} ({entry.candidate})"
         kernel, cubin = catalog.code(entry)
         try:
-            problem = make_problem(catalog.matrix(entry.matrix), **entry.options)
+            problem = catalog.problem(entry)
             verifier = Verifier(device, problem)
             try:
                 loaded = device.load(kernel, cubin)

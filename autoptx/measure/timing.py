@@ -13,7 +13,7 @@ from autoptx.gpu.device import Device
 from autoptx.gpu.timing import Action, graph_of, time_each
 from autoptx.measure.inputs import Inputs
 from autoptx.measure.placement import Case, Placement, shrink_to_fit
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
 
 # Beside a launch this long, the delays of the host are small, so it need not be repeated.
 LONG_SECONDS = 0.02
@@ -84,7 +84,7 @@ def time_launchers(
     return [total / len(sequence) for total in seconds]
 
 
-def largest_n(device: Device, problem: Problem, n: int, align: int = 16) -> int:
+def largest_n(device: Device, problem: Computation, n: int, align: int = 16) -> int:
     """`n`, or the largest size below it whose buffers fit the device; 0 if none does."""
     room = device.arena_limit() - _L2_MULTIPLE * device.card.l2_bytes
     return shrink_to_fit(problem, Case(n, align), room)

@@ -1,7 +1,7 @@
-"""Checks anything that computes a problem's product on a GPU against the reference."""
+"""Checks anything that computes a product or a function on a GPU against the reference."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,16 +14,22 @@ from autoptx.gpu.timing import time_each
 from autoptx.lookup.key import RUNTIME
 from autoptx.lookup.launch import Launch
 from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
+from autoptx.measure.function_accuracy import FunctionProbe
+from autoptx.measure.function_reference import FunctionReference
 from autoptx.measure.inputs import DeviceReference, Inputs
 from autoptx.measure.late_copy import copy_late
-from autoptx.measure.pattern import Checker, Pattern, fill
+from autoptx.measure.pattern import Checker, Pattern, fill, period_for
 from autoptx.measure.placement import Case, Placement, as_matrix, shrink_to_fit
+from autoptx.problem.computation import Computation
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import Arithmetic
 from autoptx.problem.product import Problem, may_spread_nan
 
 _AWKWARD_BYTES = 1 << 30  # the most for one awkward case, which takes milliseconds to check
 _LATE_BYTES = 64 << 20  # the late copy leaves most of the GPU free, and so is slow
 _LAPS = 5  # more tiles for each block than any pipeline has stages
+_MANY_TILES = 5000  # more blocks than any card runs at once
+_ARRAYS_ALONE = 12  # so many arguments, and results, are each misaligned while all others are not
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Verdict:
 class Verifier:
     """One problem on one device. Every call fills the device's arena afresh."""
 
-    def __init__(self, device: Device, problem: Problem) -> None:
+    def __init__(self, device: Device, problem: Computation) -> None:
         self.device, self.problem = device, problem
         self._checker = Checker(device)
         self.inputs = Inputs(device, problem)
@@ -102,7 +108,7 @@ class Verifier:
         return verdict
 
     def check_accuracy(self, launcher: Launcher) -> Verdict:
-        """Hold an f32 product to the limit on its RMS error. Other types have no such limit."""
+        """Hold an f32 kernel to the limit on its RMS error. Other types have no such limit."""
         if self.problem.dtype.name != "f32":
             return Verdict(0.0)
         probe, data = self._probe
@@ -146,7 +152,7 @@ class Verifier:
         tables = data.expected_and_bound(kernel.kernel.arithmetic, kernel.kernel.k_parts)
         self._checker.reset()
         for placement in placements:
-            (operands,) = placement.operands(arena, data.reference.alpha, data.reference.beta)
+            (operands,) = placement.operands(arena, *data.reference.factors)
             fill(self.device, arena, placement, None, None)
             fill(self.device, arena + size, placement, data.b, data.c)
             copy_late(self.device, arena, arena + size, placement.size)
@@ -163,16 +169,22 @@ class Verifier:
         for region, buffer in zip(placement.c, operands.c, strict=True):
             stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
             lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
-            parts.append(as_matrix(self.problem, lines)[:, : self.inputs.period])
+            parts.append(as_matrix(region.order, lines)[:, : self.inputs.period])
         return np.vstack(parts)
 
     @cached_property
-    def _probe(self) -> tuple[AccuracyProbe, DeviceReference]:
-        probe = make_accuracy_probe(self.problem, self.inputs.period)
+    def _probe(self) -> tuple[AccuracyProbe | FunctionProbe, DeviceReference]:
+        probe: AccuracyProbe | FunctionProbe
+        if isinstance(self.problem, Problem):
+            probe = make_accuracy_probe(self.problem, self.inputs.period)
+        else:
+            reference = self.inputs.reference_for(Case(self.inputs.period)).reference
+            assert isinstance(reference, FunctionReference)
+            probe = FunctionProbe(reference)
         return probe, DeviceReference(self.device, probe.reference)
 
 
-def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Case]:
+def awkward_cases(problem: Computation, launch: Launch, byte_limit: int) -> list[Case]:
     """Sizes round a tile's edges and past the grid's, unaligned operands, and inf and NaN.
 
     A case whose operands would take more than `byte_limit` gets fewer columns.
@@ -186,12 +198,10 @@ def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Cas
         Case(2 * tile, offset="b"),
         Case(2 * tile + 1, offset="c"),
     ]
-    if problem.batch:
-        cases.append(Case(2 * tile, odd_stride=True))
-    if problem.beta == RUNTIME:
-        cases.append(Case(tile + 1, runtime_beta=0.0))
-    if not (problem.dtype.c.is_integer or may_spread_nan(problem.rounded)):
-        cases += [Case(2 * tile + 32, non_finite=True), Case(tile + 1, align=1, non_finite=True)]
+    if isinstance(problem, Function):
+        cases += _cases_of_function(problem, launch)
+    else:
+        cases += _cases_of_product(problem, tile)
     cases = [
         replace(case, n=max(1, shrink_to_fit(problem, case, byte_limit)))
         for case in cases
@@ -202,3 +212,30 @@ def awkward_cases(problem: Problem, launch: Launch, byte_limit: int) -> list[Cas
     if laps := min(_LAPS, byte_limit // Placement(problem, Case(lap + tile + 1)).size):
         cases += [Case(laps * lap + tile + 1), Case(lap + tile + 1, align=1)]
     return [case for case in dict.fromkeys(cases) if case.n <= launch.max_n]
+
+
+def _cases_of_product(problem: Problem, tile: int) -> Iterator[Case]:
+    if problem.batch:
+        yield Case(2 * tile, odd_stride=True)
+    if problem.beta == RUNTIME:
+        yield Case(tile + 1, runtime_beta=0.0)
+    if not (problem.dtype.c.is_integer or may_spread_nan(problem.rounded)):
+        yield Case(2 * tile + 32, non_finite=True)
+        yield Case(tile + 1, align=1, non_finite=True)
+
+
+def _cases_of_function(function: Function, launch: Launch) -> Iterator[Case]:
+    tile, period = launch.tile_columns, period_for(function)
+    for operands in (function.signature.b, function.signature.c):
+        for operand in operands[:_ARRAYS_ALONE] if len(operands) > 1 else ():
+            yield Case(tile + 2, offset=operand.side, only=operand.name)
+            yield Case(tile + 2, odd=operand.side, only=operand.name)
+    wide = max(2 * tile + 32, period)  # so that each of the special columns is met
+    yield Case(wide, other_values=True)
+    for in_place in (False, True) if function.overwrites else (False,):
+        yield Case(wide, non_finite=True, in_place=in_place)
+        yield Case(tile + 1, align=1, non_finite=True, in_place=in_place)
+    if function.overwrites:
+        yield Case(2 * tile + 1, offset="c", in_place=True)
+        # Blocks that share a tile may run at different times, and overwrite each other's input.
+        yield Case(min(_MANY_TILES * tile + 1, launch.max_n), in_place=True)

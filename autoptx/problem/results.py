@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from autoptx.lookup.gpu import Gpu
+from autoptx.problem.computation import Computation
 from autoptx.problem.kernel import PtxKernel
-from autoptx.problem.product import Problem
 
 Ranges = tuple[tuple[int, int], ...]  # of n: sorted, disjoint and inclusive
 
@@ -88,7 +88,7 @@ class Breadth:
 class Tuning:
     """The outcome of one search, as the cache stores it."""
 
-    problem: Problem
+    problem: Computation
     gpu: Gpu
     align: int
     breadth: Breadth

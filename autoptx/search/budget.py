@@ -4,6 +4,7 @@ import math
 import threading
 import time
 
+from autoptx.problem.computation import matrix_bytes
 from autoptx.search.job import Job
 
 _SCREENING_SHARE = 0.85  # of a budget; the rest is for the finalists
@@ -38,6 +39,6 @@ class Budget:
             return True
         share = 1 if on_finalists else _SCREENING_SHARE
         job = self._job
-        storing = _STORING_A * job.problem.a.nbytes + _STORING_A_TABLE * self.table_bytes
+        storing = _STORING_A * matrix_bytes(job.problem) + _STORING_A_TABLE * self.table_bytes
         ends = self.elapsed + storing * job.store
         return job.budget_seconds is not None and ends > share * job.budget_seconds

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from autoptx.measure.placement import Case
+from autoptx.problem.product import Problem
 from autoptx.problem.results import Baseline, Trial
 from autoptx.search.budget import Budget
 from autoptx.search.job import Job
@@ -17,7 +18,8 @@ class LibraryTimes:
 
     def __init__(self, job: Job, worker: GpuWorker, sizes: Iterable[int], budget: Budget) -> None:
         self._job, self._worker, self._budget = job, worker, budget
-        self._waiting = [] if job.compare is False else sorted(sizes)
+        is_wanted = job.compare is not False and isinstance(job.problem, Problem)
+        self._waiting = sorted(sizes) if is_wanted else []
         self._times: dict[int, dict[str, float]] = {}
 
     def time_next(self) -> bool:

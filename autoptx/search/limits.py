@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from autoptx.config import read_config
 from autoptx.measure.placement import products_per_launch
 from autoptx.measure.timing import LONGEST_SECONDS
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation, counts_of
 from autoptx.problem.target import Target
 from autoptx.search.sizes import is_large, least_seconds, saturating_n
 
@@ -35,15 +35,16 @@ class Limits:
     def default() -> "Limits":
         return Limits(**read_config("search")["limits"])
 
-    def trial_seconds(self, problem: Problem, target: Target, n: int, kernels: int) -> float:
+    def trial_seconds(self, problem: Computation, target: Target, n: int, kernels: int) -> float:
         """How long some kernels may take to be verified and timed at `n` before they have hung."""
-        seconds, rows = self.hang_seconds, problem.m + problem.k
+        counts = counts_of(problem)
+        seconds, rows = self.hang_seconds, counts.inputs + counts.outputs
         if is_large(problem):
-            seconds += _HOST_SECONDS_PER_NONZERO * problem.a.nnz + _HOST_SECONDS_PER_ROW * rows
+            seconds += _HOST_SECONDS_PER_NONZERO * counts.nonzeros + _HOST_SECONDS_PER_ROW * rows
             full = max(n, saturating_n(problem, target))
             launch = _SLOWEST_RATIO * least_seconds(problem, target, full)
         else:
-            column = 2 * problem.m * problem.k / _SLOWEST_FLOPS
+            column = 2 * counts.dense / _SLOWEST_FLOPS
             launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
         launch = min(launch * products_per_launch(problem), 2 * LONGEST_SECONDS)
         return seconds + kernels * _LAUNCHES_PER_TRIAL * launch

@@ -8,7 +8,8 @@ from autoptx.assembler.advice import lost_families, ptxas_advice
 from autoptx.errors import AutoptxError
 from autoptx.gpu.libraries import LibraryError
 from autoptx.lookup.gpu import Gpu
-from autoptx.plan import ALGORITHMS
+from autoptx.plan.planner import algorithms_for
+from autoptx.problem.function import Function
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.results import Baseline, Breadth, Ranges, Trial, Tuning, Winner
 from autoptx.problem.tables import BareKernel
@@ -25,7 +26,7 @@ from autoptx.search.workers.build_pool import Task
 from autoptx.search.workers.machine import GpuWorker, Machine
 from autoptx.search.workers.process import Stopped
 
-_QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker
+_QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker, or finding inputs
 _COMPARED_KERNELS = 4  # a comparison may take as long as so many trials, one for each variant
 
 
@@ -78,9 +79,10 @@ class _Run:
             job.candidates,
             job.align >= VECTOR_BYTES,
             lost_families(card.driver_version, card.arch),
-            (*ALGORITHMS, *job.algorithms),
+            (*algorithms_for(job.problem), *job.algorithms),
         )
-        # The candidates are listed while the GPU's worker starts, and times the libraries.
+        # The candidates are listed while the GPU's worker starts, and times the libraries or
+        # finds a function's inputs.
         ends = [end for pair in job.ranges for end in pair]
         counting = pool.submit(Task(builder.count, job.problem, ends, planning=True))
         largest, saturating = self.largest_n(), saturating_n(job.problem, card.target)
@@ -89,6 +91,9 @@ class _Run:
         libraries = LibraryTimes(job, worker, sizes.reach, self.budget)
         while not counting.done() and libraries.time_next():
             pass
+        is_function = isinstance(job.problem, Function)
+        if is_function and sizes.spans:
+            worker.call(worker.tasks.prepare, job.problem, timeout=_QUERY_SECONDS)
 
         count = counting.result()
         if builder.lost and sizes.spans:
@@ -114,7 +119,7 @@ class _Run:
             missing += [n for n in sizes.confirmed if n not in runner.confirmed]
             error = explain_no_winner(missing[0], tuning.trials) if missing else None
             outcome = Outcome(job, card.gpu, tuning, error)
-        if job.compare and not (outcome.error or self.machine.cut_short.is_set()):
+        if job.compare and not (is_function or outcome.error or self.machine.cut_short.is_set()):
             winners = (*(outcome.tuning.winners if outcome.tuning else ()), *self.assignment.stored)
             asked = Sizes(split_ranges(job.ranges, largest), saturating)
             outcome = replace(outcome, comparisons=tuple(self.compare(runner, asked, winners)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from autoptx.config import read_config
 from autoptx.integers import round_up
 from autoptx.plan import roofline
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation, counts_of
 from autoptx.problem.results import Ranges
 from autoptx.problem.target import Target
 
@@ -73,23 +73,23 @@ def are_joined(below: Span, above: Span) -> bool:
     return below.high + 1 == above.low and below.shrunk == above.shrunk
 
 
-def is_large(problem: Problem) -> bool:
-    large = read_config("search")["large"]
-    return bool(problem.a.nnz >= large["nonzeros"] or problem.m + problem.k >= large["sides"])
+def is_large(problem: Computation) -> bool:
+    large, (inputs, outputs, nonzeros, _) = read_config("search")["large"], counts_of(problem)
+    return bool(nonzeros >= large["nonzeros"] or inputs + outputs >= large["sides"])
 
 
-def saturating_n(problem: Problem, target: Target) -> int:
+def saturating_n(problem: Computation, target: Target) -> int:
     """The columns beyond which a search would only take longer."""
     large, column = read_config("search")["large"], least_seconds(problem, target, 1)
     n = read_config("search")["sizes"]["most_seconds"] / column
     if is_large(problem):
-        wide_enough = large["entries_per_sm"] * target.sm_count / problem.m
+        wide_enough = large["entries_per_sm"] * target.sm_count / counts_of(problem).outputs
         n = min(n, max(large["launch_seconds"] / column, wide_enough))
     return round_up(math.ceil(n), large["least_columns"])
 
 
-def least_seconds(problem: Problem, target: Target, n: int) -> float:
+def least_seconds(problem: Computation, target: Target, n: int) -> float:
     """About the time that the card's arithmetic or its memory needs for `n` columns."""
     rate = max(roofline.fma_rate(problem.dtype, target), roofline.mma_rate(problem.dtype, target))
-    arithmetic = roofline.math_ns(target, problem.a.nnz * n, rate)
+    arithmetic = roofline.math_ns(target, counts_of(problem).nonzeros * n, rate)
     return 1e-9 * max(arithmetic, roofline.memory_ns(problem, target, n))

@@ -137,7 +137,7 @@ def test_a_narrow_domain_is_found(name, dtype):
         ([apply("sqrt", apply("sub", -1, apply("abs", U)))], "most of result 0 is inf or NaN"),
         ([apply("div", V, apply("sub", times(A, U), times(A, U)))], "is inf or NaN"),
         ([apply("mul", U, 0)], "result 0 is zero"),
-        ([apply("sub", times(A, U), times(A, U))], "hardly larger than its rounding errors in f64"),
+        ([apply("sub", times(A, U), times(A, U))], "lost in the rounding errors of f64"),
         ([V, above(1e300, U)], "component 1 of result 0 is zero"),
     ],
 )

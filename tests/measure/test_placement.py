@@ -4,7 +4,7 @@ import pytest
 from autoptx.assembler.ptxas import assemble
 from autoptx.dtypes import DTYPES
 from autoptx.measure.pattern import pattern_ptx
-from autoptx.measure.placement import Case, Placement
+from autoptx.measure.placement import Case, Order, Placement
 from autoptx.options import make_problem
 
 A = np.ones((3, 5))
@@ -44,4 +44,4 @@ def test_rotating_sets_lie_apart_and_name_every_argument():
 @pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 def test_the_kernels_that_fill_and_check_assemble(ptxas, dtype):
     for action, element in (("fill", dtype.b), ("check", dtype.c)):
-        assert assemble(pattern_ptx(action, element, (3, True), 251), "sm_75", ptxas)
+        assert assemble(pattern_ptx(action, element, Order(3, 5), 251), "sm_75", ptxas)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation, matrix_bytes
 from autoptx.search.workers.process import Process, Stopped
 from autoptx.search.workers.spawn import BUILDER
 
@@ -28,7 +28,7 @@ class Task(Future[T], Generic[T]):
     def __init__(
         self,
         function: Callable[..., T],
-        problem: Problem,
+        problem: Computation,
         *args: Any,
         memory: int = 0,
         planning: bool = False,
@@ -49,9 +49,9 @@ class _Slot:
     def __init__(self) -> None:
         self.process = Process(BUILDER)
         self.task: Task[Any] | None = None
-        self.planned: WeakSet[Problem] = WeakSet()
+        self.planned: WeakSet[Computation] = WeakSet()
 
-    def holds(self, problem: Problem) -> bool:
+    def holds(self, problem: Computation) -> bool:
         return self.process.knows(problem) or bool(self.task and self.task.problem is problem)
 
     def is_ready_for(self, task: Task[Any]) -> bool:
@@ -145,7 +145,7 @@ class Pool:
 
     def _may_join(self, slot: _Slot, task: Task[Any], planned: bool) -> bool:
         """Whether one more process may take on a problem, or plan it again."""
-        size = task.problem.a.nbytes
+        size = max(1, matrix_bytes(task.problem))  # a function may have no matrix
         if task.planning and planned and size > _SLOW_TO_PLAN_BYTES:
             return False
         holders = [other for other in self._slots if other.holds(task.problem)]
@@ -155,7 +155,7 @@ class Pool:
         running = [other.task for other in self._slots if other.task]
         room = self._memory - sum(task.memory for task in running) if running else math.inf
         queued = Counter(task.problem for task in self._waiting)
-        firsts: dict[tuple[Problem, bool], Task[Any]] = {}
+        firsts: dict[tuple[Computation, bool], Task[Any]] = {}
         for task in self._waiting:
             if task.memory <= room:
                 firsts.setdefault((task.problem, task.planning), task)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from autoptx import templates
 from autoptx.assembler.ptxas import Ptxas, assemble
-from autoptx.plan import ALGORITHMS, Algorithm, Candidate, Planner
-from autoptx.problem.product import Problem
+from autoptx.plan import BaseAlgorithm, Candidate, Planner
+from autoptx.problem.computation import Computation
 from autoptx.problem.tables import BareKernel
 from autoptx.problem.target import Target
 from autoptx.search.strategy import Ask
@@ -40,19 +40,19 @@ class Builder:
     names: tuple[str, ...] = ()
     aligned: bool = True
     lost: tuple[str, ...] = ()
-    algorithms: tuple[Algorithm[Any], ...] = ALGORITHMS
+    algorithms: tuple[BaseAlgorithm[Any, Any], ...] = ()  # or else autoptx's own
 
-    def count(self, problem: Problem, sizes: Sequence[int]) -> int:
+    def count(self, problem: Computation, sizes: Sequence[int]) -> int:
         """The length of the longest shortlist at `sizes`, or a UsageError if there is none."""
         if not self.names:
             _planner(problem, replace(self, lost=())).first_choice(sizes[-1])
         return max(len(self._choices(problem, Ask(n, 1))) for n in sizes)
 
-    def count_lost(self, problem: Problem, sizes: Sequence[int]) -> int:
+    def count_lost(self, problem: Computation, sizes: Sequence[int]) -> int:
         """How many more candidates there would be with a newer assembler."""
         return replace(self, lost=()).count(problem, sizes) - self.count(problem, sizes)
 
-    def propose(self, problem: Problem, asks: Sequence[Ask]) -> list[list[Pick]]:
+    def propose(self, problem: Computation, asks: Sequence[Ask]) -> list[list[Pick]]:
         planner = _planner(problem, self)
         limits = [None if self.names else ask.limit for ask in asks]
         return [
@@ -60,7 +60,7 @@ class Builder:
             for ask, limit in zip(asks, limits, strict=True)
         ]
 
-    def build(self, problem: Problem, candidate: Candidate) -> BareKernel:
+    def build(self, problem: Computation, candidate: Candidate) -> BareKernel:
         """The kernel, which is assembled unless that is left to the driver."""
         bare = templates.render(_planner(problem, self).plan(candidate))
         ptx, arch = bare.kernel.ptx, bare.kernel.arch_for(self.arch)
@@ -68,7 +68,7 @@ class Builder:
             return bare.with_cubin(assemble(ptx, arch, self.ptxas))
         return bare
 
-    def _choices(self, problem: Problem, ask: Ask) -> Sequence[Candidate]:
+    def _choices(self, problem: Computation, ask: Ask) -> Sequence[Candidate]:
         planner = _planner(problem, self)
         if self.names:
             return list(map(planner.find, self.names))
@@ -80,7 +80,7 @@ class Builder:
 
 
 @per_problem
-def _planner(problem: Problem, builder: Builder) -> Planner:
+def _planner(problem: Computation, builder: Builder) -> Planner:
     families = () if builder.names else builder.families
     return Planner(
         problem, builder.target, families, without=builder.lost, algorithms=builder.algorithms

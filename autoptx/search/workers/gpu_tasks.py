@@ -22,7 +22,7 @@ from autoptx.measure.timing import (
     warm_up,
 )
 from autoptx.measure.verify import Verdict, Verifier
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
 from autoptx.problem.results import Baseline, Status, Trial
 from autoptx.problem.tables import BareKernel
 from autoptx.search.workers.loaded_kernels import LoadedKernels
@@ -56,15 +56,19 @@ class GpuTasks:
         except CudaError as error:
             raise NoGpuError(f"device {self.ordinal} cannot be used: {error}") from error
 
-    def largest_n(self, problem: Problem, n: int, align: int) -> int:
+    def largest_n(self, problem: Computation, n: int, align: int) -> int:
         return largest_n(_state(self.ordinal).device, problem, n, align)
+
+    def prepare(self, problem: Computation) -> None:
+        """Find the inputs to verify on, or raise an `UnverifiableError`."""
+        self._verifier(problem).inputs.reference_for(Case(1))
 
     def assemble(self, ptx: str) -> bytes:
         return _state(self.ordinal).device.assemble(ptx)
 
     def screen(
         self,
-        problem: Problem,
+        problem: Computation,
         code: BareKernel,
         case: Case,
         first_time: bool,
@@ -87,7 +91,7 @@ class GpuTasks:
         status = Status.CUT_SHORT if seconds > limit else Status.OK
         return _trial(code, case, status, scale * seconds, error)
 
-    def final(self, problem: Problem, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
+    def final(self, problem: Computation, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
         """Time thoroughly, in turn, and verify again."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, codes) as kernels:
@@ -102,14 +106,14 @@ class GpuTasks:
             for code, verdict, seconds in zip(codes, verdicts, times, strict=True)
         ]
 
-    def check_awkward(self, problem: Problem, code: BareKernel, case: Case) -> Trial | None:
+    def check_awkward(self, problem: Computation, code: BareKernel, case: Case) -> Trial | None:
         """Verify off the kernel's main path. A fault is returned as a failed trial at `case`."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
             verdict = verifier.check_awkward(kernel, partial(timely_n, verifier.inputs, kernel))
         return None if verdict.ok else self._wrong(code, case, verdict)
 
-    def time_once(self, problem: Problem, code: BareKernel, case: Case) -> Trial:
+    def time_once(self, problem: Computation, code: BareKernel, case: Case) -> Trial:
         """Verify and time with one launch, at a large n. The trial has the n that was launched."""
         verifier = self._verifier(problem)
         with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
@@ -119,12 +123,12 @@ class GpuTasks:
             return self._wrong(code, run, verdict)
         return _trial(code, run, Status.OK, seconds / products_per_launch(problem), verdict.error)
 
-    def time_libraries(self, problem: Problem, case: Case) -> dict[str, float]:
+    def time_libraries(self, problem: Computation, case: Case) -> dict[str, float]:
         """The seconds of each library that is installed and right, fastest first."""
         times = _libraries(problem, _state(self.ordinal).warm_device()).time(case)
         return {each.variant.library: each.seconds / products_per_launch(problem) for each in times}
 
-    def compare(self, problem: Problem, code: BareKernel, case: Case) -> list[Baseline]:
+    def compare(self, problem: Computation, code: BareKernel, case: Case) -> list[Baseline]:
         """Time every library and then a kernel, or raise a `LibraryError` that says why not."""
         verifier = self._verifier(problem)
         libraries = _libraries(problem, verifier.device)
@@ -136,7 +140,7 @@ class GpuTasks:
             (ours,) = time_launchers(verifier.inputs, [kernel], run.n, run.align)
         return [Baseline(case.n, name, seconds, scale * ours) for name, seconds in times.items()]
 
-    def _verifier(self, problem: Problem) -> Verifier:
+    def _verifier(self, problem: Computation) -> Verifier:
         return _verifier(problem, _state(self.ordinal).warm_device())
 
     def _wrong(self, code: BareKernel, case: Case, verdict: Verdict) -> Trial:
@@ -163,12 +167,12 @@ _state = cache(_State)
 
 
 @per_problem
-def _verifier(problem: Problem, device: Device) -> Verifier:
+def _verifier(problem: Computation, device: Device) -> Verifier:
     return Verifier(device, problem)
 
 
 @per_problem
-def _libraries(problem: Problem, device: Device) -> Libraries:
+def _libraries(problem: Computation, device: Device) -> Libraries:
     return Libraries(_verifier(problem, device))
 
 

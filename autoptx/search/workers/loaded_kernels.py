@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 
 from autoptx.gpu.device import Device, LoadedKernel
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation
 from autoptx.problem.tables import BareKernel, Table
 from autoptx.search.workers.process import per_problem
 
@@ -21,10 +21,14 @@ class LoadedKernels:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._limit = min(_KEPT_BYTES, _SHARE_OF_THE_CARD * device.card.memory_bytes)
-        self._kept: dict[tuple[weakref.ref[Problem], BareKernel], LoadedKernel] = {}  # oldest first
+        self._kept: dict[
+            tuple[weakref.ref[Computation], BareKernel], LoadedKernel
+        ] = {}  # oldest first
 
     @contextmanager
-    def using(self, problem: Problem, codes: Sequence[BareKernel]) -> Iterator[list[LoadedKernel]]:
+    def using(
+        self, problem: Computation, codes: Sequence[BareKernel]
+    ) -> Iterator[list[LoadedKernel]]:
         with ExitStack() as stack:
             stack.callback(self._trim)
             yield [
@@ -38,12 +42,12 @@ class LoadedKernels:
         while self._kept:
             self._kept.popitem()[1].close()
 
-    def _keep(self, problem: Problem, code: BareKernel) -> LoadedKernel:
+    def _keep(self, problem: Computation, code: BareKernel) -> LoadedKernel:
         key = weakref.ref(problem), code
         self._kept[key] = self._kept.pop(key) if key in self._kept else self._load(problem, code)
         return self._kept[key]
 
-    def _load(self, problem: Problem, code: BareKernel) -> LoadedKernel:
+    def _load(self, problem: Computation, code: BareKernel) -> LoadedKernel:
         return self._device.load(code.kernel, code.cubin(problem, _table_cache(problem)))
 
     def _trim(self) -> None:
@@ -60,5 +64,5 @@ def table_bytes(code: BareKernel) -> int:
 
 
 @per_problem
-def _table_cache(problem: Problem) -> Callable[[Table, Problem], bytes]:
+def _table_cache(problem: Computation) -> Callable[[Table, Computation], bytes]:
     return lru_cache(_KEPT_TABLES)(Table.content)

@@ -15,7 +15,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
-from autoptx.problem.product import Problem
+from autoptx.problem.computation import Computation, matrix_bytes
 from autoptx.search.workers.spawn import Child, Role, spawn
 
 T = TypeVar("T")
@@ -24,13 +24,13 @@ T = TypeVar("T")
 _KEPT_PROBLEMS = 24  # twice the jobs that run at once on 16 cores
 KEPT_BYTES = 256 << 20  # two of the largest dense matrices
 
-_worked_out: dict[Problem, dict[Hashable, Any]] = {}
+_worked_out: dict[Computation, dict[Hashable, Any]] = {}
 
 
 def per_problem(function: Callable[..., T]) -> Callable[..., T]:
     """Cache `function(problem, *args)` until the child forgets the problem."""
 
-    def cached(problem: Problem, *args: Hashable) -> T:
+    def cached(problem: Computation, *args: Hashable) -> T:
         results: dict[Hashable, T] = _worked_out.setdefault(problem, {})
         if (function, args) not in results:
             results[function, args] = function(problem, *args)
@@ -39,7 +39,7 @@ def per_problem(function: Callable[..., T]) -> Callable[..., T]:
     return cached
 
 
-def forget_results(*, but_for: Collection[Problem] = ()) -> None:
+def forget_results(*, but_for: Collection[Computation] = ()) -> None:
     """Empty the caches of `per_problem`."""
     for problem in _worked_out.keys() - but_for:
         del _worked_out[problem]
@@ -64,7 +64,7 @@ class ProcessDied(Exception):
 
 class _Remembered(NamedTuple):
     key: int
-    problem: Problem | None  # None if the child has it
+    problem: Computation | None  # None if the child has it
     kept: tuple[int, ...]
 
 
@@ -75,10 +75,10 @@ class Process:
         self._role = role
         self._lock = threading.Lock()
         self._child: Child | None = None
-        self._problems: dict[int, Problem] = {}
+        self._problems: dict[int, Computation] = {}
         self._killed = self._closed = False
 
-    def knows(self, problem: Problem) -> bool:
+    def knows(self, problem: Computation) -> bool:
         return id(problem) in self._problems
 
     def start(self) -> bool:
@@ -99,7 +99,7 @@ class Process:
         self.start()
         assert self._child
         connection = self._child.connection
-        if args and isinstance(args[0], Problem):
+        if args and isinstance(args[0], Computation):
             args = (self._remember(args[0]), *args[1:])
         try:
             connection.send((function, args))
@@ -143,11 +143,11 @@ class Process:
         child.communicate()
         return child.returncode
 
-    def _remember(self, problem: Problem) -> _Remembered:
+    def _remember(self, problem: Computation) -> _Remembered:
         known = self._problems.pop(id(problem), None) is not None
         while (
             len(self._problems) >= _KEPT_PROBLEMS
-            or sum(kept.a.nbytes for kept in self._problems.values()) > KEPT_BYTES
+            or sum(map(matrix_bytes, self._problems.values())) > KEPT_BYTES
         ):
             del self._problems[next(iter(self._problems))]
         self._problems[id(problem)] = problem
@@ -161,7 +161,7 @@ def serve() -> None:
     connection, tasks = Connection(int(descriptor)), import_module(module)
     if prepare and not connection.poll():
         getattr(tasks, prepare)()
-    problems: dict[int, Problem] = {}
+    problems: dict[int, Computation] = {}
     with suppress(EOFError, ConnectionError):
         while True:
             function, args = connection.recv()
