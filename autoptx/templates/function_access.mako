@@ -5,6 +5,7 @@
     from autoptx.plan.occupancy import LINE_BYTES
     from autoptx.templates.syntax import divide, guard, moved, numbered, repeat
 %>\
+<%namespace name="arithmetic" file="arithmetic.mako"/>\
 \
 <%def name="declare()">\
     .reg .pred %exists<${candidate.width}>;
@@ -24,7 +25,7 @@
     ld.param.u64 %${name}, [arg_${name}];
     cvta.to.global.u64 %${name}, %${name};
     ld.param.u64 %ld${name}, [arg_ld${name}];
-    mad.lo.u64 %ld${name}, %ld${name}, ${size}, %d1;
+    mad.lo.u64 %ld${name}, %ld${name}, ${1 if arrays[name].is_flat else plan.outline.element(name).size}, %d1;
 % endfor
 </%def>\
 \
@@ -49,7 +50,7 @@
 </%def>\
 \
 <%def name="advance(result, start, count, name, step)">\
-    mad.lo.s64 ${result}, ${count}, ${step.elements * size}, ${start};
+    mad.lo.s64 ${result}, ${count}, ${step.elements * plan.outline.element(name).size}, ${start};
 % if step.lds:
     mul.lo.s64 %d1, ${count}, ${step.lds};
     mad.lo.s64 ${result}, %d1, %ld${name}, ${result};
@@ -96,6 +97,28 @@ ${advance(op.result, op.result, "%d0", op.array, row_step)}\
 % endif
 </%def>\
 \
+## Sets %at to an entry of a flat array, and %p to whether it has that entry.
+<%def name="find_entry(op)">\
+    ${"mov.b64" if op.is_long else "cvt.s64.s32"} %d0, ${op.index};
+    setp.lt.u64 %p, %d0, %ld${op.array};
+    mad.lo.u64 %at, %d0, ${problem.dtype.b.size}, %${op.array};
+</%def>\
+\
+<%def name="gather(op, mode)">\
+${find_entry(op)}\
+    mov.${word} ${op.result}, 0;
+    @%p ld.global.u${8 * problem.dtype.b.size} ${op.result}, [%at];
+${arithmetic.unpack(problem.dtype.b, [op.result], [op.result]) if problem.dtype.b.size == 2 else ""}\
+</%def>\
+\
+<%def name="scatter(op, mode)">\
+${find_entry(op)}\
+% for condition in [f"%in_first{op.lanes}"] * bool(op.lanes) + [f"%exists{op.column}"] * (mode != "vector"):
+    and.pred %p, %p, ${condition};
+% endfor
+    @%p red.global.add.${real} [%at], ${op.value};
+</%def>\
+\
 ## Each thread of the team takes every so many of `count` items, a few in each trip of a loop.
 ## The body is printed for each of those, with how far it is past %item, and then again if `twice`.
 <%def name="share_out(count, together, twice=False)">\
@@ -125,7 +148,7 @@ ${advance("%slab", f"%{slab.array}", "%column", slab.array, arrays[slab.array].s
 % if access:
     and.b64 %d0, %${slab.array}, 15;
     setp.ne.u64 %p, %d0, 0;
-    setp.ne.or.u64 %p, %ld${slab.array}, ${slab.length * size}, %p;
+    setp.ne.or.u64 %p, %ld${slab.array}, ${slab.length * slab.size}, %p;
     setp.lt.or.u32 %p, %room, ${candidate.columns}, %p;
     @%p bra.uni ${slow};
 ${copy_packed(slab, access, is_store)}\
@@ -137,14 +160,14 @@ ${done}:
 </%def>\
 \
 <%def name="copy_packed(slab, access, is_store)">\
-<% gap, count = sum(slab.buffer.gaps) * size, slab.count * slab.length * size // access %>\
+<% gap, count = sum(slab.buffer.gaps) * slab.size, slab.runs * slab.length * slab.size // access %>\
 <%self:share_out count="${count}" together="${4 if is_store else 8}" twice="${is_store}" args="index, past, when, is_second">\
 <% suffix, data, _ = moved(numbered(f"%copied{index}_", 4), 0, access, 1) %>\
     mad.wide.u32 %at, %item, ${access}, %slab;
     mad.lo.u32 %r2, %item, ${access}, %team_arena;
 % if gap and not is_second:
     add.u32 %r3, %item, ${past};
-${divide("%r0", "%r1", "%r3", slab.length * size // access)}\
+${divide("%r0", "%r1", "%r3", slab.length * slab.size // access)}\
     mad.lo.u32 %r2, %r0, ${gap}, %r2;
 % endif
 <% shared, array = f"[%r2+{slab.buffer.start + past * access}]", f"[%at+{past * access}]" %>\
@@ -161,10 +184,10 @@ ${divide("%r0", "%r1", "%r3", slab.length * size // access)}\
 ## Shared memory gets copies of the last column in place of those that do not exist.
 <%def name="copy_elements(slab, is_store)">\
 <% limited = "%r1" if slab.inner else "%r0" %>\
-<%self:share_out count="${slab.count * slab.length}" together="${1}" args="index, past, when, is_second">\
+<%self:share_out count="${slab.runs * slab.length}" together="${1}" args="index, past, when, is_second">\
 ${divide("%r0", "%r1", "%item", slab.length)}\
     mad.lo.u32 %r2, %r0, ${sum(slab.buffer.gaps)}, %item;
-    mad.lo.u32 %r2, %r2, ${size}, %team_arena;
+    mad.lo.u32 %r2, %r2, ${slab.size}, %team_arena;
     mad.lo.s32 %r3, %room, ${slab.inner or 1}, -1;
 % if is_store:
     setp.le.${"and." * bool(when)}u32 %q, ${limited}, %r3${", %q" * bool(when)};
@@ -172,16 +195,16 @@ ${divide("%r0", "%r1", "%item", slab.length)}\
     min.u32 ${limited}, ${limited}, %r3;
     cvt.u64.u32 %d0, %r0;
     mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
-    mad.wide.u32 %at, %r1, ${size}, %at;
-<% shared, data = f"[%r2+{slab.buffer.start}]", "%d0" if size == 8 else "%r0" %>\
+    mad.wide.u32 %at, %r1, ${slab.size}, %at;
+<% shared, data = f"[%r2+{slab.buffer.start}]", "%d0" if slab.size == 8 else "%r0" %>\
 % if is_store:
-    @%q ld.shared.u${8 * size} ${data}, ${shared};
-    @%q st.global.u${8 * size} [%at], ${data};
-% elif size < 4:
+    @%q ld.shared.u${8 * slab.size} ${data}, ${shared};
+    @%q st.global.u${8 * slab.size} [%at], ${data};
+% elif slab.size < 4:
     ${when}ld.global.u16 ${data}, [%at];
     ${when}st.shared.u16 ${shared}, ${data};
 % else:
-    ${when}cp.async.ca.shared.global ${shared}, [%at], ${size};
+    ${when}cp.async.ca.shared.global ${shared}, [%at], ${slab.size};
 % endif
 </%self:share_out>\
 </%def>\
@@ -195,7 +218,7 @@ ${divide("%r0", "%r1", "%item", slab.length)}\
     @%p bra.uni ${done};
 % for slab in slabs:
 ${advance("%slab", f"%{slab.array}", "%ahead", slab.array, arrays[slab.array].steps[-1])}\
-<% count, length = (slab.count, slab.length * size) if slab.inner else (1, slab.count * slab.length * size) %>\
+<% count, length = (slab.runs, slab.length * slab.size) if slab.inner else (1, slab.runs * slab.length * slab.size) %>\
 % if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in candidate.prefetch:
     add.u64 %at, %slab, 15;
     and.b64 %at, %at, -16;

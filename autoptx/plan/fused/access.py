@@ -14,7 +14,7 @@ from autoptx.plan.fused.outline import Home, Outline
 from autoptx.plan.fused.pool import Pool
 from autoptx.plan.fused.schedule import Cell
 from autoptx.plan.fused.shared import Buffer, places_of
-from autoptx.plan.fused.warp_lines import WarpLines, real_lanes
+from autoptx.plan.fused.warp_lines import QUAD, WarpLines, real_lanes
 from autoptx.plan.ops import Op, RegisterFile, Registers
 from autoptx.problem.function import Step
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -71,15 +71,46 @@ class Accesses:
     def read(self, cell: Cell) -> tuple[Values, list[Op]]:
         """The cell's registers, and the code that must run before they are first used."""
         width = 1 if cell.node.kind == "table" else self._width
-        take = self._files.values.take
+        elements, files = self._elements(cell, width), self._files
+        by_size = {4: files.integers, 8: files.addresses}
+        home = self._outline.home(cell.node)
+        is_index = isinstance(home, str) and self._outline.arrays[home].is_index
+        take = (by_size[elements[0].size] if is_index else files.values).take
         values, late = [take(width) for _ in self._rows(cell)], list[Op]()
-        for run in _runs(self._elements(cell, width)):
+        for run in _runs(elements):
             registers = words = [values[each.slot][each.column] for each in run]
             if run[0].size == 2:
                 words = take((len(run) + 1) // 2)
                 late.append(ops.Unpack(registers, words))
             self.code.append(self._move(False, run, words))
         return [each * (self._width // width) for each in values], late
+
+    def gather(self, cell: Cell, indices: Values) -> Values:
+        name, values = self._outline.flat_name(cell.node), []
+        for slot in indices:
+            values.append(self._files.values.take(len(slot)))
+            self.code += (
+                ops.Gather(x, name, i, self._is_long(cell))
+                for x, i in zip(values[-1], slot, strict=True)
+            )
+        return values
+
+    def scatter(self, cell: Cell, values: Values, indices: Values) -> None:
+        name = str(self._outline.home(cell.node))
+        for slot, rows in enumerate(self._rows(cell)):
+            for column, (value, index) in enumerate(zip(values[slot], indices[slot], strict=True)):
+                self.code.append(
+                    ops.Scatter(value, name, index, self._is_long(cell), column, self._lanes(rows))
+                )
+
+    def _is_long(self, cell: Cell) -> bool:
+        """Whether the indices of a gather or a scatter have 64 bits."""
+        return self._outline.element(str(self._outline.home(cell.node.operands[-1]))).size == 8
+
+    def _lanes(self, rows: Indices) -> int | None:
+        """How many lanes of each four have a row of their own, unless all threads do."""
+        lanes = real_lanes(rows) if isinstance(self._lines, WarpLines) else QUAD
+        return lanes if lanes < QUAD else None
 
     def write(self, cell: Cell, values: Values) -> None:
         rows = self._rows(cell)
@@ -90,8 +121,7 @@ class Accesses:
                 pairs = zip(words, registers[::2], registers[1::2] or registers, strict=True)
                 self.code += (ops.RoundPair(*each) for each in pairs)
             move = self._move(True, run, words)
-            if isinstance(self._lines, WarpLines) and (lanes := real_lanes(rows[run[0].slot])) < 4:
-                move.lanes = lanes
+            move.lanes = self._lanes(rows[run[0].slot])
             self.code.append(move)
 
     def _rows(self, cell: Cell) -> Indices:
@@ -166,7 +196,7 @@ class Accesses:
         down = row_step.elements * int(np.gcd.reduce(rows - first))
         alignment = math.gcd(down, column_step.elements * self._width, VECTOR_BYTES)
         place = Step(place.lds, place.elements + is_shared * column * column_step.elements)
-        size = self._outline.dtype.b.size
+        size = self._outline.element(name).size
         return _Element(slot, column, name, base, alignment if self._is_whole else 1, place, size)
 
     def _offset(self, offsets: Indices) -> str:

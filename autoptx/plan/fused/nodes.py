@@ -7,9 +7,12 @@
 | table | `Numbers` | a constant for each row |
 | spread | | its operand of one row, in every row |
 | store | the number of a result, and a component | its operand, written there |
+
+A store with a second operand adds the first to a flat result, at those indices.
 """
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -104,3 +107,12 @@ def table(values: Matrix) -> Node:
 def source_of(node: Node) -> Node:
     """The node whose memory a leaf reads."""
     return node.operands[0] if node.kind == "take" else node
+
+
+def is_scatter(node: Node) -> bool:
+    return node.kind == "store" and len(node.operands) > 1
+
+
+def with_operands(node: Node, operands: Sequence[Node]) -> Node:
+    """The same pointwise work, or gather, on other operands."""
+    return Node(node.kind, tuple(operands), node.value, max(each.rows for each in operands))

@@ -72,6 +72,28 @@ class Move(Op):
     lanes: int | None = None  # of each four, those that have a row to store
 
 
+class Gather(Op):
+    printer = ("/function_access", "gather")
+    result: str
+    array: str
+    index: str
+    is_long: bool  # the index has 64 bits
+
+
+class Scatter(Op):
+    printer = ("/function_access", "scatter")
+    value: str
+    array: str
+    index: str
+    is_long: bool
+    column: int
+    lanes: int | None
+
+
+class RepairIfNan(Op):
+    printer = ("/fused/ops", "repair_if_nan")
+
+
 class Unpack(Op):
     printer = ("/fused/ops", "unpack")
     values: Registers

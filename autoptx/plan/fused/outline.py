@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autoptx.dtypes import Element
 from autoptx.integers import round_up
 from autoptx.plan.fused.candidate import Method, Staging
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.nodes import source_of
 from autoptx.plan.fused.phases import Phase
-from autoptx.plan.fused.reorder import pair_products, write_late
+from autoptx.plan.fused.reorder import pair_products, scatter_last, write_late
 from autoptx.plan.fused.schedule import Step, live_sizes, schedule
 from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.problem.function import Array, Function
@@ -52,7 +53,10 @@ class Outline:
     @cached_property
     def steps(self) -> dict[Lines, list[Step]]:
         size = {"f32": 2, "f64": 1}.get(self.dtype.name, 0.5) if self.method.unit == "mma" else 1
-        return {lines: write_late(schedule(lines, size), self._overwritten) for lines in self.lines}
+        steps = {
+            lines: write_late(schedule(lines, size), self._overwritten) for lines in self.lines
+        }
+        return {x: scatter_last(steps[x]) for x in steps} if self.needs_repair else steps
 
     @cached_property
     def paired_steps(self) -> list[Step]:
@@ -78,6 +82,15 @@ class Outline:
             for (node, term), pairs in lines.pairs.items()
         }
         return sum(tiles.values()) * QUAD * QUAD * entry_bytes
+
+    def element(self, home: Home) -> Element:
+        if isinstance(home, str):
+            return self.arrays[home].element(self.dtype)
+        return self.dtype.accumulator
+
+    def flat_name(self, gather: Node) -> str:
+        index: int = gather.value
+        return self._signature.b[index].name
 
     def home(self, node: Node) -> Home | None:
         """Where a leaf is read from, or a sink written to. Constants have none."""

@@ -34,6 +34,7 @@ class Slab(NamedTuple):
     runs: int
     length: int
     inner: int
+    size: int  # of an element
     buffer: Buffer | None
 
 
@@ -76,16 +77,20 @@ class FusedPlan(BasePlan[Function]):
         """Those of the arguments that are read, or of the results."""
         slabs, columns = [], self._candidate.columns
         for name, array in self.outline.arrays.items():
-            if name.startswith(side) and name in self.outline.spans:
+            if name.startswith(side) and name in self.outline.spans and not array.is_flat:
                 inner = array.steps[-1].elements
                 runs = (array.size // inner, columns * inner) if inner else (columns, array.size)
-                slabs.append(Slab(name, *runs, inner, self._buffers.get(name)))
+                slabs.append(
+                    Slab(
+                        name, *runs, inner, self.outline.element(name).size, self._buffers.get(name)
+                    )
+                )
         return slabs
 
     def copy_bytes(self, slab: Slab) -> int:
         """The access that copies a packed and aligned slab, or 0 if it has no such quick way."""
         assert slab.buffer
-        size = slab.runs * slab.length * slab.buffer.element_bytes
+        size = slab.runs * slab.length * slab.size
         is_quick = not slab.inner and size % VECTOR_BYTES == 0 and slab.buffer.copy_bytes >= 4
         return slab.buffer.copy_bytes * is_quick
 
@@ -93,7 +98,7 @@ class FusedPlan(BasePlan[Function]):
         return [(8, 0) if self.target.sm >= 90 else (7, 0)]
 
     def names(self) -> dict[str, Any]:
-        return {"arrays": self.outline.arrays, "size": self.problem.dtype.b.size}
+        return {"arrays": self.outline.arrays}
 
 
 def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:

@@ -169,6 +169,8 @@ class _Writer:
             self._values[cell] = self._in_registers(self._values.get(cell, zeros)[:slots])
             if self._notes_nan:
                 self._code.append(shared_ops.NoteNan(_flat(self._values[cell])))
+        elif kind == "gather":
+            self._values[cell] = self._accesses.gather(cell, operands[0])
         elif kind in ("spread", "store"):
             self._values[cell] = self._in_registers(operands[0])
         else:
@@ -193,8 +195,14 @@ class _Writer:
             self._unfenced = 0
 
     def _write(self, step: Step) -> None:
-        (cell,) = step.operands
-        self._accesses.write(cell, self._values[cell])
+        cell, *indices = step.operands
+        if not indices:
+            self._accesses.write(cell, self._values[cell])
+            return
+        if self._notes_nan:
+            self._code.append(ops.RepairIfNan())
+            self._notes_nan = False
+        self._accesses.scatter(cell, self._values[cell], self._values[indices[0]])
 
 
 def _flat(values: Values) -> list[str]:

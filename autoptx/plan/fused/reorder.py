@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from autoptx.plan.fused.nodes import is_scatter
 from autoptx.plan.fused.schedule import Cell, Step, live_sizes
 from autoptx.problem.graph import Node
 
@@ -11,16 +12,29 @@ _PAIRING_REACH = 40  # steps; a product that waits longer for another holds too 
 
 
 def read_early(steps: Sequence[Step], is_slow: Callable[[Node], bool], room: float) -> list[Step]:
-    """Move each slow read up, as far as cells of the size `room` can be held."""
-    live, places, earliest = live_sizes(steps), list(range(len(steps))), 0
+    """Move each gather and each slow read up, as far as cells of the size `room` can be held."""
+    live, earliest = live_sizes(steps), 0
+    keys = [(index, 2) for index in range(len(steps))]
+    made: dict[Cell, int] = {}
     for index, step in enumerate(steps):
-        if step.kind == "read" and is_slow((cell := step.results[0]).node):
+        cell = (step.results or step.operands)[0]
+        is_gather = step.kind == "compute" and cell.node.kind == "gather"
+        if is_gather or (step.kind == "read" and is_slow(cell.node)):
+            earliest = max([earliest, *(made[indices] for indices in step.operands)])
             full = np.flatnonzero(live[earliest:index] + cell.size > room)
             earliest += int(full[-1]) + 1 if full.size else 0
             live[earliest:index] += cell.size
-            places[index] = earliest
-    order = sorted(range(len(steps)), key=lambda index: (places[index], places[index] == index))
-    return [steps[index] for index in order]
+            keys[index] = earliest, is_gather
+        if step.kind == "read":
+            made[cell] = keys[index][0] + (keys[index][1] == 2)
+    return [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
+
+
+def scatter_last(steps: Sequence[Step]) -> list[Step]:
+    """What has been added to a result cannot be mended, so it waits for all the products."""
+    return sorted(
+        steps, key=lambda step: step.kind == "write" and is_scatter(step.operands[0].node)
+    )
 
 
 def write_late(steps: Sequence[Step], overwritten: dict[Node, Node]) -> list[Step]:

@@ -11,7 +11,7 @@ import numpy as np
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.plan.algorithm import Unfit
 from autoptx.plan.fused.factors import Factors, Term
-from autoptx.plan.fused.nodes import LEAVES, Entries, Numbers, Position, Sweep, table
+from autoptx.plan.fused.nodes import LEAVES, Entries, Numbers, Position, Sweep, table, with_operands
 from autoptx.problem.function import Function
 from autoptx.problem.graph import Node, apply, as_node, in_order
 
@@ -50,10 +50,12 @@ class Rewritten:
             elif node.kind == "row_values":
                 made = table(self._round(node.value.tile(range(node.rows), [0])[:, 0]))
             else:
-                made = apply(node.kind, *operands) if operands else node
+                made = with_operands(node, operands) if operands else node
             new[node] = made if made.rows == node.rows else Node("spread", (made,), rows=node.rows)
         self.stores = [
-            Node("store", (new[node],), (index, component), array.rows)
+            Node("store", new[node].operands, (index, component), node.rows)
+            if array.is_flat
+            else Node("store", (new[node],), (index, component), array.rows)
             for index, array in enumerate(function.results)
             for component, node in enumerate(function.outputs[index])
         ]
@@ -84,7 +86,7 @@ class Rewritten:
             is_selection = a.row_lengths.max() <= 1
             if self._style.order and x.rows > 1 and not is_selection and self._factors.terms(a):
                 for term in self._factors.terms(a):
-                    factored[term.shapes, term.row].append((term, x))
+                    factored[term.shapes, term.row].append((term, self._computed_once(x)))
                 continue
             if not (entries := self._entries(a)).rows.size:
                 continue
@@ -111,12 +113,17 @@ class Rewritten:
         rows, values = np.repeat(np.arange(a.shape[0]), np.diff(starts)), self._round(values)
         return Entries(*(each[values != 0] for each in (rows, columns, values)))
 
+    def _computed_once(self, x: Node) -> Node:
+        """Work that needs no sweep is otherwise done again by each phase that uses it."""
+        if x.kind in LEAVES or x.rows == 1 or self._position(x):
+            return x
+        return _sweep([(Entries.moving(x.rows), x)], Position(1, _BEFORE - 2), (x.rows,))
+
     def _by_rows(self, entries: Entries, rows: int, x: Node) -> Node:
         """The product as pointwise work on the first entry of each row, the second, and so on."""
         if (longest := entries.longest_row) > _LONGEST_TABLE_ROW:
             raise Unfit(f"a row of a matrix has {longest:,} nonzeros")
-        if longest > 1 and x.kind not in LEAVES and not self._position(x):
-            x = _sweep([(Entries.moving(x.rows), x)], Position(1, _BEFORE - 2), (x.rows,))
+        x = self._computed_once(x) if longest > 1 else x
         parts = []
         for place in range(longest):
             chosen = entries.places == place
@@ -151,7 +158,7 @@ class Rewritten:
             elif node.kind == "spread":
                 taken[node] = node.operands[0]
             else:
-                taken[node] = apply(node.kind, *(taken[operand] for operand in node.operands))
+                taken[node] = with_operands(node, [taken[operand] for operand in node.operands])
         return taken[x]
 
     def _kronecker(self, terms: Sequence[tuple[Term, Node]], rows: int, level: int) -> Node:

@@ -14,6 +14,7 @@ import numpy as np
 
 from autoptx.matrix.constant import Indices
 from autoptx.plan.fused.lines import Lines
+from autoptx.plan.fused.nodes import is_scatter
 from autoptx.problem.graph import Node
 
 
@@ -199,7 +200,9 @@ class _Order:
                     if use in self._clusters.terms:
                         self._operand(use, piece)
                 if node in lines.sinks and use.depth == self._clusters.depths[node]:
-                    self.steps.append(Step("write", operands=(self._value(use, piece),)))
+                    indices = [self._clusters.operands(node)[1]] if is_scatter(node) else []
+                    cells = (self._value(each, piece) for each in (use, *indices))
+                    self.steps.append(Step("write", operands=tuple(cells)))
                 self._multiply(
                     [
                         Product(self._total(sweep, other), self._operand(use, piece), term, entry)

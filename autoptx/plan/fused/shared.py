@@ -154,12 +154,12 @@ def lay_out(
 
 def _plain(outline: Outline, candidate: FusedCandidate, home: Home) -> Buffer:
     if isinstance(home, str):
-        array, size = outline.arrays[home], outline.dtype.b.size
-        shape, order = array.shape, array.order[::-1]
+        shape, order = outline.arrays[home].shape, outline.arrays[home].order
     else:
-        shape, size = _shape(home), outline.dtype.accumulator.size
-        order = Array.of(shape, outline.layout).order[::-1]
-    return Buffer((*shape, candidate.columns), order, (0,) * len(order), size)
+        shape = _shape(home)
+        order = Array.of(shape, outline.layout).order
+    gaps, size = (0,) * len(order), outline.element(home).size
+    return Buffer((*shape, candidate.columns), order[::-1], gaps, size)
 
 
 @lru_cache(256)

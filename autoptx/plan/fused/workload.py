@@ -22,6 +22,8 @@ from autoptx.problem.kernel import VECTOR_BYTES
 _INSTRUCTIONS = {"div": 10, "sqrt": 10, "exp": 20, "log": 30, "tanh": 30, "erf": 30, "pow": 60}
 _FREE = ("sweep", "spread", "store", "neg", "abs")  # the last two are part of the next instruction
 _ITEM_INSTRUCTIONS = 20  # to find an item's line and its addresses
+_INDEXED_LINES = 8  # that a warp touches in a gather or a scatter, on a typical mesh
+_INDEXED_INSTRUCTIONS = 6
 _COPY_INSTRUCTIONS = 5  # for each access of a copy
 
 
@@ -87,11 +89,15 @@ def count_work(outline: Outline, candidate: FusedCandidate, blocks_per_tile: int
             arithmetic += counts.products * width
             others += counts.products / 2 * (dtype.name == "f64")
         for home, is_read, count, rows in counts.traffic:
-            if home in in_shared:
+            if isinstance(home, str) and outline.arrays[home].is_flat:
+                work.lines += warps * count * width * _INDEXED_LINES
+                others += count * width * _INDEXED_INSTRUCTIONS
+                registers += count * width * dtype.b.size / 4 * is_read
+            elif home in in_shared:
                 work.shared_clocks += warps * count * width * dtype.accumulator.size / 4
                 others += count * (1 if isinstance(home, str) else width)
             elif isinstance(home, str):
-                shape = outline.arrays[home], dtype.b.size, rows, width, groups
+                shape = outline.arrays[home], outline.element(home).size, rows, width, groups
                 accesses, touched, sectors = _global_accesses(*shape, columns_run_first(outline))
                 work.lines += warps * count * touched
                 work.read_sectors += warps * count * sectors * is_read
@@ -117,7 +123,7 @@ def count_work(outline: Outline, candidate: FusedCandidate, blocks_per_tile: int
 @lru_cache(256)
 def _count(outline: Outline, lines: Lines) -> _Counts:
     products = pointwise = operands = 0
-    accesses, rows = Counter[tuple[Home | None, bool]](), {}
+    accesses, rows = Counter[tuple[Home | None, bool]](), dict[object, tuple[int, ...]]()
     for step in outline.steps[lines]:
         cell = (step.results or step.operands)[0]
         slots, node = lines.slots(cell.node, cell.piece), cell.node
@@ -126,6 +132,10 @@ def _count(outline: Outline, lines: Lines) -> _Counts:
             products += totals * lines.slots(step.operands[0].node, step.operands[0].piece)
         elif step.kind == "prepare":
             operands += slots
+        elif step.kind == "compute" and node.kind == "gather":
+            key: tuple[Home | None, bool] = outline.flat_name(node), True
+            accesses[key] += slots
+            rows[key] = ()
         elif step.kind == "compute":
             pointwise += slots * (node.kind not in _FREE) * _INSTRUCTIONS.get(node.kind, 1)
         elif cell.size:

@@ -74,8 +74,9 @@ BY_ELEMENTS:
 ${arithmetic.run(plan.code["element"], "element")}\
 COMPUTED:
 % if "exact" in plan.code:
-    vote.sync.any.pred %has_nan, %has_nan, 0xffffffff;
-    @!%has_nan bra.uni REPAIRED;
+${ops.repair_if_nan()}\
+    bra.uni REPAIRED;
+REPAIR:
 ${arithmetic.run(plan.code["exact"], "exact")}\
 REPAIRED:
 % endif

@@ -14,6 +14,11 @@
     ${"bar.warp.sync 0xffffffff" if candidate.is_tensor else "bar.sync 0"};
 </%def>\
 \
+<%def name="repair_if_nan(op=None, mode='')">\
+    vote.sync.any.pred %has_nan, %has_nan, 0xffffffff;
+    @%has_nan bra.uni REPAIR;
+</%def>\
+\
 <%def name="for_each_item(op, mode)">\
 <% again, done, step = label("ITEM"), label("ITEMS_DONE"), candidate.team * plan.grid.blocks_per_tile %>\
 % if op.reads:
