@@ -47,7 +47,7 @@ test-bindings: .venv/has-test $(BINDINGS:%=.venv/has-bindings-%)
 # `test` skips these tests unless PyTorch and JAX are installed. Here a missing one is an error.
 test-frameworks: .venv/has-test .venv/has-frameworks
 	REQUIRE_FRAMEWORKS=1 PYTHONPATH=$(CURDIR)/.venv/frameworks $(BIN)/python -m pytest -q \
-	    tests/operator/test_torch*.py tests/operator/test_jax.py
+	    tests/operator/test_torch*.py tests/operator/test_jax*.py
 
 test-install: package
 	PYTHON=$(PYTHON) .ci/check-install dist/*.whl

@@ -9,6 +9,7 @@ TYPE_CHECKING = False  # importing `typing` for this would slow every start of t
 if TYPE_CHECKING:
     from autoptx.api import Kernel, open_cache, tune
     from autoptx.errors import AutoptxError, MatrixError, NoGpuError, UsageError
+    from autoptx.fused import fuse
     from autoptx.lookup.errors import CacheError, Miss, RequestError
     from autoptx.lookup.gpu import Gpu
     from autoptx.matrix import load_matrix
@@ -27,6 +28,7 @@ __all__ = [
     "RequestError",
     "UsageError",
     "__version__",
+    "fuse",
     "load_matrix",
     "open_cache",
     "tune",
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {
     "api": ("Kernel", "open_cache", "tune"),
     "errors": ("AutoptxError", "MatrixError", "NoGpuError", "UsageError"),
+    "fused": ("fuse",),
     "lookup.errors": ("CacheError", "Miss", "RequestError"),
     "lookup.gpu": ("Gpu",),
     "matrix": ("load_matrix",),

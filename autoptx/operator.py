@@ -13,14 +13,12 @@ import numpy as np
 from autoptx.arrays import eager
 from autoptx.arrays.family import ADJOINT, TRANSPOSED, Family, Recipe
 from autoptx.arrays.given_matrix import read_given
-from autoptx.arrays.kernel_source import OperatorSettings
+from autoptx.arrays.kernel_source import OperatorSettings, parse_settings
 from autoptx.arrays.libraries import library_of
 from autoptx.errors import UsageError
-from autoptx.lookup.paths import FilePath, absolute_path
+from autoptx.lookup.paths import FilePath
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.options import parse_budget, parse_sizes
 
-_ON_MISS = "tune", "nearest", "library", "raise"
 _PICKLE_FORMAT = 2
 # By form. The compiler of PyTorch 2.9 cannot trace `^` if it takes a form for a variable.
 _TRANSPOSE_OF = tuple(form ^ TRANSPOSED for form in range(4))
@@ -52,22 +50,8 @@ class Operator:
         budget: float | str | None = None,
         chop: float | None = None,
     ) -> None:
-        if on_miss not in _ON_MISS:
-            raise UsageError(f"on_miss must be one of {', '.join(_ON_MISS)}, not {on_miss!r}")
-        if not isinstance(spool, str | os.PathLike | None):
-            raise UsageError(f"spool must be the path of a directory, not {spool!r}")
-        if isinstance(cache, str | os.PathLike):
-            source: str | bytes | None = absolute_path(cache) if cache else None
-        else:
-            source = None if cache is None else bytes(cache)
-        settings = OperatorSettings(
-            cache=source,
-            on_miss=on_miss,
-            budget_seconds=None if budget is None else parse_budget(budget),
-            label=os.fspath(a) if isinstance(a, str | os.PathLike) else "",
-            n=() if n is None else parse_sizes(n),
-            spool=absolute_path(spool) if spool else None,
-        )
+        label = os.fspath(a) if isinstance(a, str | os.PathLike) else ""
+        settings = parse_settings(cache, on_miss, budget, n, spool, label)
         real, imaginary, type_name = read_given(a, chop)
         self._adopt(Family(real, imaginary, settings), 0, type_name)
 
@@ -235,6 +219,10 @@ def _find_integration(array_type: type) -> Any:
         return import_module("autoptx.arrays.torch")
     if (jax := sys.modules.get("jax")) and issubclass(array_type, jax.Array | jax.core.Tracer):
         return import_module("autoptx.arrays.jax")
+    if (values := sys.modules.get("autoptx.tracing.values")) and issubclass(
+        array_type, values.Value
+    ):
+        return import_module("autoptx.arrays.traced")
     return eager
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 import torch
 
-import autoptx.arrays.torch  # noqa: F401  (a saved program needs the custom op that it defines)
+from autoptx.arrays.fused.linear import BiasedProduct
 from autoptx.errors import UsageError
 from autoptx.operator import Operator
+
+_NOTES = "_noted", "_biased"  # what a layer knows of its tensors, which a copy works out anew
 
 
 class Linear(torch.nn.Module):
@@ -18,6 +20,7 @@ class Linear(torch.nn.Module):
 
     weight: torch.Tensor
     bias: torch.Tensor | None
+    _biased: tuple[Any, tuple[int, int], BiasedProduct] | None  # with what it was made from
 
     def __init__(
         self, weight: torch.Tensor, bias: torch.Tensor | None = None, **options: Any
@@ -59,8 +62,19 @@ class Linear(torch.nn.Module):
             raise UsageError(f"a linear layer needs floating-point input, not {input.dtype}")
         if not torch.compiler.is_compiling():
             self._follow(weight)
+            if bias is not None and (output := self._with_bias(input, bias)) is not None:
+                return output
         output = self.operator(input, axis=-1)
         return output if bias is None else output + bias.to(output.dtype)
+
+    def _with_bias(self, input: torch.Tensor, bias: torch.Tensor) -> torch.Tensor | None:
+        """The output from one kernel, where the bias is a constant and nothing needs gradients."""
+        if bias.requires_grad or bias.is_meta or bias.is_complex() or bias is not self._noted[2]:
+            return None
+        family, stamp = self.operator._family, _stamp(bias)
+        if not self._biased or self._biased[:2] != (family, stamp):
+            self._biased = family, stamp, BiasedProduct(family, bias)
+        return self._biased[2].apply(input)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
@@ -78,7 +92,7 @@ class Linear(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow(self.weight)
-        return {name: each for name, each in super().__getstate__().items() if name != "_noted"}
+        return {name: each for name, each in super().__getstate__().items() if name not in _NOTES}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -86,7 +100,7 @@ class Linear(torch.nn.Module):
 
     def _follow(self, weight: torch.Tensor) -> None:
         """Never multiply by other values than those of `weight`."""
-        own, stamp = self._noted
+        own, stamp, _ = self._noted
         if weight is own:
             if _stamp(own) != stamp:
                 self._make_operator()
@@ -105,7 +119,8 @@ class Linear(torch.nn.Module):
         self._note_weight()
 
     def _note_weight(self) -> None:
-        self._noted = self.weight, _stamp(self.weight)
+        self._noted = self.weight, _stamp(self.weight), self.bias
+        self._biased = None
 
 
 def _after_loading(layer: Linear, _: Any) -> None:

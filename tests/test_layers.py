@@ -20,6 +20,7 @@ LAYERS = [
     "commands",
     "__init__",
     "torch",
+    "fused",
     "operator",
     "integrations",
     "pyfr",

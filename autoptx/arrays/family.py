@@ -50,9 +50,7 @@ class Family:
         self.a, self.imaginary, self.settings = a, imaginary, settings
         self.cache = Cache(settings.cache, spool=settings.spool)
         content = a.hash if imaginary is None else _digest((a.hash + imaginary.hash).encode())
-        source = settings.cache if isinstance(settings.cache, bytes) else b""
-        described = repr(replace(settings, cache=self.cache.path, label="")).encode()
-        self.name = f"{content}-{_digest(described + source)[:8]}"
+        self.name = f"{content}-{hash_settings(settings, self.cache)}"
         self.recipe = Recipe(self.name, a, imaginary, settings)
         self._products: dict[int, Product] = {}
         self._groups = [self._living.setdefault(key, WeakSet()) for key in (self.name, content)]
@@ -86,6 +84,11 @@ class Family:
         if imaginary and form & CONJUGATED:
             imaginary = imaginary.map(np.negative)
         return Product(a, self.cache, self.settings, imaginary=imaginary)
+
+
+def hash_settings(settings: OperatorSettings, cache: Cache) -> str:
+    source = settings.cache if isinstance(settings.cache, bytes) else b""
+    return _digest(repr(replace(settings, cache=cache.path, label="")).encode() + source)[:8]
 
 
 def complex_type(type_name: str) -> str:

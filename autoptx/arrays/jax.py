@@ -1,5 +1,6 @@
 """Makes an operator's product a linear primitive of JAX, for `jit`, `grad`, `jvp` and `vmap`."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -52,13 +53,13 @@ def bind(*_: Any) -> NoReturn:
     raise UsageError(_IMMUTABLE)
 
 
-def _describe(b: Any) -> View:
+def describe(b: Any) -> View:
     """A row-major view of b, since that is the order in which XLA gives a callback its arrays."""
     return View(0, b.shape, contiguous_strides(b.shape), b.dtype.name)
 
 
 def _result(b: Any, *, recipe: Recipe, form: int, axis: int) -> tuple[Any, set[Any]]:
-    c = columns.result_of(recipe.family().shape(form), _describe(b), axis)
+    c = columns.result_of(recipe.family().shape(form), describe(b), axis)
     return b.update(shape=c.shape, dtype=jnp.dtype(c.type_name), weak_type=False), set()
 
 
@@ -66,7 +67,7 @@ def _on_gpu(
     b: jax.Array, *, recipe: Recipe, form: int, axis: int, callback: Any = buffer_callback
 ) -> jax.Array:
     """The product on one GPU. JAX calls this as it compiles, so tuning precedes the program."""
-    view, product = _describe(b), recipe.family().product(form)
+    view, product = describe(b), recipe.family().product(form)
     result = columns.result_of(product.shape, view, axis)
     if not b.size:
         return jnp.zeros(result.shape, result.type_name)
@@ -95,7 +96,7 @@ def _elsewhere(b: jax.Array, *, recipe: Recipe, form: int, axis: int) -> jax.Arr
 
 def _by_jax(b: jax.Array, product: Product, axis: int) -> jax.Array:
     matrix, type_name = product.in_library, b.dtype.name
-    result_type = columns.result_of(product.shape, _describe(b), axis).type_name
+    result_type = columns.result_of(product.shape, describe(b), axis).type_name
     # JAX multiplies integers, and may have no doubles to use instead.
     dtype = "int32" if result_type == "int32" else matrix.working_type(type_name, False)
     a, rows = matrix.on_host(type_name).astype(dtype), jnp.moveaxis(b, axis, 0).astype(dtype)
@@ -120,6 +121,16 @@ def _sparse_product(a: Any, b: jax.Array) -> jax.Array:
         return c.at[rows].add(terms, indices_are_sorted=True, mode="drop"), None
 
     return jax.lax.scan(add, jnp.zeros_like(b, shape=(m, *b.shape[1:])), parts)[0]
+
+
+def tuning_device() -> int:
+    """The GPU whose kernels a program is compiled with."""
+    return _first_gpu()
+
+
+def launch_facts(context: Any, buffers: Sequence[Any]) -> tuple[int, int, list[int]]:
+    """The device, the stream and the addresses that XLA gives a callback."""
+    return buffers[0].__dlpack_device__()[1], _stream(context), list(map(_address, buffers))
 
 
 def _first_gpu() -> int:

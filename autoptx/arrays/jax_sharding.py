@@ -40,7 +40,7 @@ def register_lowering(
         if explicit := set(mesh.explicit_axes):
             specs = {"mesh": mesh, "in_specs": sharding.spec, "out_specs": sharding.spec}
             lowered = jax.shard_map(lowered, axis_names=explicit, check_vma=False, **specs)
-        elif calls_back and _spans_devices(module.axis_context):
+        elif calls_back and spans_devices(module.axis_context):
             local = partial(lowered, callback=_reserve_callback(module))
             lowered = _partitioned(lambda b: primitive.bind(b, **how), local, how["axis"])
         return mlir.lower_fun(lowered, multiple_results=False)(context, b)
@@ -49,7 +49,7 @@ def register_lowering(
     dispatch.prim_requires_devices_during_lowering.add(primitive)  # as `custom_partitioning` does
 
 
-def _spans_devices(axes: Any) -> bool:
+def spans_devices(axes: Any) -> bool:
     """Whether XLA has yet to share the array out. Inside `shard_map` that is already done."""
     if hasattr(axes, "manual_axes"):
         return bool(axes.mesh.size > 1 and set(axes.manual_axes) != set(axes.mesh.axis_names))

@@ -1,31 +1,28 @@
 """Finds the kernels of one matrix in a cache, and deals with a miss."""
 
-import sys
+import os
 import threading
-import warnings
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from autoptx import gpu, search
+from autoptx.arrays.kernel_store import KernelStore
 from autoptx.arrays.prepared import CallableKernel
 from autoptx.arrays.shelf import Shelf
+from autoptx.errors import UsageError
 from autoptx.lookup.baselines import nearest_baseline
 from autoptx.lookup.choice import REACH
-from autoptx.lookup.errors import CacheError, Damage, Miss
+from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache
-from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.key import MAX_N
-from autoptx.lookup.paths import FilePath
-from autoptx.lookup.words import format_ranges
+from autoptx.lookup.paths import absolute_path
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.options import make_problem, parse_sizes
+from autoptx.options import make_problem, parse_budget, parse_sizes
 from autoptx.problem.results import Ranges
 
+_ON_MISS = "tune", "nearest", "library", "raise"
 # How far past the sizes that missed the second search goes, and a later one. With no margin, an n
 # that keeps growing would start a search each time it doubled.
 _MARGIN, _WIDE_MARGIN = 4, 32
@@ -34,7 +31,7 @@ _WIDE_MARGIN_LIMIT = 2**21  # more columns than this take long to time, and much
 
 @dataclass(frozen=True)
 class OperatorSettings:
-    """The arguments of `Operator`, checked."""
+    """The arguments of `Operator` or `fuse`, checked."""
 
     cache: str | bytes | None  # None is the default cache of the machine that loads a pickle
     on_miss: str
@@ -44,6 +41,27 @@ class OperatorSettings:
     spool: str | None = None
 
 
+def parse_settings(
+    cache: Any, on_miss: str, budget: Any, n: Any, spool: Any, label: str = ""
+) -> OperatorSettings:
+    if on_miss not in _ON_MISS:
+        raise UsageError(f"on_miss must be one of {', '.join(_ON_MISS)}, not {on_miss!r}")
+    if not isinstance(spool, str | os.PathLike | None):
+        raise UsageError(f"spool must be the path of a directory, not {spool!r}")
+    if isinstance(cache, str | os.PathLike):
+        source: str | bytes | None = absolute_path(cache) if cache else None
+    else:
+        source = None if cache is None else bytes(cache)
+    return OperatorSettings(
+        cache=source,
+        on_miss=on_miss,
+        budget_seconds=None if budget is None else parse_budget(budget),
+        label=label,
+        n=() if n is None else parse_sizes(n),
+        spool=absolute_path(spool) if spool else None,
+    )
+
+
 @dataclass
 class _Known:
     """What has been learnt about one set of options on one device."""
@@ -51,17 +69,13 @@ class _Known:
     shelf: Shelf = field(default_factory=Shelf)
     missed: list[int] = field(default_factory=list)  # each n that was tuned, or was done without
 
-    def has_missed_near(self, n: int) -> bool:
-        return any(other <= REACH * n and n <= REACH * other for other in self.missed)
-
 
 class KernelSource:
     """The kernels of one matrix. Threads may share it: while one tunes, others that miss wait."""
 
     def __init__(self, matrix: ConstantMatrix, cache: Cache, settings: OperatorSettings) -> None:
         self._matrix, self._settings = matrix, settings
-        # After the user's own come the results that could not be written to it.
-        self._caches = [cache]
+        self._store = KernelStore(cache, settings.label, settings.on_miss == "nearest")
         self._known: dict[Hashable, _Known] = {}
         self._lock = threading.Lock()
 
@@ -76,7 +90,7 @@ class KernelSource:
         known = self._known.get(key) or self._known.setdefault(key, _Known())
         if launcher := known.shelf.serving(n):
             return launcher
-        if on_miss in ("tune", "raise") or not known.has_missed_near(n):
+        if on_miss in ("tune", "raise") or not is_near_any(n, known.missed):
             with self._lock:
                 if launcher := self._look_up(known, device, n, options, capturing):
                     return launcher
@@ -86,41 +100,26 @@ class KernelSource:
         self, known: _Known, device: int, n: int, options: dict[str, Any], capturing: bool
     ) -> CallableKernel | None:
         """Read the cache, which another process may have added to, and do as `on_miss` says."""
-        model, on_miss = gpu.list_gpus()[device], self._settings.on_miss
-        known.shelf = self._read_shelf(model, n, options)
+        store, on_miss = self._store, self._settings.on_miss
+        request = self._matrix.entries, options, gpu.list_gpus()[device], n
+        known.shelf = store.shelf(*request)
         if launcher := known.shelf.serving(n):
             return launcher
         cannot_tune = on_miss == "tune" and capturing
         if self._settings.spool or on_miss == "raise" or cannot_tune:
-            try:  # only a lookup of n itself tells the spool, and gives the command to run
-                return CallableKernel(self._find(self._caches[0], model, n, options))
+            try:
+                return CallableKernel(store.find(*request))
             except Miss as miss:
                 if on_miss == "raise":
                     raise
                 if cannot_tune:
-                    return known.shelf.nearest(n) or _refuse_in_capture(miss)
+                    return known.shelf.nearest(n) or refuse_in_capture(miss, "multiply")
         if on_miss == "tune":
-            self._tune(device, _ranges_to_tune(self._settings.n, [*known.missed, n]), options)
-            known.shelf = self._read_shelf(model, n, options)
-            launcher = known.shelf.serving(n)
-            launcher = launcher or CallableKernel(self._find(self._caches[-1], model, n, options))
+            self._tune(device, ranges_to_tune(self._settings.n, [*known.missed, n]), options)
+            known.shelf = store.shelf(*request)
+            launcher = known.shelf.serving(n) or CallableKernel(store.find(*request, index=-1))
         known.missed.append(n)
         return launcher
-
-    def _read_shelf(self, model: Gpu, n: int, options: dict[str, Any]) -> Shelf:
-        kernels, similar = [], self._settings.on_miss == "nearest"
-        for cache in self._caches:
-            with suppress(Miss):
-                try:
-                    a = self._matrix.entries
-                    kernels += cache.find_all(a, gpu=model, similar=similar, **options)
-                except Damage:  # it may be in the kernel of another range
-                    kernels.append(self._find(cache, model, n, options))
-        return Shelf(kernels)
-
-    def _find(self, cache: Cache, model: Gpu, n: int, options: dict[str, Any]) -> TunedKernel:
-        label = self._settings.label or "MATRIX"
-        return cache.find(self._matrix.entries, n, gpu=model, label=label, **options)
 
     def _tune(self, device: int, ranges: Ranges, options: dict[str, Any]) -> None:
         settings, (m, k) = self._settings, self._matrix.shape
@@ -128,20 +127,16 @@ class KernelSource:
         job = search.Job(
             problem, ranges, budget_seconds=settings.budget_seconds, label=settings.label
         )
-        what = f"a {m} x {k} matrix for {options['dtype']} and n = {format_ranges(ranges)}"
-        print(f"autoptx: tuning {what}, which takes some seconds", file=sys.stderr, flush=True)
-        if path := self._caches[0].path:
-            try:
-                return _run(job, path, device)
-            except CacheError as error:
-                warnings.warn(f"the kernel is kept in memory only: {error}", RuntimeWarning, 2)
-        with TemporaryDirectory() as folder:
-            scratch = Path(folder, "cache.sqlite")
-            _run(job, scratch, device)
-            self._caches.append(Cache(scratch.read_bytes()))
+        (error,) = self._store.tune([job], device, f"a {m} x {k} matrix for {options['dtype']}")
+        if error:
+            raise error
 
 
-def _ranges_to_tune(declared: Ranges, missed: Sequence[int]) -> Ranges:
+def is_near_any(n: int, others: Sequence[int]) -> bool:
+    return any(other <= REACH * n and n <= REACH * other for other in others)
+
+
+def ranges_to_tune(declared: Ranges, missed: Sequence[int]) -> Ranges:
     """What to search after these misses, of which the last is the one to mend."""
     low, high = min(missed), max(missed)
     if len(missed) == 1:
@@ -152,20 +147,9 @@ def _ranges_to_tune(declared: Ranges, missed: Sequence[int]) -> Ranges:
     return ((1, min(top, MAX_N)),)
 
 
-def _refuse_in_capture(miss: Miss) -> NoReturn:
-    advice = "nothing is tuned during a graph capture, so multiply once before it"
+def refuse_in_capture(miss: Miss, action: str) -> NoReturn:
+    advice = f"nothing is tuned during a graph capture, so {action} once before it"
     raise Miss(f"{miss.reason}, and {advice}", miss.command) from None
-
-
-def _run(job: search.Job, path: FilePath, device: int) -> None:
-    def report(event: search.Event) -> None:
-        # The other notices are mostly that the GPU is in use, which it is by the caller.
-        if isinstance(event, search.Notice) and event.alarm:
-            warnings.warn(event.message, RuntimeWarning, stacklevel=1)
-
-    (outcome,) = search.tune_jobs([job], cache=path, devices=[device], on_event=report)
-    if outcome.error:
-        raise outcome.error
 
 
 def cublas_is_faster(kernel: TunedKernel, n: int) -> bool:

@@ -44,17 +44,17 @@ def apply(
         b = promoted(b, family.imaginary is not None, out)
     if type(alpha) in _NUMBER_TYPES and type(beta) in _NUMBER_TYPES:
         if out is None:
-            if _is_watched(b):
-                return _multiply(b, family, form, axis, alpha)
+            if is_watched(b):
+                return multiply(b, family, form, axis, alpha)
             return family.product(form).new(b, axis, alpha)
-        if not (_is_watched(b) or (isinstance(out, torch.Tensor) and _is_watched(out))):
+        if not (is_watched(b) or (isinstance(out, torch.Tensor) and is_watched(out))):
             family.product(form).plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
             _increment_version((out,))
             return out
     elif not (isinstance(alpha, torch.Tensor) or isinstance(beta, torch.Tensor)):
         factors = real_factor("alpha", alpha), real_factor("beta", beta)
         return apply(family, form, b, axis, out, *factors)
-    return scale(lambda x: _multiply(x, family, form, axis, 1.0), b, out, alpha, beta)
+    return scale(lambda x: multiply(x, family, form, axis, 1.0), b, out, alpha, beta)
 
 
 def promoted(b: torch.Tensor, is_complex: bool, out: Any) -> torch.Tensor:
@@ -100,7 +100,7 @@ def scale(
     c = multiply(b.float() if widens else b)
     result_type = b.dtype if widens else c.dtype
     if out is not None:
-        columns.check_output(_describe(out), _describe(c)._replace(type_name=_name(result_type)))
+        columns.check_output(view_of(out), view_of(c)._replace(type_name=_name(result_type)))
     if has_alpha:
         c = alpha * c
     if has_beta:
@@ -121,7 +121,7 @@ def _factor(name: str, value: Any, is_integer: bool) -> Any:
     return value.reshape(())
 
 
-def _is_watched(tensor: torch.Tensor) -> bool:
+def is_watched(tensor: torch.Tensor) -> bool:
     """Whether PyTorch must see what is done to it, or has yet to work out its values."""
     is_recorded = tensor.requires_grad and torch.is_grad_enabled()
     return is_recorded or _is_transformed(tensor) or tensor.is_conj() or tensor.is_neg()
@@ -142,7 +142,7 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _describe(tensor: torch.Tensor) -> View:
+def view_of(tensor: torch.Tensor) -> View:
     return View(0, tuple(tensor.shape), tensor.stride(), _name(tensor.dtype))
 
 
@@ -161,7 +161,7 @@ def _family_named(name: str) -> Family:
     )
 
 
-def _multiply(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float) -> torch.Tensor:
+def multiply(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float) -> torch.Tensor:
     """alpha*A*b, by the quickest way that leaves PyTorch all that it needs."""
     if _is_transformed(b) or not _has_memory(b):
         return _Multiply.apply(b, family, form, axis, float(alpha))
@@ -181,7 +181,7 @@ class _QuickMultiply(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         family, form, axis, alpha = ctx.how
-        return _multiply(gradient, family, form ^ ADJOINT, axis, alpha), None
+        return multiply(gradient, family, form ^ ADJOINT, axis, alpha), None
 
 
 # `apply` without its wrapper, which serves only `torch.func`.
@@ -205,17 +205,17 @@ class _Multiply(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         adjoint = ctx.family, ctx.form ^ ADJOINT, ctx.axis, ctx.alpha
-        return _multiply(gradient, *adjoint), None, None, None, None
+        return multiply(gradient, *adjoint), None, None, None, None
 
     @staticmethod
     def jvp(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
-        return _multiply(tangent, ctx.family, ctx.form, ctx.axis, ctx.alpha)
+        return multiply(tangent, ctx.family, ctx.form, ctx.axis, ctx.alpha)
 
     @staticmethod
     def vmap(
         info: Any, axes: Any, b: Any, family: Family, form: int, axis: int, alpha: float
     ) -> Any:
-        return _multiply(b, family, form, axis + (axes[0] <= axis), alpha), axes[0]
+        return multiply(b, family, form, axis + (axes[0] <= axis), alpha), axes[0]
 
 
 def _has_memory(b: torch.Tensor) -> bool:
@@ -231,7 +231,7 @@ def _launch(b: torch.Tensor, name: str, form: int, axis: int, alpha: float) -> t
 
 
 def _empty_result(b: torch.Tensor, name: str, form: int, axis: int, alpha: float) -> torch.Tensor:
-    c = columns.result_of(_family_named(name).shape(form), _describe(b), axis)
+    c = columns.result_of(_family_named(name).shape(form), view_of(b), axis)
     return b.new_empty_strided(c.shape, c.strides, dtype=getattr(torch, c.type_name))
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from autoptx.errors import UsageError
 
-_LIBRARIES = {"autoptx", "cupy", "cupyx", "jax", "ml_dtypes", "numpy", "scipy", "torch"}
+ARRAY_LIBRARIES = {"autoptx", "cupy", "cupyx", "jax", "ml_dtypes", "numpy", "scipy", "torch"}
 
 
 class TraceError(UsageError):
@@ -27,7 +27,7 @@ def is_library(module: str, file: str) -> bool:
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:  # a user's script may have such a name too
         return file.startswith(("<frozen", traceback.__file__.rpartition("traceback")[0]))
-    return package in _LIBRARIES
+    return package in ARRAY_LIBRARIES
 
 
 @contextmanager

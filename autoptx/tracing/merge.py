@@ -104,16 +104,9 @@ class _Sums:
         return self._merged_sum(node, new) if _linear_parts(node) else None
 
     def _merged_sum(self, root: Node, new: Callable[[Node], Node]) -> Node | None:
-        while len(parts := _linear_parts(root)) == 1 and parts[0][1] in self._inner:
-            inner, outer = parts[0][1], root  # a factor of the whole sum stays outside
-            if not _linear_parts(inner):
-                return None
-            merged = self._merged_sum(inner, new)
-            operands = (merged if x == inner else new(x) for x in outer.operands)
-            return merged and operate(outer.kind, *operands)  # type: ignore[arg-type]
-        terms: list[Term] = []
+        products: list[tuple[float, Node]] = []
         others: list[tuple[float, Node]] = []
-        count, pending = 0, parts[::-1]
+        pending = _linear_parts(root)[::-1]
         while pending:
             factor, node = pending.pop()
             is_inner = node in self._inner
@@ -124,13 +117,16 @@ class _Sums:
                 and (node.kind, node.rows) == ("product", root.rows)
                 and all(self._can_scale(a, factor) for a in new(node).matrices)
             ):
-                count += 1
-                terms += [(_scaled(a, factor), x) for a, x in _terms(new(node))]
+                products.append((factor, new(node)))
             else:
                 others.append((factor, new(node)))
-        if count < 2 or not all(self._is_normal(factor) for factor, _ in others):
+        if len(products) < 2:
             return None
-        total = product(self._joined(terms))
+        sign = math.copysign(1, max(factor for factor, _ in products))  # it negates fewer matrices
+        terms = [
+            (_scaled(a, sign * factor), x) for factor, node in products for a, x in _terms(node)
+        ]
+        total = operate("mul", product(self._joined(terms)), sign)
         for factor, node in others:
             total = operate(
                 "add" if factor > 0 else "sub", total, operate("mul", node, abs(factor))
@@ -175,7 +171,10 @@ class _Sums:
 
 
 def _linear_parts(node: Node) -> list[tuple[float, Node]]:
-    """The factors and nodes whose sum it is, if it only adds, negates or scales."""
+    """The factors and nodes whose sum it is, if it only adds, negates, or scales a slice.
+
+    Any other matrix is not scaled, since a kernel might then have to hold it twice.
+    """
     if node.kind in ("add", "sub"):
         return [(1, node.operands[0]), (1 if node.kind == "add" else -1, node.operands[1])]
     if node.kind == "neg":
@@ -183,7 +182,10 @@ def _linear_parts(node: Node) -> list[tuple[float, Node]]:
     if node.kind not in ("mul", "div") or not is_constant(node.operands[1]):
         return []
     x, value = node.operands[0], node.operands[1].value
-    return [(value if node.kind == "mul" else 1 / value, x)] if 0 < abs(value) < math.inf else []
+    is_slice = x.kind == "product" and all(map(_has_one_entry_a_row, x.matrices))
+    if not (is_slice and 0 < abs(value) < math.inf):
+        return []
+    return [(value if node.kind == "mul" else 1 / value, x)]
 
 
 def _scaled(a: ConstantMatrix, factor: float) -> ConstantMatrix:

@@ -72,8 +72,7 @@ def record(
             f"a fused function has at most {MAX_ARRAYS} arrays, with its results, and "
             f"{MAX_NUMBERS} numbers: stack some of the arrays as components"
         )
-    name = getattr(function, "__name__", "the function")
-    shapes = tuple(_result_shape(name, result, columns) for result in results)
+    shapes = tuple(_result_shape(result, columns) for result in results)
     builder_of([*given, *results])
     arrays = tuple(Array.of(shape or (1,), "row") for shape in shapes)
     lines = (x.entries.reshape(-1, array.rows) for x, array in zip(results, arrays, strict=True))
@@ -105,16 +104,16 @@ def _unpack(returned: Any) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     return list(returned), getattr(type(returned), "_make", type(returned))
 
 
-def _result_shape(name: str, result: Any, columns: int) -> Shape:
+def _result_shape(result: Any, columns: int) -> Shape:
     if not isinstance(result, Traced):
         kind = "a value with no columns" if hasattr(result, "shape") else type(result).__name__
         raise TraceError(
-            f"{name} returns {kind}, but must return an array that is made from its array "
+            f"the function returns {kind}, but must return an array that is made from its array "
             "arguments, or a tuple of those. Write a constant result as np.full_like(u, value)"
         )
     if result.axis != columns % result.ndim or not result.entries.size:
         raise TraceError(
-            f"{name} returns an array of shape {result.shape}, but a result must not be empty, "
+            f"the function returns an array of shape {result.shape}, but a result must have rows, "
             f"and must have the columns as its {'last' if columns else 'first'} axis, where "
             "np.moveaxis can put them"
         )

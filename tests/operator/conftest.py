@@ -16,6 +16,7 @@ from autoptx.cache.store import Store
 from autoptx.gpu import contexts, driver
 from autoptx.gpu.driver import cuda
 from autoptx.plan import Planner
+from autoptx.problem.function import Function
 from autoptx.problem.results import Breadth, Tuning, Winner
 from autoptx.templates import generate
 from tests.benchmarks.fake_driver import CARD
@@ -82,22 +83,30 @@ class HostDriver:
     def _launch(self, ptx, grid, block, shared_bytes, stream, arguments):
         problem = self._kernels[ptx]
         cells = (ctypes.c_void_p * len(problem.args)).from_address(arguments)
-        kinds = [
-            ctypes.c_double if a in ("alpha", "beta") else ctypes.c_uint64 for a in problem.args
-        ]
-        values = [kind.from_address(at).value for kind, at in zip(kinds, cells, strict=True)]
-        memory, n = Memory(), values[2]
-        for index, (rows, element) in enumerate(
-            [(problem.k, problem.dtype.b), (problem.m, problem.dtype.c)]
-        ):
-            inner, parts = problem.slab_columns, 1 + problem.pairs
-            lines, length = (n // inner, rows * inner) if inner else (rows // parts, n * parts)
-            size = ((lines - 1) * values[3 + index] + length) * element.size
-            size += (grid[1] - 1) * values[5 + index] * element.size if problem.batch else 0
-            data = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(values[index]))
-            values[index] = memory.add(data, misalign=values[index] % 256)
-        self.launches.append(SimpleNamespace(stream=stream, device=self.device, n=n))
-        run_kernel(ptx, grid, block, shared_bytes, values, memory)
+        factors = problem.signature.factors
+        kinds = [ctypes.c_double if name in factors else ctypes.c_uint64 for name in problem.args]
+        cells = zip(problem.args, kinds, cells, strict=True)
+        memory, values = Memory(), {name: kind.from_address(at).value for name, kind, at in cells}
+        for index, operand in enumerate(problem.signature.operands):
+            size = _span(problem, index, values["n"], values[operand.ld])
+            size += (grid[1] - 1) * values.get(operand.stride, 0)
+            address, size = values[operand.name], size * operand.element.size
+            data = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
+            values[operand.name] = memory.add(data, misalign=address % 256)
+        self.launches.append(SimpleNamespace(stream=stream, device=self.device, n=values["n"]))
+        run_kernel(ptx, grid, block, shared_bytes, list(values.values()), memory)
+
+
+def _span(problem, index, n, ld):
+    """The elements from the first of an operand to its last."""
+    if isinstance(problem, Function):
+        array = (problem.arguments + problem.results)[index]
+        axes = zip((*array.shape, n), array.steps, strict=True)
+        return 1 + sum((length - 1) * step.at(ld) for length, step in axes)
+    rows, inner = problem.signature.operands[index].rows, problem.slab_columns
+    parts = 1 + problem.pairs
+    lines, length = (n // inner, rows * inner) if inner else (rows // parts, n * parts)
+    return (lines - 1) * ld + length
 
 
 class RealDriver:
@@ -121,21 +130,30 @@ def machine(request, monkeypatch, tmp_path):
 
 
 def with_quick_search(machine, monkeypatch, tmp_path):
-    """A search stores the first scalar kernel untimed, and notes its job in `machine.tuned`."""
+    """A search stores the first kernel untimed, a scalar one for a product, and notes its job in
+    `machine.tuned`. `machine.seconds` makes up a problem's time, or raises the search's error."""
     machine.tuned, machine.is_real, machine.baselines = [], isinstance(machine, RealDriver), ()
+    machine.seconds = lambda problem: 1e-6
 
-    def tune_jobs(jobs, *, cache, **_):
-        (job,) = jobs
+    def tune(job, cache):
         problem, card, n = job.problem, machine.card, job.ranges[-1][1]
         Store(cache).check_writable()
-        choice = Planner(problem, card.target, ("scalar",)).first_choice(n)
+        machine.tuned.append(job)
+        try:
+            seconds = machine.seconds(problem)
+        except autoptx.AutoptxError as error:
+            return search.Outcome(job, card.gpu, error=error)
+        families = () if isinstance(problem, Function) else ("scalar",)
+        choice = Planner(problem, card.target, families).first_choice(n)
         kernel = generate(problem, card.target, choice)
         code = machine.assemble(problem, kernel)
-        winners = tuple(Winner(low, high, kernel, code, high, 1e-6, 0) for low, high in job.ranges)
+        winners = tuple(Winner(*ends, kernel, code, ends[1], seconds, 0) for ends in job.ranges)
         facts = winners, (), 1e9, "", "", machine.baselines
         Store(cache).save(Tuning(problem, card.gpu, job.align, Breadth(), *facts))
-        machine.tuned.append(job)
-        return [search.Outcome(job, card.gpu)]
+        return search.Outcome(job, card.gpu)
+
+    def tune_jobs(jobs, *, cache, **_):
+        return [tune(job, cache) for job in jobs]
 
     monkeypatch.setattr(search, "tune_jobs", tune_jobs)
     monkeypatch.setenv("AUTOPTX_CACHE", str(tmp_path / "cache.sqlite"))

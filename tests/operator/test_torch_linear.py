@@ -49,6 +49,22 @@ def test_it_is_a_frozen_copy(layer, plain, x):
     equal(autoptx.torch.Linear(layer.weight)(x), wanted - layer.bias)
 
 
+def test_one_kernel_adds_the_bias_and_follows_it(layer, plain, x, machine):
+    for _ in range(2):
+        equal(layer(x), plain(x))
+        equal(layer(x[0, 0]), plain(x[0, 0]))
+        assert "row_values" in {node.kind for node in machine.tuned[-1].problem.nodes}
+        with torch.no_grad():
+            plain.bias.mul_(2)
+            layer.bias.mul_(2)
+    assert machine.is_real or len(machine.launches) == 4
+    lent = torch.func.functional_call(layer, {"bias": 0 * layer.bias}, x)
+    equal(lent, plain(x) - plain.bias)
+    equal(autoptx.torch.Linear(layer.weight, -layer.bias, on_miss="raise")(x), lent - layer.bias)
+    layer.bias.requires_grad_()
+    assert layer(x).requires_grad
+
+
 @pytest.mark.parametrize("wrap", [lambda layer: layer, compiled], ids=["eager", "compiled"])
 def test_autocast_and_new_weights(layer, plain, x, wrap):
     model = torch.nn.Sequential(layer)

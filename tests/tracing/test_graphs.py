@@ -26,9 +26,11 @@ def test_equal_subexpressions_are_one_node():
 
 def test_a_sum_of_products_is_one_product():
     def function(g):
-        return 3 * (A @ g[0] + g[0] - (B @ g[1] - 2 * (C @ g[2])))
+        return 3 * (A @ g[0] + g[0] - (B @ g[1] - C @ g[2]))
 
-    assert matrices(function, (3, 4)) == lists([A, -B, 2 * C])
+    assert matrices(function, (3, 4)) == lists([A, -B, C])
+    assert matrices(lambda u: u + 0.1 * -(A @ u + B @ u), (4,)) == lists([A, B])
+    assert len(matrices(lambda u: A @ u + 2 * (B @ u), (4,))) == 2
     assert matrices(lambda g: (np.stack([A, B]) @ g).sum(0), (2, 4)) == lists([A, B])
 
 
@@ -39,8 +41,8 @@ def test_a_product_that_is_used_again_is_not_repeated():
 @pytest.mark.parametrize(
     ("dtype", "factor", "count"), [("f16", 3, 2), ("f16", 4, 1), ("f32", 3, 1), ("f32", 1e-38, 2)]
 )
-def test_a_factor_joins_a_matrix_only_if_it_loses_nothing(dtype, factor, count):
-    assert len(matrices(lambda u: A @ u + factor * (B @ u), (4,), dtype=dtype)) == count
+def test_a_factor_joins_a_stencil_only_if_it_loses_nothing(dtype, factor, count):
+    assert len(matrices(lambda u: u[1:] + factor * u[:-1], (4,), dtype=dtype)) == count
 
 
 def test_matrices_are_not_multiplied_together():

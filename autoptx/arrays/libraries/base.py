@@ -21,6 +21,7 @@ class ArrayLibrary:
     # gives each a `key`, and can copy and multiply them.
     has_current_stream = False
     can_capture_products = False
+    keeps_captured_memory = False  # whether a CUDA graph owns what was allocated as it was captured
     has_half_products = False  # whether its 16-bit dense products can be made to sum in f32
 
     def view(self, name: str, array: Any) -> View:

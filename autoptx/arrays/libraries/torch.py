@@ -27,7 +27,7 @@ _switches_lock = threading.Lock()
 class TorchLibrary(ArrayLibrary):
     """Two private functions that PyTorch's compiled code calls each save microseconds here."""
 
-    has_current_stream = can_capture_products = has_half_products = True
+    has_current_stream = can_capture_products = has_half_products = keeps_captured_memory = True
 
     def __init__(self, torch: Any) -> None:
         self._torch, self._forward_mode = torch, torch.autograd.forward_ad

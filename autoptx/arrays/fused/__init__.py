@@ -1,0 +1,1 @@
+"""Runs fused functions on the arrays of CuPy, PyTorch, JAX and NumPy."""

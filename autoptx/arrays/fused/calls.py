@@ -1,0 +1,183 @@
+"""Runs a program on arrays whose shapes, strides, type and device are checked once."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from autoptx.arrays.fused.evaluation import Operations
+from autoptx.arrays.fused.launches import PreparedForm
+from autoptx.arrays.fused.layouts import Laid, Layouts, out_name
+from autoptx.arrays.fused.program import Program
+from autoptx.arrays.launcher import KEPT_CALLS
+from autoptx.arrays.libraries import ArrayLibrary, library_of
+from autoptx.arrays.plans import Allocator, is_being_captured
+from autoptx.arrays.views import OverlapCheck, View, check_aligned
+from autoptx.errors import UsageError
+from autoptx.gpu.streams import LEGACY_STREAM
+
+Arrays = Sequence[Any]
+
+_captured: list[Any] = []  # kept for good, since a CUDA graph may still write to them
+
+
+def describe(program: Program, arrays: Arrays, outs: Arrays | None) -> tuple[Layouts, list[View]]:
+    """How the arrays lie, and a view of each argument and each `out`."""
+    library = library_of(type(arrays[0]))
+    for out in outs or ():
+        if type(library_of(type(out))) is not type(library):
+            kinds = type(arrays[0]).__module__, type(out).__module__, type(out).__name__
+            raise UsageError("the arguments are of {}, but out is a {}.{}".format(*kinds))
+    given = [library.view("an argument", x) for x in arrays]
+    written = None if outs is None else [library.view("out", x) for x in outs]
+    views = given + (written or [])
+    if len({(view.on_gpu, view.device) for view in views if view.shape}) > 1:
+        raise UsageError("the arrays are on different devices")
+    pairs = itertools.product(enumerate(written or ()), enumerate(given))
+    same = [(i, j) for (i, out), (j, x) in pairs if out.address == x.address]
+    return Layouts(program.trace, program.columns, given, written, same), views
+
+
+def find_call(
+    program: Program,
+    operations: Callable[[Any], Operations],
+    arrays: Arrays,
+    keys: Hashable,
+    outs: Arrays | None,
+) -> "Call":
+    """`keys` are those of the arrays in their library. `operations` is given one of them."""
+    if outs is not None:
+        library = library_of(type(arrays[0]))
+        try:
+            addresses = [*map(library.address, arrays), *map(library.address, outs)]
+            keys = keys, *map(library.key, outs), *map(addresses.index, addresses)
+        except (AttributeError, TypeError):  # `describe` says what is wrong with `out`
+            keys = None
+    if not (call := program.calls.get(keys)):
+        call = Call(program, operations, arrays, outs)
+        if not call.was_captured:  # a better kernel may be tuned later
+            if len(program.calls) >= KEPT_CALLS:
+                program.calls.clear()
+            program.calls[keys] = call
+    return call
+
+
+class Call:
+    """Launches kernels if it has them, and otherwise has the library evaluate the graph."""
+
+    def __init__(
+        self,
+        program: Program,
+        operations: Callable[[Any], Operations],
+        arrays: Arrays,
+        outs: Arrays | None,
+    ) -> None:
+        layouts, views = describe(program, arrays, outs)
+        like, view = next((x, v) for x, v in zip(arrays, views, strict=False) if v.shape)
+        self._library: ArrayLibrary = library_of(type(like))
+        self._apart = _overlap_checks(layouts, views) if outs and layouts.n else []
+        self._check_overlap(arrays, outs or ())  # before any search
+
+        def allocators(laid: Sequence[Laid], all_new: bool) -> list[tuple[int, Allocator]]:
+            chosen = ((i, each) for i, each in enumerate(laid) if all_new or each.is_copy)
+            return [(i, self._library.allocator(like, each.view)) for i, each in chosen]
+
+        self._new_results = [new for _, new in allocators(layouts.results, not outs)]
+        self.was_captured, self._form, choice = is_being_captured(view), None, None
+        if view.device is not None and layouts.n:
+            source = program.source(layouts.function)
+            choice = source.choose(view.device, layouts.n, self.was_captured)
+        self.has_kernels = choice is not None
+        if view.device is None or choice is None:
+            self._evaluate = program.evaluation.results
+            self._operations = operations(like)
+            return
+        self._form = PreparedForm(choice, layouts, view.device)
+        self._stream = self._library.stream_getter(view.device)
+        self._element_bytes = view.element_bytes
+        self._copies = allocators([*layouts.arguments, *layouts.results], False)
+        if size := self._form.workspace:
+            workspace = self._library.allocator(like, view.reshaped((size,), (1,)))
+            self._copies.append((len(layouts.arguments) + len(layouts.results), workspace))
+
+    def run(self, arrays: Arrays, numbers: Sequence[float], outs: Arrays | None) -> Arrays:
+        if outs:
+            self._check_overlap(arrays, outs)
+        results = outs or [new() for new in self._new_results]
+        if not self._form:
+            values = self._evaluate(self._operations, arrays, numbers)
+            for value, result in zip(values, results, strict=True):
+                self._library.copy(value, result)
+        elif self._copies:
+            scratch = [new() for _, new in self._copies]
+            self._with_scratch([*arrays, *results], len(arrays), numbers, scratch)
+            if self._must_keep(scratch[0]):
+                _captured.append(scratch)
+        else:
+            self._launch([*arrays, *results], numbers)
+        return results
+
+    def bind(self, arrays: Arrays, numbers: Sequence[float], outs: Arrays) -> Callable[[], Any]:
+        """`run` with no checks and no allocation."""
+        self._check_overlap(arrays, outs)
+        # Views keep the memory, even if an array is given other memory.
+        arrays, outs = [x[...] for x in arrays], [x[...] for x in outs]
+        if not self._form:
+            return lambda: self.run(arrays, numbers, outs)
+        every = [*arrays, *outs]
+        if scratch := [new() for _, new in self._copies]:
+            return lambda: self._with_scratch(every, len(arrays), numbers, scratch)
+        addresses, launch, stream = self._addresses(every), self._form.launch, self._stream
+
+        def step(_: Arrays = every) -> None:
+            launch(addresses, numbers, stream())
+
+        return step
+
+    def _with_scratch(
+        self, given: Arrays, count: int, numbers: Sequence[float], scratch: Arrays
+    ) -> None:
+        """`scratch` stands in for the arrays that no kernel takes, and may end in the workspace."""
+        used, copy = list(given), self._library.copy
+        for (index, _), array in zip(self._copies, scratch, strict=True):
+            used[index : index + 1] = [array]
+            if index < count:
+                copy(given[index], array)
+        self._launch(used, numbers)
+        for index, _ in self._copies:
+            if count <= index < len(given):
+                copy(used[index], given[index])
+
+    def _must_keep(self, array: Any) -> bool:
+        if self._library.keeps_captured_memory or self._stream() <= LEGACY_STREAM:
+            return False
+        return is_being_captured(self._library.view("scratch", array))
+
+    def _launch(self, arrays: Arrays, numbers: Sequence[float]) -> None:
+        assert self._form
+        self._form.launch(self._addresses(arrays), numbers, self._stream())
+
+    def _addresses(self, arrays: Arrays) -> list[int]:
+        addresses, size = list(map(self._library.address, arrays)), self._element_bytes
+        for address in addresses:
+            if address % size:  # the quick form of this check
+                check_aligned("an array", address, size)
+        return addresses
+
+    def _check_overlap(self, arrays: Arrays, outs: Arrays) -> None:
+        address = self._library.address
+        addresses = [*map(address, arrays), *map(address, outs)]
+        for first, second, check in self._apart:
+            if check.below < addresses[second] - addresses[first] < check.above:
+                check(addresses[first], addresses[second])
+
+
+def _overlap_checks(layouts: Layouts, views: Sequence[View]) -> list[tuple[int, int, OverlapCheck]]:
+    """Each `out` must be apart from every other array, but for an argument that it is exactly."""
+    count, outs = len(layouts.arguments), len(layouts.results)
+    names = [f"array argument {index + 1}" for index in range(count)]
+    names += [out_name(index, outs) for index in range(outs)]
+    return [
+        (i, j, OverlapCheck(views[i], views[j], (names[i], names[j])))
+        for i, j in itertools.combinations(range(len(views)), 2)
+        if j >= count and (j - count, i) not in layouts.identical
+    ]

@@ -1,0 +1,145 @@
+"""A program's calls on JAX's arrays, with the functions that `eager.py` describes.
+
+A call is one primitive, which launches the kernels. Its derivatives, its `vmap` and its work on
+several devices are those of the graph, evaluated by JAX.
+"""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax._src import dispatch
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.scipy.special import erf
+
+from autoptx.arrays import jax as operators
+from autoptx.arrays.fused.calls import Arrays
+from autoptx.arrays.fused.evaluation import Operations
+from autoptx.arrays.fused.launches import PreparedForm
+from autoptx.arrays.fused.layouts import Layouts, count_columns
+from autoptx.arrays.fused.program import Program
+from autoptx.arrays.jax_sharding import spans_devices
+from autoptx.arrays.views import View, contiguous_strides
+from autoptx.errors import UsageError
+
+_IMMUTABLE = "a JAX array cannot be written to, so there is no out= and no bind: use the result"
+_OPERATIONS = Operations(jnp, jnp.astype, jnp.asarray, erf, operators.apply)
+
+_fused = Primitive("autoptx_fused")
+_fused.multiple_results = True
+
+
+def key(arrays: Arrays) -> Hashable:
+    return tuple([(x.shape, x.dtype) for x in arrays])
+
+
+def run(
+    program: Program, arrays: Arrays, keys: Hashable, numbers: Sequence[float], outs: Arrays | None
+) -> Arrays:
+    if outs is not None:
+        raise UsageError(_IMMUTABLE)
+    how: dict[str, Any] = {"program": program, "numbers": tuple(map(float, numbers))}
+    if any(_is_split(x) for x in arrays):
+        return _by_jax(*arrays, **how)
+    results: Arrays = _fused.bind(*arrays, **how)
+    return results
+
+
+def bind(*_: Any) -> NoReturn:
+    raise UsageError(_IMMUTABLE)
+
+
+def describe(program: Program, arrays: Arrays, outs: Arrays | None) -> tuple[Layouts, int | None]:
+    if outs is not None:
+        raise UsageError(_IMMUTABLE)
+    is_on_gpu = jax.default_backend() == "gpu"
+    return _layouts(program, arrays), operators.tuning_device() if is_on_gpu else None
+
+
+def _is_split(x: Any) -> bool:
+    """Whether its type says how it is sharded, which the primitive's results would not."""
+    mesh = jax.typeof(x).sharding.mesh
+    return not (mesh.empty or mesh.are_all_axes_auto)
+
+
+def _layouts(program: Program, arrays: Arrays) -> Layouts:
+    """XLA gives a callback every array in row-major order."""
+    outs = [
+        View(0, x.shape, contiguous_strides(x.shape), x.dtype.name)
+        for x in _results(*arrays, program=program, numbers=())[0]
+    ]
+    return Layouts(program.trace, program.columns, list(map(operators.describe, arrays)), outs)
+
+
+def _results(*arrays: Any, program: Program, numbers: Any) -> tuple[list[Any], set[Any]]:
+    n = count_columns([x.shape for x in arrays], program.columns)
+    dtype = next(x.dtype for x in arrays if x.shape)
+    shapes = [(*shape, n) if program.columns else (n, *shape) for shape in program.trace.shapes]
+    return [jax.core.ShapedArray(shape, dtype) for shape in shapes], set()
+
+
+def _by_jax(*arrays: Any, program: Program, numbers: Any) -> list[Any]:
+    return program.evaluation.results(_OPERATIONS, arrays, numbers)
+
+
+def _on_gpu(*arrays: Any, program: Program, numbers: Any) -> Any:
+    """JAX calls this as it compiles, so tuning precedes the program."""
+    results = _results(*arrays, program=program, numbers=numbers)[0]
+    dtype, laid = results[0].dtype, _layouts(program, arrays).arguments
+    whole = [
+        jnp.broadcast_to(x.astype(dtype), each.view.shape)
+        for x, each in zip(arrays, laid, strict=True)
+    ]
+    layouts, device = _layouts(program, whole), operators.tuning_device()
+    if not (choice := layouts.n and program.source(layouts.function).choose(device, layouts.n)):
+        return _by_jax(*arrays, program=program, numbers=numbers)
+    forms = {device: PreparedForm(choice, layouts, device)}
+    wanted = [jax.ShapeDtypeStruct(x.shape, dtype) for x in results]
+    if size := forms[device].workspace:
+        wanted.append(jax.ShapeDtypeStruct((size,), dtype))
+
+    def launch(context: Any, written: Arrays, *read: Any) -> None:
+        device, stream, addresses = operators.launch_facts(context, [*read, *written])
+        if device not in forms:
+            forms[device] = PreparedForm(choice, layouts, device)
+        forms[device].launch(addresses, numbers, stream)
+
+    return buffer_callback(launch, wanted)(*whole)[: len(results)]
+
+
+def _lower_on_gpu(context: Any, *arrays: Any, **how: Any) -> Any:
+    function = _by_jax if spans_devices(context.module_context.axis_context) else _on_gpu
+    return mlir.lower_fun(function)(context, *arrays, **how)
+
+
+def _eagerly(*arrays: Any, program: Program, numbers: Any) -> Any:
+    if "jax" not in program.calls:
+        bound = partial(_fused.bind, program=program)
+        program.calls["jax"] = jax.jit(bound, static_argnames="numbers")
+    with jax.disable_jit(False):  # or this would call itself
+        return program.calls["jax"](*arrays, numbers=numbers)
+
+
+def _jvp(arrays: Any, tangents: Any, **how: Any) -> Any:
+    return jax.jvp(
+        partial(_by_jax, **how), tuple(arrays), tuple(map(ad.instantiate_zeros, tangents))
+    )
+
+
+def _batch(arrays: Any, axes: Any, **how: Any) -> tuple[Arrays, list[int]]:
+    results = jax.vmap(partial(_by_jax, **how), tuple(axes))(*arrays)
+    return results, [0] * len(results)
+
+
+_fused.def_impl(_eagerly)
+# JAX would keep the arguments of a plain `def_abstract_eval` in a cache.
+_fused.def_effectful_abstract_eval(_results)
+ad.primitive_jvps[_fused] = _jvp
+batching.primitive_batchers[_fused] = _batch
+mlir.register_lowering(_fused, mlir.lower_fun(_by_jax))
+mlir.register_lowering(_fused, _lower_on_gpu, platform="cuda")
+dispatch.prim_requires_devices_during_lowering.add(_fused)  # as the products within it do
