@@ -15,9 +15,12 @@ from autoptx.measure.column_styles import ColumnSource
 from autoptx.measure.enclosure import COMPARISONS, Enclosure
 from autoptx.measure.graph_bounds import Arrays, GraphBounds
 from autoptx.problem.graph import Node, in_order
+from autoptx.problem.kernel import Arithmetic
 
-# An entry is pinned down if its bound is below this share of it.
-_TIGHT = {"f64": 2.0**-16, "f32": 2.0**-4, "f16": 2.0**-2, "bf16": 2.0**-2}
+# An entry is pinned down if its bound is below this share of it, even for the loosest arithmetic
+# that a kernel may use. f32 has its RMS test as well.
+_TIGHT = {"f64": 2.0**-16, "f32": 2.0**-2, "f16": 2.0**-2, "bf16": 2.0**-2}
+_LOOSEST: dict[str, Arithmetic] = {"f64": "factored", "f32": "3xtf32"}
 _LEAST_COLUMNS = 0.1  # the share that must have such an entry of each output
 _LEAST_ENTRIES = 0.25  # the share whose bound must be as small beside a typical entry
 _PLAIN_ENTRIES = 0.3  # with this share pinned down, normal inputs are good enough
@@ -102,6 +105,10 @@ def _search(
         is_done = is_finite.all() and merits.any(axis=1).all()
         if (is_done or scores[-1] < _GAIN * scores[-1 - _PATIENCE]) and not _flaw(bounds, outputs):
             break
+    if 0.5 <= is_finite.mean() < 1:  # copies of finite columns can take the place of the others
+        kept = np.resize(np.flatnonzero(is_finite), columns)
+        if not _flaw(bounds, [Enclosure(x.value[:, kept], x.radius[:, kept]) for x in outputs]):
+            return [x.take(kept, axis=-1) for x in arguments], ""
     return arguments, _flaw(bounds, outputs)
 
 
@@ -129,7 +136,8 @@ def _survey(bounds: GraphBounds, arguments: Arrays, numbers: Sequence[float]) ->
             taken = result.value == (1 if node.kind in COMPARISONS else first)
             merits.extend([taken.mean(axis=0), 1 - taken.mean(axis=0)])
 
-    outputs = bounds.enclose(arguments, numbers, watch=watch)
+    loosest = _LOOSEST.get(bounds.function.dtype.name, "mma-16bit")
+    outputs = bounds.enclose(arguments, numbers, loosest, watch=watch)
     for x in outputs:
         defined.append(x.is_finite.mean(axis=0))
         is_finite &= defined[-1] == 1
