@@ -107,6 +107,9 @@ class ScriptedGpuTasks(GpuTasks):
     def largest_n(self, problem, n, align):
         return min(n, LARGEST_N)
 
+    def prepare(self, problem):
+        pass
+
     def screen(self, problem, code, case, first_time, give_up_seconds):
         if os.environ.get("FAULTED"):
             raise CudaError("CUDA_ERROR_ILLEGAL_ADDRESS", 700)
