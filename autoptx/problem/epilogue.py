@@ -16,6 +16,8 @@ _products: WeakKeyDictionary[Function, Problem] = WeakKeyDictionary()
 
 def why_no_epilogue(function: Function) -> str:
     """Empty if `product_of` takes the function."""
+    if function.has_indices:
+        return "an epilogue neither gathers nor scatters"
     if len(function.products) != 1:
         return f"it has {len(function.products)} products, and an epilogue follows one"
     (product,) = function.products

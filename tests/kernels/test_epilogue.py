@@ -11,8 +11,8 @@ from autoptx.assembler.ptxas import assemble
 from autoptx.dtypes import DTYPES
 from autoptx.plan import Planner
 from autoptx.problem.epilogue import why_no_epilogue
-from autoptx.problem.function import Array, Function
-from autoptx.problem.graph import apply, argument
+from autoptx.problem.function import FLAT, Array, Function
+from autoptx.problem.graph import apply, argument, gather
 from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
 from tests.fused.interpret import check, run
@@ -124,6 +124,10 @@ def test_what_it_declines():
         "overwrites the operand": replace(fits, overwrites=((0, 0),)),
         "layout": replace(fits, results=(Array.of((19,), "col"),)),
         "over 12 arrays": many,
+        "gathers": replace(
+            giving(apply("add", times(square, x), gather(1, argument(2, 0, 19)))),
+            arguments=(*fits.arguments, FLAT, replace(fits.arguments[0], kind="s32")),
+        ),
     }
     assert not any(why_no_epilogue(x(SMALL, "f64", "col")) for x in (layer, residual, several))
     for reason, function in reasons.items():
