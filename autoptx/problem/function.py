@@ -3,13 +3,14 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from autoptx.dtypes import ELEMENTS, DType, Element, Matrix
+from autoptx.integers import ceil_div
 from autoptx.lookup.key import options_key
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.graph import OPERATORS, Node, in_order
@@ -36,6 +37,9 @@ class Array:
     A launch gives one leading dimension for each array. It is the step of the columns if they are
     the slowest axis, and otherwise of the axis just outside them. All else is packed.
 
+    With a `run`, which is a power of two, so many columns are neighbours in memory. The columns'
+    axis then counts runs, as in PyFR, where a row holds 32 elements of each variable in turn.
+
     The kinds s32 and s64 are indices. A flat array, which is `FLAT`, has no columns: it is reached
     by indices, and a launch gives its length in place of a leading dimension.
     """
@@ -43,6 +47,7 @@ class Array:
     shape: tuple[int, ...]
     order: tuple[int, ...]
     kind: Kind = "real"
+    run: int = 1
 
     @staticmethod
     def of(shape: Sequence[int], layout: str, kind: Kind = "real") -> "Array":
@@ -77,12 +82,12 @@ class Array:
 
     @property
     def layout(self) -> str:
-        return "row" if self.order[-1] == len(self.shape) else "col"
+        return "row" if self.order[-1] == len(self.shape) or self.run > 1 else "col"
 
     @cached_property
     def steps(self) -> tuple[Step, ...]:
-        """The step of each axis, that of the columns last."""
-        columns, steps, step = len(self.shape), {}, Step(0, 1)
+        """The step of each axis, that of the columns, or of their runs, last."""
+        columns, steps, step = len(self.shape), {}, Step(0, self.run)
         for axis in reversed(self.order):
             if axis == columns:
                 steps[axis], step = Step(1, 0) if axis == self.order[0] else step, Step(1, 0)
@@ -99,14 +104,18 @@ class Array:
 
     def describe(self) -> str:
         """Its shape in the order of memory, such as `(6, 27, n)`, and its axes if they differ."""
+        if self.is_flat:
+            return "one run, whose length is its ld"
         sides = ", ".join(map(str, ((*self.shape, "n")[axis] for axis in self.order)))
+        text = f"({sides})" + f" {self.kind} indices" * self.is_index
         if sorted(self.order) == list(self.order):
-            return f"({sides})"
-        return f"({sides}), the axes {', '.join(map(str, self.order))}"
+            return text
+        return f"{text}, the axes {', '.join(map(str, self.order))}"
 
     def least_ld(self, n: int) -> int:
         """The leading dimension of a packed array."""
-        return self.size if self.steps[-1].lds else n * self.steps[-1].elements
+        runs = ceil_div(n, self.run)
+        return self.size * self.run if self.steps[-1].lds else runs * self.steps[-1].elements
 
 
 FLAT = Array((0,), (0, 1), "flat")
@@ -150,9 +159,7 @@ class Function:
     @cached_property
     def hash(self) -> str:
         """What the cache knows it by. It covers everything, the type and the layouts too."""
-        arrays = [
-            [(x.shape, x.order, x.kind) for x in side] for side in (self.arguments, self.results)
-        ]
+        arrays = [[astuple(x) for x in side] for side in (self.arguments, self.results)]
         digests = [[node.digest for node in result] for result in self.outputs]
         parts = "function 1", self.dtype.name, arrays, digests, self.numbers, self.overwrites
         return hashlib.sha256(repr(parts).encode()).hexdigest()
