@@ -8,6 +8,8 @@ from autoptx.errors import AutoptxError
 from autoptx.lookup.gpu import Gpu
 from autoptx.plan import BaseAlgorithm
 from autoptx.problem.computation import Computation
+from autoptx.problem.function import Function
+from autoptx.problem.indices import Indices
 from autoptx.problem.results import Baseline, Ranges, Status, Trial, Tuning
 
 
@@ -27,6 +29,8 @@ class Job:
 
     A function is tuned as one kernel. With `all_forms`, so is each kernel of any form of it that
     may be faster, in a job that `is_part` of this one. That needs `store`.
+
+    A function's gathers and scatters are timed on `indices`, or else on those of a generated mesh.
     """
 
     problem: Computation
@@ -43,6 +47,13 @@ class Job:
     store: bool = True
     all_forms: bool = False
     is_part: bool = False
+    indices: Indices | None = None
+
+    def __post_init__(self) -> None:
+        if self.indices:
+            if self.all_forms or not isinstance(self.problem, Function):
+                raise ValueError("indices belong to one function that is tuned as one kernel")
+            self.indices.check_against(self.problem)
 
 
 @dataclass(frozen=True)
