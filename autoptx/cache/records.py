@@ -164,7 +164,8 @@ def _make_entry(db: sqlite3.Connection, row: Any, types: dict[str, type]) -> Ent
 
 def _check_possible(row: Row[Any], types: dict[str, type]) -> None:
     """Checksums cover what a lookup uses. The other values must at least be possible."""
-    positive = "n_low", "timed_n", "seconds", "copy_bytes_per_second", "sm_count", "major", "m", "k"
+    positive = ["n_low", "timed_n", "seconds", "copy_bytes_per_second", "sm_count", "major"]
+    positive += [] if row.is_function else ["m", "k"]  # a flat array has no elements in a column
     _check_values(row, types, positive)
     for name, possible in (
         ("n_high", row.n_high >= row.n_low),

@@ -37,7 +37,7 @@ extern "C" {
 #endif
 
 /* The driver's functions under names of our own: cuda.h is not needed, and cannot clash. */
-${shared.launch_symbol()}
+${shared.stream_suffix()}
 % for function, parameters in shared.driver().items():
 int ${own}_${function}(${parameters}) __asm__(${shared.symbol(function)});
 % endfor

@@ -10,7 +10,7 @@
 #include <string.h>
 
 /* The driver is opened at run time, so that this file builds and links where there is none. */
-${shared.launch_symbol()}
+${shared.stream_suffix()}
 % for function, parameters in driver.items():
 static int (*${own}_${function})(${parameters});
 % endfor

@@ -17,13 +17,16 @@ static uintptr_t ${own}_last_byte(const struct ${own}_operand *x)
     return x->start + (uintptr_t)(elements * x->element_bytes - 1);
 }
 
+static int ${own}_is_empty(const struct ${own}_operand *x) { return !x->length || !x->lines; }
+
 static int ${own}_is_valid(const struct ${own}_operand *x)
 {
     /* No GPU has 10^17 bytes, and below that no sum here can overflow. */
     double elements = (double)(x->count - 1) * (double)x->stride +
                       (double)(x->lines - 1) * (double)x->ld + (double)x->length;
+    if (${own}_is_empty(x)) return 1;
     return x->start && x->start % (uintptr_t)x->element_bytes == 0 && x->ld >= x->length &&
-           x->stride >= 0 && elements * (double)x->element_bytes < 1e17;
+           x->length > 0 && x->stride >= 0 && elements * (double)x->element_bytes < 1e17;
 }
 
 /* Keeps the terms in falling order of their steps, with one for each step. Returns their count. */
@@ -72,6 +75,7 @@ static int ${own}_overlap(const struct ${own}_operand *a, const struct ${own}_op
     struct ${own}_term terms[4];
     int64_t distance, within_lines = 0;
     int count = 0, i;
+    if (${own}_is_empty(a) || ${own}_is_empty(b)) return 0;
     if (a->start > ${own}_last_byte(b) || b->start > ${own}_last_byte(a)) return 0;
     for (i = 0; i < 2; i++) {
         const struct ${own}_operand *x = i ? a : b;

@@ -12,7 +12,7 @@ from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.launch import Launch
 from autoptx.lookup.words import describe_option
 from autoptx.problem.kernel import PtxKernel
-from autoptx.problem.operands import Signature, signature_of
+from autoptx.problem.operands import Operand, Signature, signature_of
 
 LARGEST_N = 2**63 - 1
 _ANY_LATER_SM = 9999
@@ -107,6 +107,11 @@ class Emitted(ABC):
     @property
     def in_place(self) -> list[tuple[int, int]]:
         """The places among the operands of each result and an argument that it may be."""
+        return []
+
+    @property
+    def zeroed(self) -> list[Operand]:
+        """The results that the kernel only adds to. The length of each is its `ld`."""
         return []
 
     def parameters(self) -> Iterator[Parameter]:

@@ -18,19 +18,20 @@
         "cuFuncSetAttribute": "void *, int, int",
         "cuLaunchKernel": "void *, " + "unsigned, " * 7 + "void *, void **, void **",
     }
+    ZEROING = {"cuMemsetD8Async": "uint64_t, unsigned char, size_t, void *"}
 %>\
-<%def name="driver()"><% return DRIVER %></%def>\
+<%def name="driver()"><% return DRIVER | (ZEROING if any(each.zeroed for each in operators) else {}) %></%def>\
 \
-<%def name="launch_symbol()">\
+<%def name="stream_suffix()">\
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
-#define ${own}_SYMBOL_OF_LAUNCH "cuLaunchKernel_ptsz"
+#define ${own}_STREAM_SUFFIX "_ptsz"
 #else
-#define ${own}_SYMBOL_OF_LAUNCH "cuLaunchKernel"
+#define ${own}_STREAM_SUFFIX ""
 #endif\
 </%def>\
 \
 <%def name="symbol(function)">\
-${f"{own}_SYMBOL_OF_LAUNCH" if function == "cuLaunchKernel" else c.string(function)}\
+${c.string(function)}${f" {own}_STREAM_SUFFIX" if function in ("cuLaunchKernel", *ZEROING) else ""}\
 </%def>\
 \
 <%def name="errors()"><% return [(word, -place, ERRORS[word]) for place, word in enumerate(ERRORS, 1)] %></%def>\
@@ -361,7 +362,7 @@ static int ${own}_queue(int first, int end, int64_t n, int64_t count, void **arg
 \
 ## The launch function of an operator whose choices begin at `first`.
 <%def name="launcher(operator, function, first)">\
-<% batched = operator.signature.batch %>\
+<% batched, end = operator.signature.batch, first + len(operator.choices) %>\
 ${operator.prototype(function)}
 {
     void *arguments[] = {${", ".join("&" + arg for arg in operator.signature.args)}};
@@ -371,14 +372,27 @@ ${operator.prototype(function)}
 % endfor
     };
     static const int in_place[] = {${"".join(f"{result}, {argument}, " for result, argument in operator.in_place)}0};
+% if operator.zeroed:
+    struct ${own}_kernel kernel = {NULL, NULL, 0};
+% endif
     int status;
     if (n < 0${f" || count < 0 || count > {max_batch}" if batched else ""}) return ${name}_BAD_ARGUMENT;
 % if operator.inner:
     if (n % ${operator.inner}) return ${name}_BAD_ARGUMENT;
 % endif
+% if not operator.zeroed:
     if (n == 0${" || count == 0" if batched else ""}) return 0;
+% endif
     status = ${own}_check(operands, ${len(operator.signature.b)}, ${len(operator.signature.operands)}, in_place);
+% if operator.zeroed:
+    /* Nothing is zeroed unless there is a kernel. With no columns, the zeros are the result. */
+    if (!status) status = ${own}_choose(${first}, ${end}, n ? n : 1, &kernel);
+%   for each in operator.zeroed:
+    if (!status && ${each.ld}) status = ${own}_cuMemsetD8Async((uintptr_t)${each.name}, 0, (size_t)${each.ld} * ${each.element.size}, stream);
+%   endfor
+    if (n == 0) return status;
+% endif
     if (status) return status;
-    return ${own}_queue(${first}, ${first + len(operator.choices)}, n, ${"count" if batched else 1}, arguments, stream);
+    return ${own}_queue(${first}, ${end}, n, ${"count" if batched else 1}, arguments, stream);
 }
 </%def>\

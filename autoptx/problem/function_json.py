@@ -5,7 +5,7 @@ Only numbers and names from fixed lists come through, so no text of a file can r
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from autoptx.dtypes import DTYPES
 from autoptx.errors import MatrixError
@@ -13,13 +13,14 @@ from autoptx.lookup.hashing import MAX_SPARSE_SIDE
 from autoptx.lookup.key import MAX_ARGS
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem import graph
-from autoptx.problem.function import Array, Function, number_name
+from autoptx.problem.function import FLAT, Array, Function, Kind, number_name
 from autoptx.problem.graph import OPERATORS, Node
 
 MAX_NODES = 10_000  # twice what a trace may have, since cutting a function adds some
 _MAX_AXES = 16
 _MAX_COLUMN_ELEMENTS = 2**28  # so that the bytes of a column fit 32 bits
 _TYPES = "f64", "f32", "f16", "bf16"
+_KINDS = get_args(Kind)
 
 
 def function_json(function: Function, matrices: Mapping[str, int]) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def function_json(function: Function, matrices: Mapping[str, int]) -> dict[str, 
             value = repr(node.value)  # JSON has no infinity
         elif node.kind == "input":
             value = int(node.value[1:])
-        elif node.kind == "argument" or node.matrices:
+        elif node.kind in ("argument", "gather") or node.matrices:
             value = [matrices[matrix.hash] for matrix in node.matrices] or node.value
         return [node.kind, [places[operand] for operand in node.operands], value]
 
@@ -55,7 +56,7 @@ def arrays_json(function: Function) -> dict[str, Any]:
 
 
 def array_json(array: Array) -> dict[str, Any]:
-    return {"shape": array.shape, "order": array.order}
+    return {"shape": array.shape, "order": array.order, "kind": array.kind}
 
 
 def read_function(fields: Mapping[str, Any], matrices: Sequence[ConstantMatrix]) -> Function:
@@ -66,6 +67,7 @@ def read_function(fields: Mapping[str, Any], matrices: Sequence[ConstantMatrix])
         tuple(map(_read_array, as_list(fields.get(name), f"its {name}", 1, MAX_ARGS)))
         for name in ("arguments", "results")
     )
+    _check_kinds(fields["dtype"], arguments, results)
     numbers = _whole(fields.get("numbers"), "its count of numbers", MAX_ARGS)
     if 1 + 2 * len(arguments + results) + numbers > MAX_ARGS:
         raise MatrixError(f"it needs more than the {MAX_ARGS:,} arguments that a kernel can have")
@@ -108,8 +110,10 @@ def _whole(value: Any, name: str, most: int, least: int = 0) -> int:
 
 
 def _read_array(fields: Any) -> Array:
-    if not isinstance(fields, dict):
-        raise MatrixError("each argument and result must have a shape and an order")
+    if not isinstance(fields, dict) or fields.get("kind") not in _KINDS:
+        raise MatrixError(f"each array must have a shape, an order and a kind: {', '.join(_KINDS)}")
+    if fields["kind"] == "flat":
+        return FLAT
     shape = read_sides(fields.get("shape"), "an array's shape", 1, _MAX_AXES)
     if math.prod(shape) > _MAX_COLUMN_ELEMENTS:
         raise MatrixError(f"an array is limited to {_MAX_COLUMN_ELEMENTS:,} elements a column")
@@ -117,7 +121,16 @@ def _read_array(fields: Any) -> Array:
     order = tuple(_whole(axis, "an axis", len(shape)) for axis in axes)
     if len(set(order)) < len(order):
         raise MatrixError(f"the order {order} names an axis twice")
-    return Array(shape, order)
+    return Array(shape, order, fields["kind"])
+
+
+def _check_kinds(dtype: str, arguments: Sequence[Array], results: Sequence[Array]) -> None:
+    if all(array.is_flat for array in arguments):
+        raise MatrixError("it needs an argument that has columns")
+    if any(array.is_index for array in results):
+        raise MatrixError("a result cannot be indices")
+    if dtype not in ("f64", "f32") and any(array.is_flat for array in results):
+        raise MatrixError(f"a scatter must be f64 or f32, not {dtype}")
 
 
 def _read_overwrite(
@@ -126,8 +139,8 @@ def _read_overwrite(
     result, argument = as_list(pair, "an overwrite", 2)
     _whole(result, "the result that overwrites", len(results) - 1)
     _whole(argument, "the argument that is overwritten", len(arguments) - 1)
-    if results[result] != arguments[argument]:
-        raise MatrixError(f"result {result} overwrites an argument of another shape or order")
+    if results[result] != arguments[argument] or results[result].is_flat:
+        raise MatrixError(f"result {result} is flat, or overwrites an argument that is unlike it")
     return result, argument
 
 
@@ -149,7 +162,13 @@ class _NodeReader:
             raise MatrixError(f"node {len(self._nodes)}: {error}") from None
 
     def outputs(self, places: Any, result: Array) -> tuple[Node, ...]:
-        nodes = self._pick(as_list(places, "the outputs of a result", result.components))
+        most = MAX_NODES if result.is_flat else None
+        nodes = self._pick(as_list(places, "the outputs of a result", result.components, most))
+        if result.is_flat:
+            if any(node.kind != "scatter" for node in nodes):
+                raise MatrixError("the outputs of a flat result must be scatters")
+            return nodes
+        self._require_values(nodes)
         if any(node.rows not in (1, result.rows) for node in nodes):
             raise MatrixError(f"an output does not fit its result, which has {result.rows} rows")
         return nodes
@@ -158,7 +177,35 @@ class _NodeReader:
         last = len(self._nodes) - 1
         return tuple(self._nodes[_whole(place, "a node's number", last)] for place in places)
 
+    def _is_index(self, node: Node) -> bool:
+        return node.kind == "argument" and self._arguments[node.value[0]].is_index
+
+    def _require_values(self, nodes: Sequence[Node]) -> None:
+        if any(node.kind == "scatter" or self._is_index(node) for node in nodes):
+            raise MatrixError("neither indices nor a scatter can be used as values")
+
+    def _argument(self, number: Any, flat: bool) -> Array:
+        array = self._arguments[_whole(number, "its argument", len(self._arguments) - 1)]
+        if array.is_flat != flat:
+            raise MatrixError("a gather reads a flat argument, and nothing else does")
+        return array
+
+    def _read_indexed(self, kind: str, operands: tuple[Node, ...], value: Any) -> Node:
+        if len(operands) != 1 + (kind == "scatter") or not self._is_index(operands[-1]):
+            raise MatrixError("a gather takes indices, and a scatter takes values and indices")
+        if kind == "gather":
+            self._argument(value, flat=True)
+            return graph.gather(value, operands[0])
+        values, indices = operands
+        self._require_values([values])
+        if values.rows not in (1, indices.rows):
+            raise MatrixError("the values of a scatter do not fit its indices")
+        return graph.scatter(values, indices)
+
     def _read(self, kind: str, operands: tuple[Node, ...], value: Any) -> Node:
+        if kind in ("gather", "scatter"):
+            return self._read_indexed(kind, operands, value)
+        self._require_values(operands)
         if kind in OPERATORS:
             return _pointwise(kind, operands)
         if kind == "product":
@@ -169,7 +216,7 @@ class _NodeReader:
             return graph.named(number_name(_whole(value, "a run-time number", self._numbers - 1)))
         if kind == "argument":
             index, component = as_list(value, "its value", 2)
-            array = self._arguments[_whole(index, "its argument", len(self._arguments) - 1)]
+            array = self._argument(index, flat=False)
             _whole(component, "its component", array.components - 1)
             return graph.argument(index, component, array.rows)
         if kind == "row_values":

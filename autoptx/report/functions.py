@@ -18,6 +18,7 @@ def function_facts(function: Function) -> dict[str, Any]:
         **arrays_json(function),
         "products": [list(map(_matrix_facts, node.matrices)) for node in function.products],
         "pointwise": _count_pointwise(function),
+        "indexed": _count_indexed(function),
         "bytes_per_column": function.bytes_per_column,
     }
 
@@ -30,12 +31,15 @@ def function_lines(function: Function) -> Iterator[str]:
     for number, (operand, array) in enumerate(zip(signature.c, function.results, strict=True)):
         shared = [signature.b[one].name for result, one in function.overwrites if result == number]
         may_be = f", which may be {' or '.join(shared)}" if shared else ""
-        yield f"result      {operand.name}: {array.describe()}{may_be}"
+        zeroed = ", and which must be zeroed first" * array.is_flat
+        yield f"result      {operand.name}: {array.describe()}{may_be}{zeroed}"
     if signature.factors:
         yield f"numbers     {', '.join(signature.factors)}"
     products = (" + ".join(map(_describe_matrix, node.matrices)) for node in function.products)
     for text, count in Counter(products).items():
         yield f"product     {text}" + f", {count} times" * (count > 1)
+    for kind, count in _count_indexed(function).items():
+        yield f"{kind:<12}{count:,} entries a column"
     if counts := _count_pointwise(function):
         yield f"pointwise   {', '.join(f'{count} {kind}' for kind, count in counts.items())}"
     yield f"hash        {function.hash}"
@@ -44,6 +48,15 @@ def function_lines(function: Function) -> Iterator[str]:
 def _count_pointwise(function: Function) -> dict[str, int]:
     kinds = Counter(node.kind for node in function.nodes if node.kind in OPERATORS)
     return dict(kinds.most_common())
+
+
+def _count_indexed(function: Function) -> dict[str, int]:
+    """The entries that it gathers and scatters for each column."""
+    counts: Counter[str] = Counter()
+    for node in function.nodes:
+        if node.kind in ("gather", "scatter"):
+            counts[node.kind] += node.rows
+    return dict(counts)
 
 
 def _matrix_facts(a: ConstantMatrix) -> dict[str, Any]:

@@ -18,8 +18,9 @@ HeadedRows = tuple[Sequence[str], list[Sequence[object]]]
 
 def describe_problem(entry: Entry) -> str:
     """Such as `96 x 64, f32, beta=1`: the type, and each option that is not at its default."""
-    m, k = entry.shape
-    subject = f"function of {k} to {m} values a column" if entry.is_function else f"{m} x {k}"
+    subject = "{} x {}".format(*entry.shape)
+    if entry.is_function:
+        subject = f"function of {entry.bytes_per_column:,} bytes a column"
     shown = {"dtype": entry.options["dtype"]} | changed_options(entry.options, entry.align)
     return ", ".join([subject, *starmap(describe_option, shown.items())])
 

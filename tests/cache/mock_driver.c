@@ -202,6 +202,13 @@ int cuLaunchKernel(struct module *function, unsigned gx, unsigned gy, unsigned g
     return emit(line);
 }
 
+int cuMemsetD8Async(uint64_t address, unsigned char value, size_t bytes, uintptr_t stream)
+{
+    char line[128];
+    snprintf(line, sizeof line, "{\"fill\": [%lu, %d, %zu], \"stream\": %lu}", address, value, bytes, stream);
+    return emit(line);
+}
+
 /* An event holds the stream that it was recorded on. */
 int cuEventCreate(uintptr_t **event) { *event = calloc(1, sizeof **event); return 0; }
 int cuEventDestroy(uintptr_t *event) { free(event); return 0; }

@@ -9,8 +9,17 @@ from scipy.sparse import diags_array, eye_array
 from autoptx.cache.store import Store
 from autoptx.dtypes import DTYPES
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem.function import Array, Function
-from autoptx.problem.graph import apply, argument, named, product, row_values
+from autoptx.problem.function import FLAT, Array, Function
+from autoptx.problem.graph import (
+    apply,
+    argument,
+    as_node,
+    gather,
+    named,
+    product,
+    row_values,
+    scatter,
+)
 from tests.cache.samples import make_tuning, make_winner, operator
 
 D = ConstantMatrix(operator(0, (6, 4)))
@@ -34,6 +43,14 @@ def of_every_kind():
     arguments = Array((2, 4), (1, 2, 0)), Array.of((5000,), "col")
     results = Array.of((2, 6), "row"), Array.of((4,), "col")
     return Function(DTYPES["bf16"], arguments, results, ((chosen, named("x1")), (u,)), 2)
+
+
+def assembled(kind="s32"):
+    """D @ u[index[0]] is scattered by another array of indices, and so is a constant."""
+    reads, writes = Array.of((2, 4), "col", kind), Array.of((6,), "col", "s32")
+    values = product([(D, gather(0, argument(1, 0, 4)))])
+    scatters = tuple(scatter(x, argument(2, 0, 6)) for x in (values, as_node(1.0)))
+    return Function(DTYPES["f64"], (FLAT, reads, writes), (FLAT,), (scatters,))
 
 
 def store(path, function, winners=None, label="f.npz", **settings):

@@ -16,7 +16,7 @@ from autoptx.problem.function import Array
 from autoptx.problem.function_file import save_function
 from tests.cli.conftest import GPU, run
 from tests.ptx import Memory, run_kernel
-from tests.saved.samples import store, two_large_products, weighted
+from tests.saved.samples import assembled, store, two_large_products, weighted
 
 F = weighted("f32")
 LIBRARY = "--format library --name ops -o ops"
@@ -47,13 +47,17 @@ def test_inspect_and_candidates():
     name = printed("candidates f.npz --target sm_80 --json")["candidates"][-1]["name"]
     kernel = printed(f"emit f.npz --target sm_80 --n 9 --format json --candidate {name}")
     assert (kernel["candidate"], kernel["tuned"], kernel["args"]) == (name, False, list(F.args))
-    assert kernel["function"]["arguments"][1] == {"shape": [2, 6], "order": [0, 1, 2]}
+    assert kernel["function"]["arguments"][1] == {
+        "shape": [2, 6],
+        "order": [0, 1, 2],
+        "kind": "real",
+    }
 
 
 def test_from_a_miss_to_a_kernel_and_a_report(search):
     command = run("emit f.npz --n 500", status=3).stderr.partition("run: autoptx ")[2]
     assert command == "tune f.npz --n 500\n"
-    assert "f.npz (function of 16 to 4 values a column, f32) on" in run(command).stdout
+    assert "f.npz (function of 80 bytes a column, f32) on" in run(command).stdout
     assert run("emit f.npz --n 500").stdout == "// ptx\n"
     assert printed("emit f.npz --n 500 --format json")["function"]["hash"] == F.hash
     run("tune m0.mtx")
@@ -145,6 +149,18 @@ def test_the_json_of_several_kernels_is_enough_to_run_them(monkeypatch, layout):
         run_kernel(kernel["ptx"], *geometry, [values[name] for name in kernel["args"]], memory)
     (expected,) = function.evaluate([arrays["argument", 0], arrays["argument", 1]], [0.5])
     np.testing.assert_allclose(arrays["result", 0], expected, atol=1e-13)
+
+
+def test_a_scatter_is_tuned_and_is_emitted_with_word_of_the_zeroing(search):
+    save_function(assembled("s64"), "f.npz")
+    assert printed("inspect f.npz --json")["indexed"] == {"gather": 4, "scatter": 12}
+    assert "b2: (n, 2, 4) s64 indices" in run("inspect f.npz").stdout
+    run("tune f.npz --layout col")
+    for flags in ("", "--target sm_80"):
+        result = run(f"emit f.npz --n 9 --format json {flags}")
+        assert "Zero c before each launch; ldc is its length" in result.stderr
+        assert json.loads(result.stdout)["function"]["zero_first"] == [0]
+    assert "is sound" in run("cache verify").stdout and "zeroed first" in run("report").stdout
 
 
 def record_miss(given="f.npz"):

@@ -24,9 +24,10 @@ from autoptx.problem.function_file import (
     save_function,
 )
 from tests.fused.graphs import random_function
-from tests.saved.samples import of_every_kind, weighted
+from tests.saved.samples import assembled, of_every_kind, weighted
 
 SAVED = function_bytes(of_every_kind())
+INDEXED = function_bytes(assembled())
 MEMBERS = dict(np.load(io.BytesIO(SAVED), allow_pickle=False))
 GRAPH = MEMBERS["graph"].tobytes()
 
@@ -37,10 +38,11 @@ def resaved(**changes):
     return file.getvalue()
 
 
-def with_field(place, value):
-    document = json.loads(GRAPH)
+def with_field(place, value, saved=SAVED):
+    members = dict(np.load(io.BytesIO(saved)))
+    document = json.loads(members["graph"].tobytes())
     reduce(getitem, place[:-1], document)[place[-1]] = value
-    return resaved(graph=np.frombuffer(json.dumps(document).encode(), "u1"))
+    return resaved(**members | {"graph": np.frombuffer(json.dumps(document).encode(), "u1")})
 
 
 def node(kind):
@@ -91,7 +93,7 @@ def test_a_function_that_could_not_be_read_is_not_saved(tmp_path):
         (["dtype"], "s8", "dtype must be one of"),
         (["dtype"], "f16", "does not have the hash"),
         (["numbers"], 4090, "arguments that a kernel can have"),
-        (["overwrites"], [[0, 0]], "another shape or order"),
+        (["overwrites"], [[0, 0]], "that is unlike it"),
         (["arguments", 0, "order"], [0, 1, 1], "names an axis twice"),
         (["arguments", 0, "shape"], [2**20, 2**20], "elements a column"),
         (["results", 1, "shape"], [5], "does not fit its result"),
@@ -113,6 +115,30 @@ def test_a_function_that_could_not_be_read_is_not_saved(tmp_path):
 def test_a_wrong_graph_is_refused_with_the_cause(place, value, cause):
     with pytest.raises(MatrixError, match=cause):
         function_from_bytes(with_field(place, value))
+
+
+# Its nodes are indices, a gather, a product, indices, a scatter, a constant and a scatter.
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        (["dtype"], "f16", "a scatter must be f64 or f32"),
+        (["arguments"], [{"kind": "flat"}], "an argument that has columns"),
+        (["arguments", 1, "kind"], "s64 *b); //", "a shape, an order and a kind"),
+        (["arguments", 1, "kind"], "real", "a gather takes indices"),
+        (["results", 0], {"shape": [6], "order": [0, 1], "kind": "s32"}, "cannot be indices"),
+        (["results", 0], {"shape": [2, 6], "order": [0, 1, 2], "kind": "real"}, "as values"),
+        (["overwrites"], [[0, 0]], "is flat"),
+        (["outputs", 0], [2], "must be scatters"),
+        (["nodes", 0, 2], [0, 0], "reads a flat argument"),
+        (["nodes", 1, 2], 1, "reads a flat argument"),
+        (["nodes", 2, 1], [0], "as values"),
+        (["nodes", 6, 1], [4, 3], "as values"),
+        (["nodes", 6, 1], [1, 3], "do not fit its indices"),
+    ],
+)
+def test_a_wrong_gather_or_scatter_is_refused_with_the_cause(place, value, cause):
+    with pytest.raises(MatrixError, match=cause):
+        function_from_bytes(with_field(place, value, INDEXED))
 
 
 @pytest.mark.parametrize(
@@ -150,11 +176,14 @@ def places_in(value, place=()):
             yield from places_in(value[key], (*place, key))
 
 
-def test_any_change_gives_the_same_function_or_a_refusal():
-    rng, expected = random.Random(0), of_every_kind().hash
-    odd = [None, True, -1, 0, 1, 1.0, 10**30, "", "mul", "1e999", [], [[]], [0], {}, {"shape": 1}]
-    changed = [with_field(at, x) for at in places_in(json.loads(GRAPH)) for x in rng.sample(odd, 3)]
-    for whole in (SAVED, resaved()):
+@pytest.mark.parametrize("saved", [SAVED, INDEXED], ids=["every kind", "indexed"])
+def test_any_change_gives_the_same_function_or_a_refusal(saved):
+    rng, expected = random.Random(0), function_from_bytes(saved).hash
+    odd = [None, True, -1, 0, 1, 1.0, 10**30, "", "mul", "gather", "1e999", [], [[]], [0], {}]
+    members = dict(np.load(io.BytesIO(saved)))
+    places = places_in(json.loads(members["graph"].tobytes()))
+    changed = [with_field(place, x, saved) for place in places for x in rng.sample(odd, 3)]
+    for whole in (saved, resaved(**members)):
         for at in rng.sample(range(len(whole)), 300):
             changed += [whole[:at], whole[:at] + rng.randbytes(1) + whole[at + 1 :]]
     for content in changed:

@@ -9,11 +9,11 @@ from autoptx.problem.function import Array, Function
 from autoptx.problem.function_file import save_function
 from autoptx.problem.graph import argument
 from tests.cache.samples import bits, save
-from tests.cache.test_header import BAD_ARGUMENT, OPERANDS_OVERLAP, STRICT
+from tests.cache.test_header import BAD_ARGUMENT, NOT_INITIALISED, OPERANDS_OVERLAP, STRICT
 from tests.cli.conftest import MATRICES, run
 from tests.library.conftest import gfortran  # noqa: F401
 from tests.library.test_running import EMIT, execute  # noqa: F401
-from tests.saved.samples import store, weighted
+from tests.saved.samples import assembled, store, weighted
 
 U, G, V = 1 << 20, 1 << 30, 1 << 40
 
@@ -72,6 +72,38 @@ def test_columns_on_a_middle_axis_need_room_for_the_axis_within(execute):  # noq
     printed = execute("ON(H100);" + "".join(call.format(U, *case) for case in cases))
     assert [one for one in printed[1:] if isinstance(one, int)] == list(cases.values())
     assert "b lies as (4, n, 3), the axes 1, 2, 0." in Path("ops/ops.h").read_text()
+
+
+def test_a_flat_result_is_zeroed_on_the_stream_before_the_launch(execute):  # noqa: F811
+    emit(assembled("s64"))
+    indices = f"(const int64_t *){G}, 8, (const int32_t *){G}, 6"
+    call = f"SHOW(ops_f((double *){{}}, (double *){{}}, {{}}, {{}}, {{}}, {indices}, (void *)7));"
+    cases = [
+        (U, V, 5, 30, 40),
+        (U, V, 0, 30, 40),
+        (0, 0, 5, 0, 0),
+        (U, U + 8 * 29, 5, 30, 40),
+        (U, V, 5, 30, -1),
+    ]
+    calls = [call.format(*case) for case in cases]
+    before, _, *printed = execute(f"cuCtxSetCurrent(H100); {calls[0]} ON(H100); {''.join(calls)}")
+    fill = {"fill": [V, 0, 320], "stream": 7}
+    assert before == NOT_INITIALISED and "load" in printed.pop(0)
+    steps = [one["args"] if isinstance(one, dict) and "args" in one else one for one in printed]
+    assert steps == [
+        *(fill, [U, V, 5, 30, 40], 0),
+        *(fill, 0),
+        *([0, 0, 5, 0, 0], 0),
+        *(OPERANDS_OVERLAP, BAD_ARGUMENT),
+    ]
+
+
+def test_a_header_zeroes_on_the_per_thread_stream_if_it_launches_there(gcc):
+    emit(assembled())
+    run("emit f.npz --format c --name f -o f.h")
+    gcc("-std=c99", *STRICT, "-DCUDA_API_PER_THREAD_DEFAULT_STREAM", "-S", "-x", "c", "f.h")
+    calls = Path("f.s").read_text()
+    assert "cuMemsetD8Async_ptsz" in calls and "cuLaunchKernel_ptsz" in calls
 
 
 @pytest.mark.usefixtures("gfortran")

@@ -37,7 +37,8 @@ def _head(problem: Computation) -> dict[str, Any]:
     if isinstance(problem, Problem):
         return {"format": _FORMAT}
     facts = {"hash": problem.hash, "dtype": problem.dtype.name, **arrays_json(problem)}
-    return {"format": _FORMAT, "function": facts}
+    flat = [number for number, array in enumerate(problem.results) if array.is_flat]
+    return {"format": _FORMAT, "function": facts | {"zero_first": flat}}
 
 
 def _operands_json(stage: Stage) -> dict[str, Any]:

@@ -38,6 +38,10 @@ def render(paths: Sequence[str], form: str, settings: Settings) -> bytes:
     n = 0 if settings["n"] is None else _one_size(settings["n"])
     target = None if settings["target"] is None else find_target(settings["target"])
     problem = load_problem(paths, settings)
+    if isinstance(problem, Function) and form != "c":  # a header does the zeroing itself
+        for operand, array in zip(problem.signature.c, problem.results, strict=True):
+            if array.is_flat:
+                say(f"Zero {operand.name} before each launch; {operand.ld} is its length.")
     if target:
         return _render_untuned(problem, label_of(paths), form, n, target, settings)
     return _render_tuned(problem, paths, form, n, settings)

@@ -64,7 +64,7 @@ def load_problem(paths: Sequence[str], settings: Settings) -> Computation:
 
 def _check_agreement(function: Function, options: dict[str, Any], path: str) -> None:
     """Options cannot change a saved function, but those for a whole directory may agree with it."""
-    layouts = {array.layout for array in function.arguments + function.results}
+    layouts = {array.layout for array in function.arguments + function.results if not array.is_flat}
     saved = KEY_DEFAULTS | function.options | {"layout": " and ".join(sorted(layouts))}
     for name, value in canonical_options(options).items():
         if name in options and value != saved[name]:
