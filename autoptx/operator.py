@@ -92,7 +92,9 @@ class Operator:
             raise UsageError("beta scales what `out` holds, so it needs out=")
         if axis != 0 or type(axis) is not int or not getattr(b, "ndim", 0):  # the usual is quick
             axis = _counted_from_zero(axis, b)
-        return self._apply(self._form, b, axis, out, alpha, beta)
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return self._in_compiler(b, axis, out, alpha, beta)
+        return _integration(type(b)).apply(self._family, self._form, b, axis, out, alpha, beta)
 
     def __matmul__(self, b: Any) -> Any:
         """`A @ b`. With three axes or more, b is a stack of matrices, as in `numpy.matmul`."""
@@ -102,11 +104,17 @@ class Operator:
                 f"b has shape {tuple(b.shape)}, and `op @ b` multiplies along its last axis but "
                 "one, as matmul does. To multiply along its first axis, write `op(b)`"
             )
-        return self._apply(self._form, b, count - 2 if count > 1 else 0, None, 1, 0)
+        axis = count - 2 if count > 1 else 0
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return self._in_compiler(b, axis, None, 1, 0)
+        return _integration(type(b)).apply(self._family, self._form, b, axis, None, 1, 0)
 
     def __rmatmul__(self, b: Any) -> Any:
         """`b @ A`, which is the transpose applied along b's last axis."""
-        return self._apply(_TRANSPOSE_OF[self._form], b, _count_axes(b) - 1, None, 1, 0)
+        form, axis = _TRANSPOSE_OF[self._form], _count_axes(b) - 1
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return self.T._in_compiler(b, axis, None, 1, 0)
+        return _integration(type(b)).apply(self._family, form, b, axis, None, 1, 0)
 
     # The names by which the solvers of SciPy and CuPy know a linear operator.
     matvec = matmat = __matmul__
@@ -117,13 +125,11 @@ class Operator:
 
     rmatmat = rmatvec
 
-    def _apply(self, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            from autoptx.arrays import torch_compile
+    def _in_compiler(self, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
+        from autoptx.arrays import torch_compile
 
-            named = self._name, self._is_complex
-            return torch_compile.apply(*named, form, b, axis, out, alpha, beta)
-        return _integration(type(b)).apply(self._family, form, b, axis, out, alpha, beta)
+        named = self._name, self._is_complex, self._form
+        return torch_compile.apply(*named, b, axis, out, alpha, beta)
 
     def bind(
         self, b: Any, out: Any, alpha: float = 1, beta: float = 0, *, axis: int = 0

@@ -10,7 +10,7 @@ _complex_dtypes: set[Any] = set()  # those seen so far, as working out a type's 
 
 
 def apply(family: Family, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
-    product = family.product(form)
+    product = family.products[form]
     if type(alpha) is not int or type(beta) is not int:
         alpha, beta = real_factor("alpha", alpha), real_factor("beta", beta)
     if family.imaginary:
@@ -26,7 +26,7 @@ def bind(
 ) -> Callable[[], None]:
     alpha, beta = real_factor("alpha", alpha), real_factor("beta", beta)
     source = _as_complex(b) if family.imaginary else b
-    run = family.product(form).plan(source, out, axis, alpha, beta).bind(source, out, alpha, beta)
+    run = family.products[form].plan(source, out, axis, alpha, beta).bind(source, out, alpha, beta)
     if source is b:
         return run
     copy = library_of(type(b)).copy

@@ -52,7 +52,7 @@ class Family:
         content = a.hash if imaginary is None else _digest((a.hash + imaginary.hash).encode())
         self.name = f"{content}-{hash_settings(settings, self.cache)}"
         self.recipe = Recipe(self.name, a, imaginary, settings)
-        self._products: dict[int, Product] = {}
+        self.products = _Products(a, imaginary, self.cache, settings)
         self._groups = [self._living.setdefault(key, WeakSet()) for key in (self.name, content)]
         for group in self._groups:
             group.add(self)
@@ -67,23 +67,29 @@ class Family:
         """A family with the same A as the one of that name, whatever its settings are."""
         return cls.named(name.partition("-")[0])
 
-    def product(self, form: int) -> Product:
-        """Each is made at its first use, which most transposes never reach."""
-        return self._products.get(form) or self._products.setdefault(form, self._make_product(form))
-
     def shape(self, form: int) -> tuple[int, int]:
         m, k = self.a.shape
         return (k, m) if form & TRANSPOSED else (m, k)
 
-    def _make_product(self, form: int) -> Product:
+
+@dataclass(eq=False)
+class _Products(dict[int, Product]):
+    """By form. Each is made at its first use, which most transposes never reach."""
+
+    a: ConstantMatrix
+    imaginary: ConstantMatrix | None
+    cache: Cache
+    settings: OperatorSettings
+
+    def __missing__(self, form: int) -> Product:
         a, imaginary = self.a, self.imaginary
         if imaginary is None and form & CONJUGATED:
-            return self.product(form ^ CONJUGATED)
+            return self.setdefault(form, self[form ^ CONJUGATED])
         if form & TRANSPOSED:
             a, imaginary = a.transposed(), imaginary and imaginary.transposed()
         if imaginary and form & CONJUGATED:
             imaginary = imaginary.map(np.negative)
-        return Product(a, self.cache, self.settings, imaginary=imaginary)
+        return self.setdefault(form, Product(a, self.cache, self.settings, imaginary=imaginary))
 
 
 def hash_settings(settings: OperatorSettings, cache: Cache) -> str:

@@ -67,7 +67,7 @@ def _on_gpu(
     b: jax.Array, *, recipe: Recipe, form: int, axis: int, callback: Any = buffer_callback
 ) -> jax.Array:
     """The product on one GPU. JAX calls this as it compiles, so tuning precedes the program."""
-    view, product = describe(b), recipe.family().product(form)
+    view, product = describe(b), recipe.family().products[form]
     result = columns.result_of(product.shape, view, axis)
     if not b.size:
         return jnp.zeros(result.shape, result.type_name)
@@ -91,7 +91,7 @@ def _on_gpu(
 def _elsewhere(b: jax.Array, *, recipe: Recipe, form: int, axis: int) -> jax.Array:
     if recipe.settings.on_miss != "library":
         raise only_for_library()
-    return _by_jax(b, recipe.family().product(form), axis)
+    return _by_jax(b, recipe.family().products[form], axis)
 
 
 def _by_jax(b: jax.Array, product: Product, axis: int) -> jax.Array:

@@ -51,9 +51,9 @@ class Product:
 
     def new(self, b: Any, axis: int, alpha: float = 1) -> Any:
         """alpha*A*b, in a new array."""
-        library, scaling = library_of(type(b)), PLAIN if alpha == 1 else scaling_for(alpha, 0)
+        library = library_of(type(b))
         key = (library.key(b), axis, alpha == 1) if library.has_current_stream else None
-        plan = self._plans.get(key) or self._make_plan(key, b, None, axis, scaling)
+        plan = self._plans.get(key) or self._make_plan(key, b, None, axis, scaling_for(alpha, 0))
         if plan.is_integer:
             whole_factor("alpha", alpha)
         c = plan.allocate()

@@ -46,9 +46,9 @@ def apply(
         if out is None:
             if is_watched(b):
                 return multiply(b, family, form, axis, alpha)
-            return family.product(form).new(b, axis, alpha)
+            return family.products[form].new(b, axis, alpha)
         if not (is_watched(b) or (isinstance(out, torch.Tensor) and is_watched(out))):
-            family.product(form).plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
+            family.products[form].plan(b, out, axis, alpha, beta).run(b, out, alpha, beta)
             _increment_version((out,))
             return out
     elif not (isinstance(alpha, torch.Tensor) or isinstance(beta, torch.Tensor)):
@@ -123,19 +123,22 @@ def _factor(name: str, value: Any, is_integer: bool) -> Any:
 
 def is_watched(tensor: torch.Tensor) -> bool:
     """Whether PyTorch must see what is done to it, or has yet to work out its values."""
-    is_recorded = tensor.requires_grad and torch.is_grad_enabled()
-    return is_recorded or _is_transformed(tensor) or tensor.is_conj() or tensor.is_neg()
-
-
-def _is_transformed(tensor: torch.Tensor) -> bool:
-    """Whether a subclass, forward mode, `torch.func` or a tracer must see what is done to it."""
     return bool(
-        type(tensor) not in _PLAIN_TYPES
+        (tensor.requires_grad and torch.is_grad_enabled())
+        or type(tensor) not in _PLAIN_TYPES
         or forward_ad._current_level >= 0
         or _transforms_active()
         or _count_dispatch_modes()
         or _is_jit_tracing()
+        or tensor.is_neg()
+        or tensor.is_conj()
     )
+
+
+def _is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether a subclass, forward mode, `torch.func` or a tracer must see what is done to it."""
+    is_active = _transforms_active() or _count_dispatch_modes() or _is_jit_tracing()
+    return bool(is_active or type(tensor) not in _PLAIN_TYPES or forward_ad._current_level >= 0)
 
 
 def _name(dtype: torch.dtype) -> str:
@@ -167,7 +170,7 @@ def multiply(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float
         return _Multiply.apply(b, family, form, axis, float(alpha))
     if b.requires_grad and torch.is_grad_enabled():
         return _apply_quickly(b, (family, form, axis, alpha))
-    return family.product(form).new(_resolved(b), axis, alpha)
+    return family.products[form].new(_resolved(b), axis, alpha)
 
 
 class _QuickMultiply(torch.autograd.Function):
@@ -176,7 +179,7 @@ class _QuickMultiply(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, b: torch.Tensor, how: tuple[Family, int, int, float]) -> Any:
         family, form, axis, alpha = ctx.how = how
-        return family.product(form).new(_resolved(b), axis, alpha)
+        return family.products[form].new(_resolved(b), axis, alpha)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
@@ -194,7 +197,7 @@ class _Multiply(torch.autograd.Function):
     @staticmethod
     def forward(b: torch.Tensor, family: Family, form: int, axis: int, alpha: float) -> Any:
         if type(b) in _PLAIN_TYPES and not _count_dispatch_modes() and _has_memory(b):
-            return family.product(form).new(_resolved(b), axis, alpha)
+            return family.products[form].new(_resolved(b), axis, alpha)
         _traced.setdefault(family.name, family.recipe)
         return torch.ops.autoptx.multiply(b, family.name, form, axis, alpha)
 
@@ -227,7 +230,7 @@ def _resolved(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _launch(b: torch.Tensor, name: str, form: int, axis: int, alpha: float) -> torch.Tensor:
-    return _family_named(name).product(form).new(b, axis, alpha)
+    return _family_named(name).products[form].new(b, axis, alpha)
 
 
 def _empty_result(b: torch.Tensor, name: str, form: int, axis: int, alpha: float) -> torch.Tensor:

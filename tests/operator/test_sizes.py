@@ -29,7 +29,7 @@ ORDERS = {
 
 def kernel_for(op, n):
     """What a call would launch. The interpreter would take minutes over so many columns."""
-    launcher = op._family.product(0).source.launcher(0, n, {"dtype": "f64"})
+    launcher = op._family.products[0].source.launcher(0, n, {"dtype": "f64"})
     return launcher and launcher.kernel
 
 
