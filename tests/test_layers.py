@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from autoptx.plan import ALGORITHMS, Candidate
+from autoptx.plan.fused import Fused
 
 PACKAGE = Path(__file__).parents[1] / "autoptx"
 
@@ -114,7 +115,7 @@ def sources_outside(algorithm):
             yield path, path.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
+@pytest.mark.parametrize("algorithm", [*ALGORITHMS, Fused()], ids=lambda algorithm: algorithm.name)
 def test_only_an_algorithm_knows_its_candidates(algorithm):
     folder = f"autoptx.plan.{algorithm.name}"
     importers = {module for module, name, _ in IMPORTS if name.startswith(f"{folder}.")}
@@ -129,7 +130,7 @@ def test_only_an_algorithm_knows_its_candidates(algorithm):
     # A field of two words is named nowhere else. One word, such as `height`, may mean other things.
     compound = "|".join(name for name in own if "_" in name) or "$^"
     named = re.compile(rf"\b(?:{compound})\b|\b(?:candidate|leader)\.(?:{'|'.join(own)})\b")
-    others = {each.name for each in ALGORITHMS} | {"fused", "function_access.mako"}
+    others = {each.name for each in (*ALGORITHMS, Fused())}
     assert not [
         (path.name, named.search(text)[0])
         for path, text in sources_outside(algorithm.name)

@@ -19,12 +19,27 @@ ${declare_operand(plan.b)}${declare_operand(plan.c)}\
 % endfor
 </%def>\
 \
-<%def name="arguments()">\
+## Reads n, and each run-time number into its register, and finds the thread's place.
+<%def name="begin(numbers)">\
     ld.param.u64 %n, [arg_n];
 ## A zero that ptxas cannot see. Added to a value, it stops optimisations that cost registers.
     shr.u64 %d0, %n, 63;
     cvt.u32.u64 %zero, %d0;
     add.u32 %tf32_mask, %zero, 0xffffe000;
+% for name, register in numbers.items():
+    ld.param.f64 %d0, [arg_${name}];
+    ${{"f64": "mov.b64", "f32": "cvt.rn.f32.f64", "s32": "cvt.rzi.s32.f64"}[real]} ${register}, %d0;
+% endfor
+    mov.u32 %thread, %tid.x;
+    and.b32 %lane, %thread, 31;
+    shr.u32 %warp, %thread, 5;
+% if plan.grid.shared_bytes:
+    mov.u32 %arena, arena;
+% endif
+</%def>\
+\
+<%def name="arguments()">\
+${begin(number_registers(problem))}\
 ${read_operand(plan.b)}${read_operand(plan.c)}\
     mov.b64 %d1, 0;
 % for operand in (plan.b, plan.c):
@@ -45,18 +60,8 @@ ${read_view(side.view, "%at", "%down", "%across")}\
     or.b64 %d1, %d1, %d0;
 % endfor
     setp.ne.u64 %misaligned, %d1, 0;
-% for name, register in number_registers(problem).items():
-    ld.param.f64 %d0, [arg_${name}];
-    ${{"f64": "mov.b64", "f32": "cvt.rn.f32.f64", "s32": "cvt.rzi.s32.f64"}[real]} ${register}, %d0;
-% endfor
 % if "beta" in problem.args:
     setp.${"ne" if real == "s32" else "neu"}.${real} %reads_c, %beta, ${plan.number(0)};
-% endif
-    mov.u32 %thread, %tid.x;
-    and.b32 %lane, %thread, 31;
-    shr.u32 %warp, %thread, 5;
-% if plan.grid.shared_bytes:
-    mov.u32 %arena, arena;
 % endif
 </%def>\
 \

@@ -1,5 +1,6 @@
 ## Reaches the arrays of a fused function: addresses, tails, and copies of a whole tile.
-## The tile starts at %column and has %room columns, and a thread's own start at %first within it.
+## A `team` of threads has a tile of `columns` columns from %column, of which %room exist. A thread
+## has `width` of them, from number %first.
 <%!
     from autoptx.integers import ceil_div
     from autoptx.plan.occupancy import LINE_BYTES
@@ -8,7 +9,7 @@
 <%namespace name="arithmetic" file="arithmetic.mako"/>\
 \
 <%def name="declare()">\
-    .reg .pred %exists<${candidate.width}>;
+    .reg .pred %exists<${width}>;
 % for name in arrays:
     .reg .b64 %${name}, %ld${name};
 % endfor
@@ -18,7 +19,7 @@
 ## seems to change.
 <%def name="start_tile()">\
     sub.s64 %d0, %n, %column;
-    min.s64 %d0, %d0, ${candidate.columns};
+    min.s64 %d0, %d0, ${columns};
     cvt.u32.u64 %room, %d0;
     ${"shr.u64 %d1, %column, 63" if plan.grid.resident_tiles else "mov.b64 %d1, 0"};
 % for name in arrays:
@@ -38,12 +39,12 @@
 % endfor
     and.b64 %d0, %d0, 15;
     setp.ne.u64 %p, %d0, 0;
-    setp.lt.or.u32 %p, %room, ${candidate.columns}, %p;
+    setp.lt.or.u32 %p, %room, ${columns}, %p;
     @%p bra.uni ${ragged};
 </%def>\
 \
 <%def name="find_columns(mode)">\
-% for column in range(candidate.width) if mode != "vector" else ():
+% for column in range(width) if mode != "vector" else ():
     add.u32 %r0, %first, ${column};
     setp.lt.u32 %exists${column}, %r0, %room;
 % endfor
@@ -59,7 +60,7 @@
 \
 ## For a column that does not exist, a thread reads the last one that does.
 <%def name="aim(op, mode)">\
-<% *_, row_step, column_step = arrays[op.array].steps %>\
+<% (*_, row_step, column_step), run = arrays[op.array].steps, arrays[op.array].run %>\
     add.u32 %r0, %first, ${op.column};
 % if mode != "vector":
     sub.u32 %r1, %room, 1;
@@ -67,7 +68,10 @@
 % endif
     cvt.u64.u32 %d0, %r0;
     add.s64 %d0, %d0, %column;
-${advance(op.result, f"%{op.array}", "%d0", op.array, column_step)}\
+    and.b64 %at, %d0, ${run - 1};
+    mad.lo.s64 %at, %at, ${plan.outline.element(op.array).size}, %${op.array};
+    shr.u64 %d0, %d0, ${run.bit_length() - 1};
+${advance(op.result, "%at", "%d0", op.array, column_step)}\
 % if op.row:
     cvt.s64.s32 %d0, ${op.row};
 ${advance(op.result, op.result, "%d0", op.array, row_step)}\
@@ -123,7 +127,7 @@ ${find_entry(op)}\
 ## The body is printed for each of those, with how far it is past %item, and then again if `twice`.
 <%def name="share_out(count, together, twice=False)">\
 <%
-    team, again = candidate.team, label("SHARE")
+    again = label("SHARE")
     together = ceil_div(ceil_div(count, team), ceil_div(count, team * together))
 %>\
     mov.u32 %item, %member;
@@ -141,15 +145,19 @@ ${caller.body(index=index, past=index * team, when="" if is_sure else "@%q ", is
 ${repeat(again, "%item", team * together, count) if count > team * together else ""}\
 </%def>\
 \
+<%def name="find_slab(slab, column)">\
+    mad.lo.s64 %slab, ${column}, ${slab.inner * slab.size or f"%ld{slab.array}"}, %${slab.array};
+</%def>\
+\
 ## Copies a slab to shared memory, or a result's from there.
 <%def name="copy(slab, is_store)">\
 <% slow, done, access = label("COPY_ELEMENTS"), label("COPIED"), plan.copy_bytes(slab) %>\
-${advance("%slab", f"%{slab.array}", "%column", slab.array, arrays[slab.array].steps[-1])}\
+${find_slab(slab, "%column")}\
 % if access:
     and.b64 %d0, %${slab.array}, 15;
     setp.ne.u64 %p, %d0, 0;
     setp.ne.or.u64 %p, %ld${slab.array}, ${slab.length * slab.size}, %p;
-    setp.lt.or.u32 %p, %room, ${candidate.columns}, %p;
+    setp.lt.or.u32 %p, %room, ${columns}, %p;
     @%p bra.uni ${slow};
 ${copy_packed(slab, access, is_store)}\
     bra.uni ${done};
@@ -214,18 +222,18 @@ ${divide("%r0", "%r1", "%item", slab.length)}\
 <% done = label("PREFETCHED") %>\
     add.s64 %ahead, %column, ${distance};
     sub.s64 %d0, %n, %ahead;
-    setp.lt.s64 %p, %d0, ${candidate.columns};
+    setp.lt.s64 %p, %d0, ${columns};
     @%p bra.uni ${done};
 % for slab in slabs:
-${advance("%slab", f"%{slab.array}", "%ahead", slab.array, arrays[slab.array].steps[-1])}\
+${find_slab(slab, "%ahead")}\
 <% count, length = (slab.runs, slab.length * slab.size) if slab.inner else (1, slab.runs * slab.length * slab.size) %>\
-% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in candidate.prefetch:
+% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in fetch:
     add.u64 %at, %slab, 15;
     and.b64 %at, %at, -16;
     setp.eq.u32 %p, %member, 0;
     @%p cp.async.bulk.prefetch.L2.global [%at], ${(length - 15) // 16 * 16};
 % else:
-<% pitch = 64 if "64" in candidate.prefetch else LINE_BYTES %>\
+<% pitch = 64 if "64" in fetch else LINE_BYTES %>\
 <%self:share_out count="${count * ceil_div(length, pitch)}" together="${4}" args="index, past, when, is_second">\
     add.u32 %r2, %item, ${past};
 ${divide("%r0", "%r1", "%r2", ceil_div(length, pitch))}\

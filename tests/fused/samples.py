@@ -15,6 +15,8 @@ _values = np.random.default_rng(0)
 F, D, SQUARE = _values.normal(size=(4, 3)), _values.normal(size=(4, 3)), _values.normal(size=(3, 3))
 GRADIENT = [reduce(np.kron, (D if i == axis else F for i in range(3))) for axis in range(3)]
 STACKED = np.vstack([np.kron(SQUARE, np.eye(3)), np.kron(np.eye(3), SQUARE)])
+ALONG = np.split(STACKED, 2)
+TO_FACE = np.kron(F[:1], np.eye(3))[::-1], np.kron(np.eye(3), D[:1])[[1, 2, 0]]
 DENSE, LIFT = _values.normal(size=(11, 11)), _values.normal(size=(11, 14))
 SPARSE = _values.normal(size=(16, 16)) * (_values.random((16, 16)) < 0.3)
 FACES, BIAS = _values.integers(11, size=14), _values.normal(size=(16, 1))
@@ -39,6 +41,12 @@ def with_faces(u, outside, metric, dt):
     return u + dt * (metric * (DENSE @ u) + LIFT @ jump)
 
 
+def corrected(u, outside):
+    slopes = [ALONG[i] @ u + TO_FACE[i].T @ outside[i] for i in range(2)]
+    flux = slopes[0] * slopes[1]
+    return ALONG[0] @ flux + ALONG[1] @ (flux * u), np.stack([a @ flux for a in TO_FACE])
+
+
 def normalised(x):
     y = np.exp(SPARSE @ x + BIAS)
     return y / y.sum(axis=0), y[3:4]
@@ -57,6 +65,7 @@ _SHAPES = {
     stacked: [(9,), (18,)],
     mixed: [(9,)],
     with_faces: [(2, 11), (2, 14), (1,), float],
+    corrected: [(9,), (2, 3)],
     normalised: [(16,)],
     exchanged: [(3, 11)],
     pointwise: [(300,), (1,)],

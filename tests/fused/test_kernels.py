@@ -90,6 +90,13 @@ def test_kronecker_products_are_sweeps_that_meet_in_registers():
     assert [lines.multiplications for lines in outline.lines] == [24, 36, 72, 36, 24]
 
 
+def test_products_with_faces_join_the_sweeps_along_their_axes():
+    function = samples.sample("corrected", "f64", "row")
+    planner = Planner(function, HOPPER, algorithms=[Fused()])
+    outline = planner.plan(planner.menu().candidates[0]).outline
+    assert [lines.count for lines in outline.lines] == [3, 3, 3]
+
+
 def test_two_components_share_each_instruction_of_a_narrow_warp():
     function = trace(lambda u: (samples.SPARSE @ u[0]) * (samples.SPARSE @ u[1]), (2, 16))
     planner = Planner(function, HOPPER, algorithms=[Fused()])

@@ -188,13 +188,19 @@ class Accesses:
     ) -> _Element:
         array, first = self._outline.arrays[name], int(rows[0])
         *_, row_step, column_step = array.steps
+        if array.run > 1:
+            column_step = Step(0, 1) if array.run >= self._width else Step(1, 1)
         place, is_shared = array.place(component, first), self._is_whole and not column_step.lds
         key = name, self._offset(rows - first), 0 if is_shared else column
         if not (base := self._registers.get(key)):
             base = self._registers[key] = self._files.addresses.take(1)[0]
             self.code.append(ops.AimAtArray(base, *key))
         down = row_step.elements * int(np.gcd.reduce(rows - first))
-        alignment = math.gcd(down, column_step.elements * self._width, VECTOR_BYTES)
+        alignment = math.gcd(
+            down,
+            column_step.elements * self._width if is_shared else int(array.run > 1),
+            VECTOR_BYTES,
+        )
         place = Step(place.lds, place.elements + is_shared * column * column_step.elements)
         size = self._outline.element(name).size
         return _Element(slot, column, name, base, alignment if self._is_whole else 1, place, size)

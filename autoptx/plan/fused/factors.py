@@ -9,6 +9,7 @@ from autoptx.dtypes import DType, Matrix
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.matrix.kronecker import NotFactored, find_factors
 from autoptx.matrix.kronecker_shapes import LONGEST_LINE
+from autoptx.plan.fused.nodes import Entries
 
 _SAME_ROUNDOFFS = 4  # factors of two matrices differ by the rounding of their scales
 
@@ -66,3 +67,15 @@ class Factors:
                     return None if known is identity else known, scale
         self._known += [factor, factor.T]
         return factor, 1.0
+
+
+def axis_of(entries: Entries, shape: tuple[int, int], box: tuple[int, ...]) -> int | None:
+    """The axis along which a matrix acts, if it joins lines of a box to the points of a face."""
+    sides = (entries.rows, entries.columns), (entries.columns, entries.rows)
+    for (points, others), count in zip(sides, shape, strict=True):
+        if count == math.prod(box) > math.prod(shape) // count:
+            order = np.argsort(others, kind="stable")
+            steps = np.diff(np.unravel_index(points[order], box))[:, np.diff(others[order]) == 0]
+            if len(axes := np.flatnonzero(steps.any(axis=1))) == 1:
+                return int(axes[0])
+    return None

@@ -9,9 +9,9 @@ from autoptx.dtypes import Element
 from autoptx.integers import round_up
 from autoptx.plan.fused.candidate import Method, Staging
 from autoptx.plan.fused.lines import Lines
-from autoptx.plan.fused.nodes import source_of
+from autoptx.plan.fused.nodes import is_scatter, source_of
 from autoptx.plan.fused.phases import Phase
-from autoptx.plan.fused.reorder import pair_products, scatter_last, write_late
+from autoptx.plan.fused.reorder import pair_products, write_last, write_late
 from autoptx.plan.fused.schedule import Step, live_sizes, schedule
 from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.problem.function import Array, Function
@@ -53,10 +53,15 @@ class Outline:
     @cached_property
     def steps(self) -> dict[Lines, list[Step]]:
         size = {"f32": 2, "f64": 1}.get(self.dtype.name, 0.5) if self.method.unit == "mma" else 1
-        steps = {
-            lines: write_late(schedule(lines, size), self._overwritten) for lines in self.lines
-        }
-        return {x: scatter_last(steps[x]) for x in steps} if self.needs_repair else steps
+        orders = {x: write_late(schedule(x, size), self._overwritten) for x in self.lines}
+        return {lines: write_last(steps, self.last_stores) for lines, steps in orders.items()}
+
+    @cached_property
+    def last_stores(self) -> set[Node]:
+        """Those that a warp writes after all else, as it may still need what they change."""
+        if self.needs_repair:
+            return {x for x in self._stores if is_scatter(x) or x in self._overwritten}
+        return set(self._early_stores) if self.method.unit == "mma" else set()
 
     @cached_property
     def paired_steps(self) -> list[Step]:
@@ -153,17 +158,20 @@ class Outline:
         }
 
     @cached_property
+    def _early_stores(self) -> list[Node]:
+        """Those that could overwrite an argument before it has been read."""
+        return [x for x, given in self._overwritten.items() if not self._is_read_first(given, x)]
+
+    @cached_property
     def _endangered(self) -> set[str]:
-        """The arguments that a result could overwrite before they have been read."""
-        unsafe = (x for store, x in self._overwritten.items() if not self._is_read_first(x, store))
-        return {
-            home for x in unsafe if isinstance(home := self.home(x), str) and home in self.spans
-        }
+        """The arguments that must be copied before they are overwritten."""
+        stores = (x for x in self._early_stores if x not in self.last_stores)
+        return {str(self.home(self._overwritten[store])) for store in stores}
 
     def _is_read_first(self, given: Node, store: Node) -> bool:
         """It is, if each row is read in an earlier phase, or only by the thread that writes it."""
         first = next(index for index, phase in enumerate(self.phases) if store in phase.writes)
-        return not self.needs_repair and all(
+        return all(
             node == given
             and store in lines.sinks
             and np.array_equal(rows, lines.pieces[store].get(piece, ()))

@@ -74,11 +74,18 @@ class FusedPlan(BasePlan[Function]):
         )
 
     def slabs(self, side: str) -> list[Slab]:
-        """Those of the arguments that are read, or of the results."""
+        """Those of the arguments that are read, or of the results.
+
+        Where columns lie in runs, a slab is only this tile's share of them, for it to prefetch.
+        """
         slabs, columns = [], self._candidate.columns
         for name, array in self.outline.arrays.items():
-            if name.startswith(side) and name in self.outline.spans and not array.is_flat:
-                inner = array.steps[-1].elements
+            if (
+                name.startswith(side)
+                and name in self.outline.spans
+                and not (array.is_flat or (array.run > 1 and array.steps[-1].lds))
+            ):
+                inner = array.steps[-1].elements // array.run
                 runs = (array.size // inner, columns * inner) if inner else (columns, array.size)
                 slabs.append(
                     Slab(
@@ -98,7 +105,8 @@ class FusedPlan(BasePlan[Function]):
         return [(8, 0) if self.target.sm >= 90 else (7, 0)]
 
     def names(self) -> dict[str, Any]:
-        return {"arrays": self.outline.arrays}
+        sizes = {name: getattr(self._candidate, name) for name in ("team", "columns", "width")}
+        return {"arrays": self.outline.arrays, "fetch": self._candidate.prefetch, **sizes}
 
 
 def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:

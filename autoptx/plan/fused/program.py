@@ -132,6 +132,7 @@ class _Writer:
         self._multiplier, self._file, self._width = multiplier, file, width
         self._notes_nan, self._code = notes_nan, accesses.code
         self._values: dict[Cell, Any] = {}
+        self._last_stores = outline.last_stores
         self._unfenced = 0
         self._late: dict[Cell, list[Op]] = {}
 
@@ -196,13 +197,13 @@ class _Writer:
 
     def _write(self, step: Step) -> None:
         cell, *indices = step.operands
-        if not indices:
+        if cell.node in self._last_stores:
+            self._code.append(ops.RepairIfNan() if self._notes_nan else ops.Barrier())
+            self._last_stores = set()
+        if indices:
+            self._accesses.scatter(cell, self._values[cell], self._values[indices[0]])
+        else:
             self._accesses.write(cell, self._values[cell])
-            return
-        if self._notes_nan:
-            self._code.append(ops.RepairIfNan())
-            self._notes_nan = False
-        self._accesses.scatter(cell, self._values[cell], self._values[indices[0]])
 
 
 def _flat(values: Values) -> list[str]:

@@ -1,10 +1,9 @@
 """Moves some of a thread's steps, once they have been put in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
-from autoptx.plan.fused.nodes import is_scatter
 from autoptx.plan.fused.schedule import Cell, Step, live_sizes
 from autoptx.problem.graph import Node
 
@@ -30,11 +29,9 @@ def read_early(steps: Sequence[Step], is_slow: Callable[[Node], bool], room: flo
     return [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
 
 
-def scatter_last(steps: Sequence[Step]) -> list[Step]:
-    """What has been added to a result cannot be mended, so it waits for all the products."""
-    return sorted(
-        steps, key=lambda step: step.kind == "write" and is_scatter(step.operands[0].node)
-    )
+def write_last(steps: Sequence[Step], stores: Container[Node]) -> list[Step]:
+    """Move the writes of some stores to the end."""
+    return sorted(steps, key=lambda step: step.kind == "write" and step.operands[0].node in stores)
 
 
 def write_late(steps: Sequence[Step], overwritten: dict[Node, Node]) -> list[Step]:

@@ -2,15 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.plan.algorithm import Unfit
-from autoptx.plan.fused.factors import Factors, Term
+from autoptx.plan.fused.factors import Factors, Term, axis_of
 from autoptx.plan.fused.nodes import LEAVES, Entries, Numbers, Position, Sweep, table, with_operands
 from autoptx.problem.function import Function
 from autoptx.problem.graph import Node, apply, as_node, in_order
@@ -42,6 +43,11 @@ class Rewritten:
         self.positions: dict[Node, Position] = {}
         self._placed: set[Node] = set()
         self._matrices: set[str] = set()
+        # The boxes of points that the function's Kronecker products act on
+        matrices = (a for node in function.products for a in node.matrices if style.order)
+        terms = (term for a in matrices if a.row_lengths.max() > 1 for term in factors.terms(a))
+        boxes = (box for term in terms for box in zip(*term.shapes, strict=True))
+        self._boxes = [box for box in dict.fromkeys(boxes) if min(box) > 1]
         new: dict[Node, Node] = {}
         for node in function.nodes:
             operands = [new[operand] for operand in node.operands]
@@ -84,6 +90,9 @@ class Rewritten:
             if a.nnz > max(_MOST_NONZEROS, rows):
                 raise Unfit(f"a matrix has {a.nnz:,} nonzeros")
             is_selection = a.row_lengths.max() <= 1
+            if x.rows > 1 and (face := self._to_or_from_face(a, x, level)):
+                parts.append(face)
+                continue
             if self._style.order and x.rows > 1 and not is_selection and self._factors.terms(a):
                 for term in self._factors.terms(a):
                     factored[term.shapes, term.row].append((term, self._computed_once(x)))
@@ -98,7 +107,23 @@ class Rewritten:
         parts += (self._kronecker(terms, rows, level) for terms in factored.values())
         if whole:
             parts.append(_sweep(whole, Position(level, _AFTER), (rows,)))
-        return _total(parts) if parts else as_node(0)
+        parts.sort(key=lambda part: self._position(part) or Position(0, 0))
+        return _total(_joined(parts)) if parts else as_node(0)
+
+    def _axes(self, count: int, level: int) -> list[int]:
+        """Those of a box, in the order in which they are swept."""
+        return [axis for axis in self._style.order if axis < count][:: 1 if level % 2 else -1]
+
+    def _to_or_from_face(self, a: ConstantMatrix, x: Node, level: int) -> Node | None:
+        """The points of a face may be in any order, which hides the factors of such a matrix."""
+        for box in self._boxes:
+            if a.nnz == math.prod(box) == max(a.shape):
+                entries = self._entries(a)
+                if (axis := axis_of(entries, a.shape, box)) is not None:
+                    position = Position(level, self._axes(len(box), level).index(axis))
+                    shape = box if a.shape[0] == a.nnz else a.shape[:1]
+                    return _sweep([(entries, self._computed_once(x))], position, shape)
+        return None
 
     def _with_known_sign(self, entries: Entries, x: Node) -> tuple[Entries, Node]:
         """A matrix and its negative then share their tiles."""
@@ -164,7 +189,7 @@ class Rewritten:
     def _kronecker(self, terms: Sequence[tuple[Term, Node]], rows: int, level: int) -> Node:
         """The sum of terms that have the same shapes and rows."""
         first = terms[0][0]
-        order = [axis for axis in self._style.order if axis < len(first.shapes)]
+        order = self._axes(len(first.shapes), 1)
         height, width = map(math.prod, zip(*first.shapes, strict=True))
         lines = []
         for term, x in terms:
@@ -180,7 +205,7 @@ class Rewritten:
                     np.eye(term.shapes[axis][0]) if factor is None else factor
                 )
             lines.append((factors, x))
-        total = _sweeps(lines, first.shapes, order if level % 2 else order[::-1], level)
+        total = _sweeps(lines, first.shapes, self._axes(len(order), level), level)
         if height == rows:
             return total
         part = Entries.moving(height, destination=first.row)
@@ -216,6 +241,16 @@ def _sweep(
 ) -> Node:
     entries, operands = zip(*terms, strict=True)
     return Node("sweep", operands, Sweep(entries, position, shape), math.prod(shape))
+
+
+def _joined(parts: Sequence[Node]) -> Iterator[Node]:
+    """With one sweep for neighbours that are sweeps at the same position."""
+    for position, group in groupby(parts, lambda x: x.kind == "sweep" and x.value.position):
+        alike = list(group)
+        if position and len(alike) > 1:
+            terms = [term for x in alike for term in zip(x.value.terms, x.operands, strict=True)]
+            alike = [_sweep(terms, position, alike[0].value.shape)]
+        yield from alike
 
 
 def _total(parts: Sequence[Node]) -> Node:

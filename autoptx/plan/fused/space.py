@@ -19,6 +19,8 @@ _SPILLING = 1.1  # a thread may need this many times its registers, since the co
 
 
 def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
+    if any(outline.arrays[name].run > 1 for name in outline.staged[""]):
+        return  # columns that lie in runs cannot be copied to shared memory
     stagings = {names: key for key, names in reversed(outline.staged.items())}.values()
     shapes = _warp_shapes if outline.method.unit == "mma" else _block_shapes
     for shape, staging in product(shapes(outline), stagings):

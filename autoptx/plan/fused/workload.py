@@ -156,6 +156,7 @@ def _global_accesses(
     lanes = np.arange(min(WARP, len(rows) * groups))
     line, group = np.divmod(lanes, groups) if by_columns else np.divmod(lanes, len(rows))[::-1]
     *_, row_step, column_step = (step.at(array.least_ld(1 << 20)) for step in array.steps)
+    column_step = 1 if array.run > 1 else column_step
     places = (np.array(rows)[line] * row_step + group * width * column_step) * size
     accesses = width / min(width, VECTOR_BYTES // size) if column_step == 1 else width
     if row_step == 1 and len(rows) > 1 and not by_columns and len(rows) == 4:

@@ -18,20 +18,7 @@
     .reg .b64 %d<2>, %at, %n, %column, %slab, %ahead, %a<${programs.files.addresses.used + 1}>;
     .reg .${word} %weight, %taken<8>, %x<${problem.numbers + 1}>, %v<${programs.files.values.used + 1}>;
 ${arrays_.declare()}\
-    ld.param.u64 %n, [arg_n];
-    shr.u64 %d0, %n, 63;
-    cvt.u32.u64 %zero, %d0;
-    add.u32 %tf32_mask, %zero, 0xffffe000;
-% for name in problem.signature.factors:
-    ld.param.f64 %d0, [arg_${name}];
-    ${{"f64": "mov.b64", "f32": "cvt.rn.f32.f64"}[real]} %${name}, %d0;
-% endfor
-    mov.u32 %thread, %tid.x;
-    and.b32 %lane, %thread, 31;
-    shr.u32 %warp, %thread, 5;
-% if grid.shared_bytes:
-    mov.u32 %arena, arena;
-% endif
+${entry.begin({name: f"%{name}" for name in problem.signature.factors})}\
     mov.u32 %r2, %ctaid.x;
 ${divide("%r0", "%r1", "%r2", grid.blocks_per_tile)}\
     mul.wide.u32 %column, %r0, ${grid.tile_columns};
