@@ -1,5 +1,6 @@
 // Walks over the copies of a buffer and its guard bands. Grid y is the copy.
 // As "fill" it writes a table's columns over and over, and poison everywhere else.
+// As "fill_indices" it also adds `shift` for each period, and gives every copy the same columns.
 // As "check" it compares with a table of doubles, and expects poison everywhere else.
 .version 6.0
 .target sm_70
@@ -8,19 +9,22 @@
 .visible .entry ${action}(
     .param .u64 base_, .param .u64 span_, .param .u64 lead_, .param .u64 lines_,
     .param .u64 length_, .param .u64 ld_, .param .u64 poison_, .param .u64 table_,
-    .param .u64 row_step_, .param .u64 column_step_, .param .u64 bounds_, .param .u64 report_)
+    .param .u64 row_step_, .param .u64 column_step_, .param .u64 shift_, .param .u64 next_row_from_,
+    .param .u64 bounds_, .param .u64 report_)
 {
     .reg .pred done, inside, p;
     .reg .b32 r<4>, entry;
     .reg .b64 base, span, lead, lines, length, pitch, poison, table, row_step, column_step, bounds;
     .reg .b64 report, copy, phase, i, step, at, line, place, part, row, column, index, address, bits, t;
-    .reg .b64 worst, first, share;
+    .reg .b64 shift, next_row_from, periods, worst, first, share;
     .reg .b16 half;
     .reg .f64 got, wanted, bound;
 
 % for name in "base span lead lines length poison table row_step column_step bounds report".split():
     ld.param.u64 ${name}, [${name}_];
 % endfor
+    ld.param.u64 shift, [shift_];
+    ld.param.u64 next_row_from, [next_row_from_];
     ld.param.u64 pitch, [ld_];
     mov.u32 r0, %ctaid.y;
     cvt.u64.u32 copy, r0;
@@ -63,7 +67,15 @@ next:
     mov.b64 column, place;
 % endif
     mad.lo.u64 row, row, ${parts}, part;
+% if action == "check":
+    setp.ge.u64 p, column, next_row_from;
+    @p add.u64 row, row, 1;
+% endif
+% if action == "fill_indices":
+    div.u64 periods, column, ${period};
+% else:
     add.u64 column, column, phase;
+% endif
     mov.b64 {r0, r1}, column;               // a 64-bit remainder is several times slower
     rem.u32 r0, r0, ${period};
     mad.lo.u32 r0, r1, ${2**32 % period}, r0;
@@ -71,10 +83,13 @@ next:
     cvt.u64.u32 column, r0;
     mul.lo.u64 index, column, column_step;
     mad.lo.u64 index, row, row_step, index;
-% if action == "fill":
+% if action != "check":
     mov.b64 bits, poison;
     mad.lo.u64 t, index, ${size}, table;
     @inside ld.global.nc.u${8 * size} bits, [t];
+    % if action == "fill_indices":
+    @inside mad.lo.u64 bits, periods, shift, bits;
+    % endif
     st.global.u${8 * size} [address], bits;
 % else:
     ld.global.u${8 * size} bits, [address];

@@ -1,27 +1,20 @@
 """Fills huge operands with a few repeating columns, and checks every entry of C, on the device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mako.template import Template
+from numpy.typing import NDArray
 
-from autoptx.dtypes import Element, Matrix
+from autoptx.dtypes import Element
 from autoptx.gpu.device import Allocation, Device, Function
 from autoptx.integers import ceil_div
 from autoptx.measure.placement import Order, Placement, Region
-from autoptx.problem.computation import Computation, counts_of
-from autoptx.problem.product import Problem
 
-# Primes, so that a kernel which is off by whole tiles or warps meets different data. The shortest
-# still has one of each special column of `make_reference`.
-_PERIODS = (251, 127, 61, 31, 13, 7)
-_PERIOD_ENTRIES = 1 << 22  # of B and C together: 32 MiB of doubles, which numpy copies often
-_PERIOD_PRODUCTS = 1 << 30  # multiply-adds, which take one core a second at most
-# A function's bounds take a tenth of a second for so many entries of its nodes. With a shorter
-# period than this, the search for its inputs would have too few columns to choose from.
-_GRAPH_ENTRIES, _GRAPH_PERIOD = 1 << 20, 31
 PHASE_STEP = 83  # each item of a batch starts this much further into the period
 
 _THREADS = 256
@@ -32,46 +25,49 @@ _BLOCKS_PER_SM = 32  # four times what an SM holds at once, so that the last one
 _POISON_OF_B = 2**64 - 1
 
 
-def period_for(problem: Computation) -> int:
-    """After how many columns the test data repeats: fewer where A or a graph is large."""
-    inputs, outputs, nonzeros, _ = counts_of(problem)
-    longest = min(_PERIOD_ENTRIES // (inputs + outputs), _PERIOD_PRODUCTS // max(1, nonzeros))
-    if not isinstance(problem, Problem):
-        entries = sum(node.rows for node in problem.nodes)
-        longest = min(longest, max(_GRAPH_ENTRIES // entries, _GRAPH_PERIOD))
-    return next((period for period in _PERIODS if period <= longest), _PERIODS[-1])
-
-
 @dataclass(frozen=True)
 class Pattern:
-    """A table of `period` columns on the device. The steps are in elements."""
+    """A table of `period` columns on the device, from `first_row` on. The steps are in elements.
+
+    Indices grow by `shift` in each period. A flat array that is checked is compared with the next
+    row of the table from the entry `next_row_from` on.
+    """
 
     memory: Allocation
     element: Element
     period: int
     row_step: int
     column_step: int
+    first_row: int = 0
+    shift: int = 0
+    next_row_from: int = 2**64 - 1
 
-    def address_of(self, row: int) -> int:
-        return self.memory.address + row * self.row_step * self.element.size
+    @property
+    def address(self) -> int:
+        return self.memory.address + self.first_row * self.row_step * self.element.size
 
 
-def upload_pattern(device: Device, values: Matrix, element: Element, layout: str) -> Pattern:
+Patterns = Sequence[Pattern | None]  # one for each buffer of B, or of C
+
+
+def upload_pattern(device: Device, values: NDArray[Any], element: Element, layout: str) -> Pattern:
     """The table takes the layout of the operands, so that reading it is coalesced."""
-    stored, (rows, period) = element.encode(values), values.shape
+    is_whole = values.dtype.kind in "iu"  # a double does not hold every index
+    stored = values.astype(element.storage, copy=False) if is_whole else element.encode(values)
+    rows, period = values.shape
     if layout == "row":
         return Pattern(device.upload(stored), element, period, period, 1)
     return Pattern(device.upload(stored.T), element, period, 1, rows)
 
 
 def fill(
-    device: Device, arena: int, placement: Placement, b: Pattern | None, c: Pattern | None
+    device: Device, arena: int, placement: Placement, b: Patterns | None, c: Patterns | None
 ) -> None:
-    """Write B, C and the poison round them. An operand with no table is all poison."""
-    for region in placement.c:
-        _walk("fill", device, arena, placement, region, c)
-    for region in placement.b:  # last, as it may lie where C does
-        _walk("fill", device, arena, placement, region, b)
+    """Write B, C and the poison round them. A buffer with no table is all poison."""
+    for regions, tables in ((placement.c, c), (placement.b, b)):  # B may lie where C does
+        for region, table in zip(regions, tables or [None] * len(regions), strict=True):
+            action = "fill_indices" if region.holds_indices else "fill"
+            _walk(action, device, arena, placement, region, table)
 
 
 class Checker:
@@ -88,13 +84,18 @@ class Checker:
         self._device.zero(self._reports)
         self._queued.clear()
 
-    def queue(self, arena: int, placement: Placement, expected: Pattern, bounds: Pattern) -> None:
-        for region in placement.c:
+    def queue(
+        self,
+        arena: int,
+        placement: Placement,
+        expected: Sequence[Pattern],
+        bounds: Sequence[Pattern],
+    ) -> None:
+        for region, table, bound in zip(placement.c, expected, bounds, strict=True):
             if len(self._queued) == self._SLOTS:
                 raise ValueError(f"more than {self._SLOTS} buffers to check at once")
             report = self._reports.address + 16 * len(self._queued)
-            extra = bounds.address_of(region.first_row), report
-            _walk("check", self._device, arena, placement, region, expected, extra)
+            _walk("check", self._device, arena, placement, region, table, (bound.address, report))
             self._queued.append((placement, region))
 
     def collect(self) -> tuple[float, str]:
@@ -136,10 +137,12 @@ def _walk(
     extra: tuple[int, int] = (0, 0),
 ) -> None:
     poison = _POISON_OF_B if region.side == "b" else region.element.poison
-    lines, period = (region.lines, table.period) if table else (0, _PERIODS[0])
-    source = (0, 0, 0)
+    if region.holds_indices:
+        poison = 0  # which is in range, so that a scatter from past the last column shows
+    lines, period, source = 0, 1, (0, 0, 0, 0, 0)
     if table:
-        source = table.address_of(region.first_row), table.row_step, table.column_step
+        lines, period = region.lines, table.period
+        source = table.address, table.row_step, table.column_step, table.shift, table.next_row_from
     shape = region.span, region.lead, lines, region.length, region.ld
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
     _function(device, action, region.element, region.order, period).launch(

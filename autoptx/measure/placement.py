@@ -7,16 +7,17 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.dtypes import Element
 from autoptx.gpu.buffers import DeviceMatrix, Operands
-from autoptx.integers import round_up
+from autoptx.integers import ceil_div, round_up
+from autoptx.measure.period import flat_period, period_for, short_lengths
 from autoptx.problem.computation import Computation
-from autoptx.problem.function import Array, Function
+from autoptx.problem.function import Array, Function, Kind
 from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.operands import Operand, Side
 from autoptx.problem.product import Problem
@@ -51,6 +52,8 @@ class Case:
     only: str = ""  # the one buffer, such as b2, that `odd` and `offset` apply to
     in_place: bool = False  # results overwrite the arguments that they may
     other_values: bool = False  # comparisons tie, and the run-time numbers differ
+    # Some indices are out of range of short flat arrays, or all are out of range of empty ones.
+    indices: Literal["valid", "stray", "empty"] = "valid"
 
     def __str__(self) -> str:
         traits = [f"n = {self.n}"]
@@ -62,6 +65,8 @@ class Case:
         traits += ["with inf and NaN in B"] * self.non_finite
         traits += ["in place"] * self.in_place
         traits += ["with whole numbers"] * self.other_values
+        traits += ["with indices out of range"] * (self.indices == "stray")
+        traits += ["with empty flat arrays"] * (self.indices == "empty")
         return ", ".join(traits)
 
 
@@ -93,7 +98,8 @@ class Region:
     """Copies of one buffer, `span` elements apart, from `start` bytes into the arena.
 
     A copy is `lead` elements of guard band, `lines` of `length` elements that lie `ld` apart, and
-    more guard band. A line is a row, a column if those are contiguous, or one outer index.
+    more guard band. A line is a row, a column if those are contiguous, or one outer index. A flat
+    array is one row.
     """
 
     side: Side
@@ -107,30 +113,40 @@ class Region:
     length: int
     ld: int
     order: Order
+    kind: Kind
+
+    @property
+    def holds_indices(self) -> bool:
+        return self.kind not in ("real", "flat")
 
 
 class Placement:
-    """`sets` separate sets of operands for one case, which take `size` bytes."""
+    """`sets` separate sets of operands for one case, which take `size` bytes.
 
-    def __init__(self, problem: Computation, case: Case, sets: int = 1) -> None:
+    `lengths` are those of the flat arguments and then the flat results, if not the reference's.
+    """
+
+    def __init__(
+        self, problem: Computation, case: Case, sets: int = 1, lengths: Sequence[int] | None = None
+    ) -> None:
         b, c = problem.signature.b, problem.signature.c
         if isinstance(problem, Problem):
             case = replace(case, n=round_up(case.n, problem.inner or 1))
             orders = [Order(problem.slab_columns, 1 + problem.pairs)] * len(b + c)
+            kinds: list[Kind] = ["real"] * len(orders)
         else:
-            orders = list(map(Order.of, (*problem.arguments, *problem.results)))
+            arrays = *problem.arguments, *problem.results
+            orders, kinds = list(map(Order.of, arrays)), [array.kind for array in arrays]
         self.problem, self.case, self.sets = problem, case, sets
         self.batch = products_per_launch(problem)
         self.copies = sets * self.batch
         self.size = 0
-        self.b = tuple(self._place(b, orders[: len(b)]))
-        self.c = tuple(self._place(c, orders[len(b) :]))
+        self._lengths = iter(flat_lengths(problem, case) if lengths is None else lengths)
+        self.b = tuple(self._place(b, orders[: len(b)], kinds[: len(b)]))
+        self.c = tuple(self._place(c, orders[len(b) :], kinds[len(b) :]))
         if case.in_place and isinstance(problem, Function):
             results = {argument: self.c[result] for result, argument in problem.overwrites}
-            self.b = tuple(
-                replace(results.get(index, region), first_row=region.first_row)
-                for index, region in enumerate(self.b)
-            )
+            self.b = tuple(results.get(index, region) for index, region in enumerate(self.b))
 
     def operands(self, arena: int, *factors: float) -> list[Operands]:
         """`factors` are alpha and beta, or a function's numbers."""
@@ -140,7 +156,8 @@ class Placement:
         def buffer(region: Region, index: int) -> DeviceMatrix:
             first = index * self.batch * region.span + region.lead
             address = arena + region.start + first * region.element.size
-            return DeviceMatrix(address, region.rows, region.ld, region.span)
+            ld = region.length if region.kind == "flat" else region.ld
+            return DeviceMatrix(address, region.rows, ld, region.span)
 
         return [
             Operands(
@@ -165,6 +182,8 @@ class Placement:
             return f"the guard band of {name}"
         if place >= region.length:
             return f"the padding of {name}"
+        if region.kind == "flat":
+            return f"[{place}] of {name}"
         inner, parts = region.order
         place, part = divmod(place, parts)
         row, column = (place // inner, line * inner + place % inner) if inner else (line, place)
@@ -175,23 +194,30 @@ class Placement:
             return f"[{', '.join(map(str, indices))}] of {name}"
         return f"C[{region.first_row + row}, {column}]" + f" of item {copy}" * (self.batch > 1)
 
-    def _place(self, operands: Sequence[Operand], orders: Sequence[Order]) -> Iterator[Region]:
+    def _place(
+        self, operands: Sequence[Operand], orders: Sequence[Order], kinds: Sequence[Kind]
+    ) -> Iterator[Region]:
         """Add the buffers of B, or those of C, to the end of what has been placed."""
-        side, element = operands[0].side, operands[0].element
-        case, guard, shapes = self.case, GUARD_BYTES // element.size, []
+        case, shapes, spans = self.case, [], []
         for index, (operand, order) in enumerate(zip(operands, orders, strict=True)):
-            lines, length = order.lines_and_length(operand.rows, case.n)
-            shapes.append((lines, length, self._pitch(operand, order, length, index)))
-        spans = [
-            round_up(lines * ld + 2 * guard, _START_BYTES // element.size) + case.odd_stride
-            for lines, _, ld in shapes
-        ]
+            if kinds[index] == "flat":
+                lines, length = 1, next(self._lengths)
+                ld = max(1, length)  # the kernels that fill and check divide by it
+            else:
+                lines, length = order.lines_and_length(operand.rows, case.n)
+                ld = self._pitch(operand, order, length, index)
+            size = operand.element.size
+            shapes.append((lines, length, ld))
+            spans.append(round_up(lines * ld * size + 2 * GUARD_BYTES, _START_BYTES) // size)
         if self.batch > 1:  # the buffers of an operand share one stride
             spans = [max(spans)] * len(spans)
         first_row, late = 0, case.only or operands[-1].name
-        for operand, span, shape, order in zip(operands, spans, shapes, orders, strict=True):
-            rows, lead = operand.rows, guard + (side in case.offset and operand.name == late)
-            yield Region(side, element, first_row, rows, self.size, span, lead, *shape, order)
+        for index, operand in enumerate(operands):
+            side, element, rows = operand.side, operand.element, operand.rows
+            span = spans[index] + case.odd_stride
+            lead = GUARD_BYTES // element.size + (side in case.offset and operand.name == late)
+            layout = *shapes[index], orders[index], kinds[index]
+            yield Region(side, element, first_row, rows, self.size, span, lead, *layout)
             self.size += round_up(self.copies * span * element.size, _START_BYTES)
             first_row += rows
 
@@ -204,6 +230,18 @@ class Placement:
             pitch += (1 + 2 * index + (operand.side == "c")) * (VECTOR_BYTES // size)
         is_odd = operand.side in case.odd and case.only in ("", operand.name)
         return pitch | (is_odd or (step == 1 and not order.slab_columns))
+
+
+def flat_lengths(problem: Computation, case: Case) -> list[int]:
+    """Those of the reference's flat arguments and flat results."""
+    if not (isinstance(problem, Function) and problem.has_indices):
+        return []
+    columns = period_for(problem)
+    short = short_lengths(problem, columns)
+    if case.indices == "stray":
+        return short
+    periods = 0 if case.indices == "empty" else ceil_div(case.n, columns)
+    return [periods * flat_period(problem, columns)] * len(short)
 
 
 def as_matrix(order: Order, lines: NDArray[Any]) -> NDArray[Any]:
@@ -224,9 +262,18 @@ def memory_order(array: Array) -> NDArray[np.int64]:
 
 
 def shrink_to_fit(problem: Computation, case: Case, limit: int) -> int:
-    """The case's n, or the largest below it whose operands take `limit` bytes; 0 if none does."""
+    """The case's n, or the largest below it whose operands take `limit` bytes; 0 if none does.
 
-    def size(n: int) -> int:
-        return Placement(problem, replace(case, n=n)).size
+    Indices of 32 bits must also reach all of the flat arrays.
+    """
 
-    return case.n if size(case.n) <= limit else bisect_right(range(1, case.n), limit, key=size)
+    def is_too_large(n: int) -> bool:
+        placement = Placement(problem, replace(case, n=n))
+        regions = placement.b + placement.c
+        longest = max((x.length for x in regions if x.kind == "flat"), default=0)
+        is_narrow = any(x.kind == "s32" for x in regions)
+        return placement.size > limit or (is_narrow and longest > 2**31)
+
+    if not is_too_large(case.n):
+        return case.n
+    return bisect_right(range(1, case.n), False, key=is_too_large)

@@ -14,6 +14,7 @@ from autoptx.gpu.timing import Action, graph_of, time_each
 from autoptx.measure.inputs import Inputs
 from autoptx.measure.placement import Case, Placement, shrink_to_fit
 from autoptx.problem.computation import Computation
+from autoptx.problem.indices import FunctionWithIndices
 
 # Beside a launch this long, the delays of the host are small, so it need not be repeated.
 LONG_SECONDS = 0.02
@@ -56,16 +57,17 @@ def time_launchers(
     For dependent launch, pass `partial(kernel, dependent=True)`.
     """
     device, problem, l2 = inputs.device, inputs.problem, inputs.device.card.l2_bytes
-    single = Placement(problem, Case(n, align))
+    data = inputs.for_timing
+    single = data.place(Case(n, align))
     wanted = math.ceil(_L2_MULTIPLE * l2 / (problem.bytes_per_column * n * single.batch))
     sets = max(1, min(wanted, effort.max_launches, _SPARE_BYTES // single.size))
-    placement = Placement(problem, single.case, sets)
+    placement = data.place(single.case, sets)
     # If the sets are too small to push each other out of L2, a copy does so between replays.
     sweep = _L2_MULTIPLE // 2 * l2 if sets < wanted else 0
     arena = device.arena(placement.size + 2 * sweep)
     scratch = arena + placement.size
     before = partial(device.copy, scratch + sweep, scratch, sweep) if sweep else None
-    operands = inputs.reference_for(placement.case).fill(arena, placement)
+    operands = data.fill(arena, placement)
 
     # Twice each, as the host may stall between an event and its launch.
     twice = time_each(device, [partial(each, operands[0]) for each in launchers] * 2)
@@ -87,6 +89,9 @@ def time_launchers(
 def largest_n(device: Device, problem: Computation, n: int, align: int = 16) -> int:
     """`n`, or the largest size below it whose buffers fit the device; 0 if none does."""
     room = device.arena_limit() - _L2_MULTIPLE * device.card.l2_bytes
+    if isinstance(problem, FunctionWithIndices):  # its flat arrays may be long at any n
+        lengths = problem.indices.argument_lengths, problem.indices.result_lengths
+        room -= problem.dtype.b.size * sum(sum(side.values()) for side in lengths)
     return shrink_to_fit(problem, Case(n, align), room)
 
 

@@ -7,20 +7,23 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from autoptx.dtypes import F64, Matrix
+from autoptx.dtypes import Matrix
 from autoptx.gpu.buffers import Launcher, Operands
 from autoptx.gpu.device import Device, LoadedKernel
 from autoptx.gpu.timing import time_each
 from autoptx.lookup.key import RUNTIME
 from autoptx.lookup.launch import Launch
 from autoptx.measure.accuracy import AccuracyProbe, make_accuracy_probe
+from autoptx.measure.device_reference import DeviceReference, Tables
 from autoptx.measure.function_accuracy import FunctionProbe
 from autoptx.measure.function_reference import FunctionReference
-from autoptx.measure.inputs import DeviceReference, Inputs
+from autoptx.measure.indexed_device_reference import IndexedDeviceReference
+from autoptx.measure.inputs import Inputs, OnDevice
 from autoptx.measure.late_copy import copy_late
-from autoptx.measure.pattern import Checker, Pattern, fill, period_for
+from autoptx.measure.pattern import Checker, fill
+from autoptx.measure.period import period_for
 from autoptx.measure.placement import Case, Placement, as_matrix, shrink_to_fit
-from autoptx.problem.computation import Computation
+from autoptx.problem.computation import Computation, has_indices
 from autoptx.problem.function import Function
 from autoptx.problem.kernel import Arithmetic
 from autoptx.problem.product import Problem, may_spread_nan
@@ -66,18 +69,23 @@ class Verifier:
         if isinstance(launcher, LoadedKernel):
             arithmetic, k_parts = launcher.kernel.arithmetic, launcher.kernel.k_parts
         return self._compare(
-            launcher, cases, lambda data: data.expected_and_bound(arithmetic, k_parts)
+            launcher, cases, lambda data, n: data.expected_and_bound(n, arithmetic, k_parts)
         )
 
     def verify_and_time(self, kernel: LoadedKernel, case: Case) -> tuple[Verdict, float]:
-        """Verify one case, and give the seconds of that launch, which are rough if it is short."""
+        """Verify one case, and give the seconds of one launch, which are rough if it is short."""
         seconds: list[float] = []
 
         def launch(operands: Operands) -> None:
             seconds.extend(time_each(self.device, [partial(kernel, operands)]))
 
         arithmetic, k_parts = kernel.kernel.arithmetic, kernel.kernel.k_parts
-        return self.verify(launch, case, arithmetic=arithmetic, k_parts=k_parts), seconds[0]
+        verdict = self.verify(launch, case, arithmetic=arithmetic, k_parts=k_parts)
+        if verdict.ok and has_indices(self.problem):  # the reference's indices are not typical
+            data = self.inputs.for_timing
+            placement = data.place(case)
+            launch(data.fill(self.device.arena(placement.size), placement)[0])
+        return verdict, seconds[-1]
 
     def check_awkward(
         self,
@@ -120,7 +128,7 @@ class Verifier:
         self,
         launcher: Launcher,
         cases: Sequence[int | Case],
-        tables: Callable[[DeviceReference], tuple[Pattern, Pattern]],
+        tables: Callable[[OnDevice, int], Tables],
     ) -> Verdict:
         placements = [
             Placement(self.problem, case if isinstance(case, Case) else Case(case))
@@ -131,15 +139,16 @@ class Verifier:
         for placement in placements:
             data = self.inputs.reference_for(placement.case)
             launcher(data.fill(arena, placement)[0])
-            self._checker.queue(arena, placement, *tables(data))
+            self._checker.queue(arena, placement, *tables(data, placement.case.n))
         return Verdict(*self._checker.collect())
 
     def _check_same_bits(self, kernel: LoadedKernel, cases: Sequence[Case]) -> Verdict:
         """Take the kernel's own result for one period as the only right answer."""
         data = self.inputs.reference_for(Case(self.inputs.period))
+        assert isinstance(data, DeviceReference)
         result = self._run_one_period(kernel, data)
-        tables = data.upload(result, F64), data.upload(np.zeros_like(result), F64)
-        return self._compare(kernel, cases, lambda _: tables)
+        tables = data.upload_table(result), data.upload_table(np.zeros_like(result))
+        return self._compare(kernel, cases, lambda *_: tables)
 
     def _check_dependent_launch(self, kernel: LoadedKernel) -> Verdict:
         """Start the kernel while B and C are still poison, behind one that writes them late."""
@@ -149,18 +158,18 @@ class Verifier:
         placements = [Placement(self.problem, case) for case in (Case(n), Case(n, offset="bc"))]
         size = max(placement.size for placement in placements)
         arena, data = self.device.arena(2 * size), self.inputs.reference_for(Case(n))
-        tables = data.expected_and_bound(kernel.kernel.arithmetic, kernel.kernel.k_parts)
+        tables = data.expected_and_bound(n, kernel.kernel.arithmetic, kernel.kernel.k_parts)
         self._checker.reset()
         for placement in placements:
             (operands,) = placement.operands(arena, *data.reference.factors)
             fill(self.device, arena, placement, None, None)
-            fill(self.device, arena + size, placement, data.b, data.c)
+            data.fill(arena + size, placement)
             copy_late(self.device, arena, arena + size, placement.size)
             kernel(operands, dependent=True)
             self._checker.queue(arena, placement, *tables)
         return Verdict(*self._checker.collect())
 
-    def _run_one_period(self, launcher: Launcher, data: DeviceReference) -> Matrix:
+    def _run_one_period(self, launcher: Launcher, data: OnDevice) -> Matrix:
         """C as the launcher computes it from the columns of `data`."""
         placement, element = Placement(self.problem, Case(self.inputs.period)), self.problem.dtype.c
         operands = data.fill(self.device.arena(placement.size), placement)[0]
@@ -169,18 +178,24 @@ class Verifier:
         for region, buffer in zip(placement.c, operands.c, strict=True):
             stored = self.device.download(buffer.address, region.lines * region.ld, element.storage)
             lines = element.decode(stored).reshape(region.lines, region.ld)[:, : region.length]
-            parts.append(as_matrix(region.order, lines)[:, : self.inputs.period])
+            is_flat = region.kind == "flat"
+            parts.append(
+                lines if is_flat else as_matrix(region.order, lines)[:, : self.inputs.period]
+            )
+        if isinstance(data, IndexedDeviceReference):
+            return data.reference.as_columnwise(parts)
         return np.vstack(parts)
 
     @cached_property
-    def _probe(self) -> tuple[AccuracyProbe | FunctionProbe, DeviceReference]:
+    def _probe(self) -> tuple[AccuracyProbe | FunctionProbe, OnDevice]:
         probe: AccuracyProbe | FunctionProbe
         if isinstance(self.problem, Problem):
             probe = make_accuracy_probe(self.problem, self.inputs.period)
-        else:
-            reference = self.inputs.reference_for(Case(self.inputs.period)).reference
-            assert isinstance(reference, FunctionReference)
+        elif isinstance(reference := self.inputs.of_function, FunctionReference):
             probe = FunctionProbe(reference)
+        else:
+            probe, indexed = reference.accuracy_probe()
+            return probe, IndexedDeviceReference(self.device, indexed)
         return probe, DeviceReference(self.device, probe.reference)
 
 
@@ -235,6 +250,10 @@ def _cases_of_function(function: Function, launch: Launch) -> Iterator[Case]:
     for in_place in (False, True) if function.overwrites else (False,):
         yield Case(wide, non_finite=True, in_place=in_place)
         yield Case(tile + 1, align=1, non_finite=True, in_place=in_place)
+    if function.has_indices:
+        yield Case(wide, indices="stray")
+        yield Case(wide + 1, align=1, indices="stray", non_finite=True)
+        yield Case(tile + 1, indices="empty")
     if function.overwrites:
         yield Case(2 * tile + 1, offset="c", in_place=True)
         # Blocks that share a tile may run at different times, and overwrite each other's input.

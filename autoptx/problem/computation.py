@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from autoptx.problem.function import Function
+from autoptx.problem.indices import FunctionWithIndices
 from autoptx.problem.product import Problem
 
 Computation = Problem | Function
@@ -21,18 +22,24 @@ def counts_of(problem: Computation) -> Counts:
     if isinstance(problem, Problem):
         return Counts(problem.k, problem.m, problem.a.nnz, problem.m * problem.k)
     matrices = [a for node in problem.products for a in node.matrices]
+    gathered, scattered = (
+        sum(x.rows for x in problem.nodes if x.kind == kind) for kind in ("gather", "scatter")
+    )
     return Counts(
-        sum(array.size for array in problem.arguments),
-        sum(array.size for array in problem.results),
+        gathered + sum(array.size for array in problem.arguments),
+        scattered + sum(array.size for array in problem.results),
         sum(a.nnz for a in matrices),
         sum(a.shape[0] * a.shape[1] for a in matrices) + sum(node.rows for node in problem.nodes),
     )
 
 
+def has_indices(problem: Computation) -> bool:
+    return isinstance(problem, Function) and problem.has_indices
+
+
 def matrix_bytes(problem: Computation) -> int:
-    """The memory that its constants take on the host."""
-    return (
-        problem.a.nbytes
-        if isinstance(problem, Problem)
-        else sum(a.nbytes for a in problem.matrices)
-    )
+    """The memory that its constants, and any indices that it carries, take on the host."""
+    if isinstance(problem, Problem):
+        return problem.a.nbytes
+    indices = problem.indices.arrays.values() if isinstance(problem, FunctionWithIndices) else ()
+    return sum(a.nbytes for a in problem.matrices) + sum(x.nbytes for x in indices)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from autoptx.errors import AutoptxError
@@ -9,7 +10,7 @@ from autoptx.lookup.gpu import Gpu
 from autoptx.plan import BaseAlgorithm
 from autoptx.problem.computation import Computation
 from autoptx.problem.function import Function
-from autoptx.problem.indices import Indices
+from autoptx.problem.indices import Indices, with_indices
 from autoptx.problem.results import Baseline, Ranges, Status, Trial, Tuning
 
 
@@ -54,6 +55,13 @@ class Job:
             if self.all_forms or not isinstance(self.problem, Function):
                 raise ValueError("indices belong to one function that is tuned as one kernel")
             self.indices.check_against(self.problem)
+
+    @cached_property
+    def timed_problem(self) -> Computation:
+        """What the GPU's worker is given. It is always the same object, which the worker keeps."""
+        if self.indices and isinstance(self.problem, Function):
+            return with_indices(self.problem, self.indices.shortened())
+        return self.problem
 
 
 @dataclass(frozen=True)

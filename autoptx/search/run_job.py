@@ -93,7 +93,7 @@ class _Run:
             pass
         is_function = isinstance(job.problem, Function)
         if is_function and sizes.spans:
-            worker.call(worker.tasks.prepare, job.problem, timeout=_QUERY_SECONDS)
+            worker.call(worker.tasks.prepare, job.timed_problem, timeout=_QUERY_SECONDS)
 
         count = counting.result()
         if builder.lost and sizes.spans:
@@ -128,7 +128,7 @@ class _Run:
     def largest_n(self) -> int:
         job, tasks = self.job, self.worker.tasks
         wanted = max(high for _, high in (*job.ranges, *self.assignment.ranges))
-        args = job.problem, wanted, job.align
+        args = job.timed_problem, wanted, job.align
         largest = self.worker.call(tasks.largest_n, *args, timeout=_QUERY_SECONDS)
         if warning := self.worker.take_warning():
             self.emit(Notice(warning))

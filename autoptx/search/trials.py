@@ -133,7 +133,7 @@ class GpuTrials:
 
     def on_gpu(self, method: Callable[..., T], code: Any, n: int, kernels: int, *args: Any) -> T:
         """Call a method of `GpuTasks`, with a time limit that suits so many kernels at `n`."""
-        problem = self._job.problem
+        problem = self._job.timed_problem
         timeout = self._limits.trial_seconds(problem, self._worker.card.target, n, kernels)
         case = Case(n, self._job.align)
         return self._worker.call(method, problem, code, case, *args, timeout=timeout)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,8 +10,19 @@ from autoptx.dtypes import DTYPES
 from autoptx.errors import UnverifiableError
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.measure.function_reference import make_function_reference
-from autoptx.problem.function import Array, Function, number_name
-from autoptx.problem.graph import OPERATORS, apply, argument, as_node, named, product, row_values
+from autoptx.measure.indexed_reference import make_indexed_reference
+from autoptx.problem.function import FLAT, Array, Function, number_name
+from autoptx.problem.graph import (
+    OPERATORS,
+    apply,
+    argument,
+    as_node,
+    gather,
+    named,
+    product,
+    row_values,
+    scatter,
+)
 
 TYPES = "f64", "f32", "f16", "bf16"
 MATRICES = "dense", "sparse", "kronecker", "selection"
@@ -19,16 +31,19 @@ _COMPARISONS = "lt", "le", "eq", "ne"
 _COLUMNS = 61
 
 
-def random_function(seed, *, dtype=None, layout=None, most_rows=40, steps=None, matrices=MATRICES):
+def random_function(
+    seed, *, dtype=None, layout=None, most_rows=40, steps=None, matrices=MATRICES, indices=False
+):
     """`layout` is row or col for all arrays, or else any order in memory. `steps` is about the
-    number of operations. With no `matrices` there is no product."""
+    number of operations. With no `matrices` there is no product. With `indices` it gathers, or
+    scatters, or both."""
     for attempt in itertools.count():
         random = np.random.default_rng([seed, attempt])
         name = dtype or TYPES[seed % len(TYPES)]
         builder = _Builder(random, layout, most_rows, matrices)
-        function = builder.function(DTYPES[name], steps or int(random.integers(2, 14)))
+        function = builder.function(DTYPES[name], steps or int(random.integers(2, 14)), indices)
         try:
-            make_function_reference(function, _COLUMNS)
+            (make_indexed_reference if indices else make_function_reference)(function, _COLUMNS)
         except UnverifiableError:
             continue
         return function
@@ -56,24 +71,33 @@ class _Builder:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def function(self, dtype, steps):
+    def function(self, dtype, steps, has_indices):
         arguments = []
         for index in range(self.pick([1, 1, 2, 2, 3])):
             rows = 1 if index and self.chance(0.25) else self.pick([*self.boxes])
             arguments.append(array := self.array(rows))
             for component in range(array.components):
                 self.add(argument(index, component, rows))
+        scatters = has_indices and dtype.b == dtype.accumulator and self.chance(0.75)
+        indices = self.indices(arguments) if has_indices else []
+        if indices and (not scatters or self.chance(0.7)):
+            self.gathers(arguments, indices)
         for _ in range(steps):
             self.add(self.product() if self.matrices and self.chance(0.35) else self.pointwise())
 
         results, outputs, overwrites = [], [], {}
         for index in range(self.pick([1, 1, 1, 2, 3])):
+            if scatters and (not index or self.chance(0.4)):
+                targets = [self.pick(indices) for _ in range(self.pick([1, 1, 2, 3]))]
+                results.append(FLAT)
+                outputs.append(tuple(scatter(self.to_scatter(x.rows), x) for x in targets))
+                continue
             rows = (self.unused or self.nodes)[-1].rows
             rows = self.pick([*self.boxes]) if rows == 1 and self.chance(0.5) else rows
             free = [
                 number
                 for number, array in enumerate(arguments)
-                if array.rows == rows and number not in overwrites.values()
+                if (array.rows, array.kind) == (rows, "real") and number not in overwrites.values()
             ]
             if free and self.chance(0.35):
                 overwrites[index] = self.pick(free)
@@ -83,6 +107,28 @@ class _Builder:
             outputs.append(tuple(self.output(rows) for _ in range(results[-1].components)))
         parts = tuple(arguments), tuple(results), tuple(outputs)
         return Function(dtype, *parts, self.numbers, tuple(overwrites.items()))
+
+    def indices(self, arguments):
+        """Adds arrays of indices, and gives their components."""
+        nodes = []
+        for _ in range(self.pick([1, 1, 2])):
+            array = self.array(1 if self.chance(0.1) else self.pick([*self.boxes]))
+            nodes += (argument(len(arguments), x, array.rows) for x in range(array.components))
+            arguments.append(replace(array, kind=self.pick(["s32", "s64"])))
+        return nodes
+
+    def gathers(self, arguments, indices):
+        for _ in range(self.pick([1, 1, 2, 3])):
+            for _ in range(self.pick([1, 1, 2])):
+                self.add(gather(len(arguments), self.pick(indices)))
+            arguments.append(FLAT)
+
+    def to_scatter(self, rows):
+        """The latest node, if a product can give it so many rows."""
+        if self.matrices and self.unused and self.unused[-1].rows not in (1, rows):
+            x = self.unused.pop()
+            self.add(product([(ConstantMatrix(self.matrix(rows, x.rows)), x)]))
+        return self.output(rows)
 
     def array(self, rows):
         shape = (*self.pick([(), (), (), (1,), (2,), (3,), (2, 2)]), rows)

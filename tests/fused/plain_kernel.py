@@ -19,7 +19,7 @@ _MODULE = """
     .reg .pred %p;
     .reg .b16 %half;
     .reg .b32 %r<2>;
-    .reg .b64 %column, %at, %d;
+    .reg .b64 %column, %at, %d, %index;
     .reg .b{bits} %v<{registers}>;
     mov.u32 %r0, %ctaid.x;
     mov.u32 %r1, %tid.x;
@@ -47,6 +47,9 @@ def plain_kernel(function, *, stores_early=False, multiplies_zeros=False, edit=l
     for index, (operand, array, component, node) in enumerate(outputs):
         if stores_early or not index:
             writer.compute()
+        if array.is_flat:
+            writer.scatter(operand, *node.operands)
+            continue
         for row, value in enumerate(writer.rows(node, array.rows)):
             writer.store(operand, array, component, row, value)
     types = ["f64" if name in function.signature.factors else "u64" for name in function.args]
@@ -82,10 +85,13 @@ class _Writer:
                 move = "mov.b64" if self.real.size == 8 else "cvt.rn.f32.f64"
                 self.lines += [f"ld.param.f64 %d, [arg_{node.value}]", f"{move} {results[0]}, %d"]
             elif node.kind == "argument":
-                self.load(*node.value, results)
+                if not self.function.arguments[node.value[0]].is_index:
+                    self.load(*node.value, results)
+            elif node.kind == "gather":
+                self.gather(self.function.signature.b[node.value], node.operands[0], results)
             elif node.kind == "product":
                 self.multiply(node, results)
-            else:
+            elif node.kind != "scatter":
                 operands = [self.rows(x, node.rows) for x in node.operands]
                 code = operate(node.kind, results, operands, self.function.dtype, self.file)
                 self.lines += (f"{opcode} {', '.join(each)}" for opcode, each in code)
@@ -107,12 +113,43 @@ class _Writer:
             self.aim(
                 self.function.signature.b[index], self.function.arguments[index], component, row
             )
-            if self.stored == self.real:
-                self.lines.append(f"ld.global.{self.real.name} {result}, [%at]")
-            elif self.stored.name == "f16":
-                self.lines += ["ld.global.b16 %half, [%at]", f"cvt.f32.f16 {result}, %half"]
-            else:
-                self.lines += ["ld.global.u16 %r0, [%at]", f"shl.b32 {result}, %r0, 16"]
+            self.read(result)
+
+    def read(self, result, guard=""):
+        if self.stored == self.real:
+            lines = [f"ld.global.{self.real.name} {result}, [%at]"]
+        elif self.stored.name == "f16":
+            lines = ["ld.global.b16 %half, [%at]", f"cvt.f32.f16 {result}, %half"]
+        else:
+            lines = ["ld.global.u16 %r0, [%at]", f"shl.b32 {result}, %r0, 16"]
+        self.lines += (guard + line for line in lines)
+
+    def gather(self, flat, indices, results):
+        for row, result in enumerate(results):
+            self.aim_at_entry(flat, indices, row)
+            self.lines.append(f"mov.{self.real.name} {result}, {literal(0, self.real)}")
+            self.read(result, "@%p ")
+
+    def scatter(self, flat, values, indices):
+        for row, value in enumerate(self.rows(values, indices.rows)):
+            self.aim_at_entry(flat, indices, row)
+            self.lines.append(f"@%p red.global.add.{self.real.name} [%at], {value}")
+
+    def aim_at_entry(self, flat, indices, row):
+        """Also sets %p to whether the index is in range."""
+        number, component = indices.value
+        operand = self.function.signature.b[number]
+        self.aim(operand, self.function.arguments[number], component, row)
+        if operand.element.name == "s32":
+            self.lines += ["ld.global.s32 %r0, [%at]", "cvt.s64.s32 %index, %r0"]
+        else:
+            self.lines.append("ld.global.s64 %index, [%at]")
+        self.lines += [
+            f"ld.param.u64 %d, [arg_{flat.ld}]",
+            "setp.lt.u64 %p, %index, %d",
+            f"ld.param.u64 %d, [arg_{flat.name}]",
+            f"mad.lo.u64 %at, %index, {self.stored.size}, %d",
+        ]
 
     def store(self, operand, array, component, row, value):
         self.aim(operand, array, component, row)
@@ -130,5 +167,5 @@ class _Writer:
             f"mad.lo.u64 %d, %d, {step.lds}, {step.elements}",
             "mad.lo.u64 %at, %d, %column, %at",
             f"ld.param.u64 %d, [arg_{operand.name}]",
-            f"mad.lo.u64 %at, %at, {self.stored.size}, %d",
+            f"mad.lo.u64 %at, %at, {operand.element.size}, %d",
         ]

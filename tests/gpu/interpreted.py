@@ -9,16 +9,16 @@ from tests.ptx import Memory, run_kernel
 
 
 class InterpretedFunction:
-    def __init__(self, device, ptx):
-        self._memory, self._ptx = device.memory, ptx
+    def __init__(self, device, ptx, shared_bytes=0):
+        self._memory, self._ptx, self._shared_bytes = device.memory, ptx, shared_bytes
 
     def launch(self, grid, block, args, dependent=False):
-        run_kernel(self._ptx, grid, block, 0, list(args), self._memory)
+        run_kernel(self._ptx, grid, block, self._shared_bytes, list(args), self._memory)
 
 
 class InterpretedKernel(InterpretedFunction, LoadedKernel):
     def __init__(self, device, kernel):
-        super().__init__(device, kernel.ptx)
+        super().__init__(device, kernel.ptx, kernel.launch.shared_bytes)
         self.kernel = kernel
 
     def close(self):

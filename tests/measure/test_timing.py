@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from autoptx.measure import timing
-from autoptx.measure.placement import Case
+from autoptx.measure.placement import Case, Placement
 from autoptx.options import make_problem
 
 PROBLEM = make_problem(np.ones((3, 5)))
@@ -55,8 +55,12 @@ def inputs(monkeypatch):
     monkeypatch.setattr(timing, "time_each", CountingDevice.time_each)
     monkeypatch.setattr(timing, "graph_of", graph_of)
     reference = SimpleNamespace(fill=lambda arena, placement: placement.operands(arena, 1, 0))
+    reference.place = lambda *args: Placement(PROBLEM, *args)
     return SimpleNamespace(
-        device=CountingDevice(), problem=PROBLEM, reference_for=lambda case: reference
+        device=CountingDevice(),
+        problem=PROBLEM,
+        reference_for=lambda case: reference,
+        for_timing=reference,
     )
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from autoptx.measure import pattern
+from autoptx.measure import period
 from autoptx.measure.cublas import Cublas
 from autoptx.measure.placement import Case, Placement
 from autoptx.measure.reference import library_arithmetic
@@ -127,9 +127,9 @@ def test_a_drift_within_the_bound_of_each_entry_is_inaccurate_for_f32(options):
 
 
 def test_a_flaw_is_found_with_the_shortest_period(monkeypatch):
-    monkeypatch.setattr(pattern, "_PERIOD_ENTRIES", 1)
+    monkeypatch.setattr(period, "_PERIOD_ENTRIES", 1)
     problem = make_problem(A, single_kernel=True)
-    assert pattern.period_for(problem) == 7
+    assert period.period_for(problem) == 7
     assert check(InterpretedDevice(), problem, "right").ok
     assert "C[0, 300]" in check(InterpretedDevice(), problem, "misses-one-entry").detail
 

@@ -60,8 +60,8 @@ class GpuTasks:
         return largest_n(_state(self.ordinal).device, problem, n, align)
 
     def prepare(self, problem: Computation) -> None:
-        """Find the inputs to verify on, or raise an `UnverifiableError`."""
-        self._verifier(problem).inputs.reference_for(Case(1))
+        """Make the inputs to verify and time on, or raise an `UnverifiableError`."""
+        _ = self._verifier(problem).inputs.for_timing
 
     def assemble(self, ptx: str) -> bytes:
         return _state(self.ordinal).device.assemble(ptx)
