@@ -49,12 +49,14 @@ class EmittedFunction(Emitted):
 
     def layouts(self) -> Iterator[str]:
         for operand, array in self._arrays():
-            shape = f"{array.size}, n"
+            n = "n" if array.run == 1 else f"(n / {array.run} + (n % {array.run} != 0))"  # of runs
+            size = array.size * array.run
+            shape = f"{size}, {n}"
             if array.is_flat:
                 shape = f"{operand.ld}, 1"
             elif within := array.steps[-1].elements:  # of one column, that lie together
-                length = f"n <= INT64_MAX / {within} ? n * {within} : INT64_MAX"
-                shape = f"{'n' if within == 1 else length}, {array.size // within}"
+                length = f"{n} <= INT64_MAX / {within} ? {n} * {within} : INT64_MAX"
+                shape = f"{'n' if within == 1 else length}, {size // within}"
             yield f"(uintptr_t){operand.name}, {operand.element.size}, {shape}, {operand.ld}, 1, 0"
 
     def _arrays(self) -> Iterator[tuple[Operand, Array]]:

@@ -8,7 +8,7 @@
 
 .visible .entry ${action}(
     .param .u64 base_, .param .u64 span_, .param .u64 lead_, .param .u64 lines_,
-    .param .u64 length_, .param .u64 ld_, .param .u64 poison_, .param .u64 table_,
+    .param .u64 length_, .param .u64 columns_, .param .u64 ld_, .param .u64 poison_, .param .u64 table_,
     .param .u64 row_step_, .param .u64 column_step_, .param .u64 shift_, .param .u64 next_row_from_,
     .param .u64 bounds_, .param .u64 report_)
 {
@@ -16,13 +16,14 @@
     .reg .b32 r<4>, entry;
     .reg .b64 base, span, lead, lines, length, pitch, poison, table, row_step, column_step, bounds;
     .reg .b64 report, copy, phase, i, step, at, line, place, part, row, column, index, address, bits, t;
-    .reg .b64 shift, next_row_from, periods, worst, first, share;
+    .reg .b64 columns, shift, next_row_from, periods, worst, first, share;
     .reg .b16 half;
     .reg .f64 got, wanted, bound;
 
 % for name in "base span lead lines length poison table row_step column_step bounds report".split():
     ld.param.u64 ${name}, [${name}_];
 % endfor
+    ld.param.u64 columns, [columns_];
     ld.param.u64 shift, [shift_];
     ld.param.u64 next_row_from, [next_row_from_];
     ld.param.u64 pitch, [ld_];
@@ -51,7 +52,13 @@ next:
     setp.ge.u64 inside, i, lead;
     setp.lt.and.u64 inside, line, lines, inside;
     setp.lt.and.u64 inside, place, length, inside;
-% if parts > 2:
+% if run > 1:
+    and.b64 t, place, ${run - 1};
+    div.u64 place, place, ${run};
+    rem.u64 part, place, ${parts};
+    div.u64 place, place, ${parts};
+    mad.lo.u64 place, place, ${run}, t;
+% elif parts > 2:
     rem.u64 part, place, ${parts};
     div.u64 place, place, ${parts};
 % else:
@@ -66,6 +73,7 @@ next:
     mov.b64 row, line;
     mov.b64 column, place;
 % endif
+    setp.lt.and.u64 inside, column, columns, inside;    // the last run may be short
     mad.lo.u64 row, row, ${parts}, part;
 % if action == "check":
     setp.ge.u64 p, column, next_row_from;

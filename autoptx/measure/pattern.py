@@ -119,6 +119,7 @@ def pattern_ptx(action: str, element: Element, order: Order, period: int) -> str
             size=element.size,
             slab_columns=order.slab_columns,
             parts=order.parts,
+            run=order.run,
             period=period,
             phase_step=PHASE_STEP,
             one="0x3FF0000000000000",
@@ -143,7 +144,8 @@ def _walk(
     if table:
         lines, period = region.lines, table.period
         source = table.address, table.row_step, table.column_step, table.shift, table.next_row_from
-    shape = region.span, region.lead, lines, region.length, region.ld
+    columns = region.length if region.kind == "flat" else placement.case.n
+    shape = region.span, region.lead, lines, region.length, columns, region.ld
     blocks = min(ceil_div(region.span, _THREADS), _BLOCKS_PER_SM * device.card.gpu.sm_count)
     _function(device, action, region.element, region.order, period).launch(
         (blocks, placement.copies, 1),

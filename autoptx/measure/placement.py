@@ -74,23 +74,24 @@ class Order(NamedTuple):
     """How a buffer's rows and columns make lines.
 
     A line has `slab_columns` columns of every row, or if that is 0, every column of some rows.
-    In either, `parts` rows in succession are interleaved.
+    In either, `parts` rows in succession are interleaved, `run` columns at a time.
     """
 
     slab_columns: int
     parts: int
+    run: int = 1
 
     @staticmethod
     def of(array: Array) -> "Order":
         """For the array's rows and components in the order of memory."""
         place = array.order.index(len(array.shape))
         inner = math.prod(array.shape[axis] for axis in array.order[place + 1 :])
-        return Order(0, inner) if place else Order(1, 1)
+        return Order(0, inner, array.run) if place else Order(array.run, 1)
 
     def lines_and_length(self, rows: int, n: int) -> tuple[int, int]:
         if self.slab_columns:
-            return n // self.slab_columns, rows * self.slab_columns
-        return rows // self.parts, n * self.parts
+            return ceil_div(n, self.slab_columns), rows * self.slab_columns
+        return rows // self.parts, round_up(n, self.run) * self.parts
 
 
 @dataclass(frozen=True)
@@ -184,10 +185,13 @@ class Placement:
             return f"the padding of {name}"
         if region.kind == "flat":
             return f"[{place}] of {name}"
-        inner, parts = region.order
-        place, part = divmod(place, parts)
+        inner, parts, run = region.order
+        runs, part = divmod(place // run, parts)
+        place = runs * run + place % run
         row, column = (place // inner, line * inner + place % inner) if inner else (line, place)
         row = parts * row + part
+        if column >= self.case.n:
+            return f"the padding of {name}"
         if isinstance(self.problem, Function):
             array = self.problem.results[number]
             indices = *np.unravel_index(memory_order(array)[row], array.shape), column
@@ -246,7 +250,8 @@ def flat_lengths(problem: Computation, case: Case) -> list[int]:
 
 def as_matrix(order: Order, lines: NDArray[Any]) -> NDArray[Any]:
     """The rows and columns of a buffer, from its lines."""
-    inner, parts = order
+    inner, parts, run = order
+    lines = lines.reshape(len(lines), -1, parts, run).swapaxes(2, 3)
     slabs = (
         lines.reshape(len(lines), -1, inner, parts)
         if inner

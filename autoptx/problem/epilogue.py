@@ -18,6 +18,8 @@ def why_no_epilogue(function: Function) -> str:
     """Empty if `product_of` takes the function."""
     if function.has_indices:
         return "an epilogue neither gathers nor scatters"
+    if any(array.run > 1 for array in function.arguments + function.results):
+        return "an epilogue takes no array whose columns lie in runs"
     if len(function.products) != 1:
         return f"it has {len(function.products)} products, and an epilogue follows one"
     (product,) = function.products

@@ -108,6 +108,7 @@ class Array:
             return "one run, whose length is its ld"
         sides = ", ".join(map(str, ((*self.shape, "n")[axis] for axis in self.order)))
         text = f"({sides})" + f" {self.kind} indices" * self.is_index
+        text += f" in runs of {self.run} columns" * (self.run > 1)
         if sorted(self.order) == list(self.order):
             return text
         return f"{text}, the axes {', '.join(map(str, self.order))}"

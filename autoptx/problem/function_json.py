@@ -18,6 +18,7 @@ from autoptx.problem.graph import OPERATORS, Node
 
 MAX_NODES = 10_000  # twice what a trace may have, since cutting a function adds some
 _MAX_AXES = 16
+_MAX_RUN = 1024
 _MAX_COLUMN_ELEMENTS = 2**28  # so that the bytes of a column fit 32 bits
 _TYPES = "f64", "f32", "f16", "bf16"
 _KINDS = get_args(Kind)
@@ -56,7 +57,8 @@ def arrays_json(function: Function) -> dict[str, Any]:
 
 
 def array_json(array: Array) -> dict[str, Any]:
-    return {"shape": array.shape, "order": array.order, "kind": array.kind}
+    run = {"run": array.run} if array.run > 1 else {}
+    return {"shape": array.shape, "order": array.order, "kind": array.kind, **run}
 
 
 def read_function(fields: Mapping[str, Any], matrices: Sequence[ConstantMatrix]) -> Function:
@@ -121,7 +123,12 @@ def _read_array(fields: Any) -> Array:
     order = tuple(_whole(axis, "an axis", len(shape)) for axis in axes)
     if len(set(order)) < len(order):
         raise MatrixError(f"the order {order} names an axis twice")
-    return Array(shape, order, fields["kind"])
+    run = _whole(fields.get("run", 1), "an array's run", _MAX_RUN, 1)
+    if run & (run - 1) or run * math.prod(shape) > _MAX_COLUMN_ELEMENTS:
+        raise MatrixError(f"a run of {run} is no power of two, or is too long for its array")
+    if run > 1 and fields["kind"] != "real":
+        raise MatrixError("indices cannot lie in runs")
+    return Array(shape, order, fields["kind"], run)
 
 
 def _check_kinds(dtype: str, arguments: Sequence[Array], results: Sequence[Array]) -> None:

@@ -26,10 +26,9 @@ class Buffer:
         else:
             least = array.least_ld(n)
             self.ld = least if padding is None else round_up(least, 16) + padding
-            indices = np.indices((*array.shape, n))
-            self.places = sum(
-                i * step.at(self.ld) for i, step in zip(indices, array.steps, strict=True)
-            )
+            *indices, columns = np.indices((*array.shape, n))
+            steps = zip((*indices, columns // array.run), array.steps, strict=True)
+            self.places = sum(i * step.at(self.ld) for i, step in steps) + columns % array.run
         self.stored = np.zeros(self.places.max(initial=0) + 1, element.storage)
         values = np.reshape(values, self.places.shape)
         self.stored[self.places] = values if array.is_index else element.encode(values)
