@@ -9,7 +9,7 @@ TYPE_CHECKING = False  # importing `typing` for this would slow every start of t
 if TYPE_CHECKING:
     from autoptx.api import Kernel, open_cache, tune
     from autoptx.errors import AutoptxError, MatrixError, NoGpuError, UsageError
-    from autoptx.fused import fuse
+    from autoptx.fused import fuse, scatter_add
     from autoptx.lookup.errors import CacheError, Miss, RequestError
     from autoptx.lookup.gpu import Gpu
     from autoptx.matrix import load_matrix
@@ -31,13 +31,14 @@ __all__ = [
     "fuse",
     "load_matrix",
     "open_cache",
+    "scatter_add",
     "tune",
 ]
 
 _HOMES = {
     "api": ("Kernel", "open_cache", "tune"),
     "errors": ("AutoptxError", "MatrixError", "NoGpuError", "UsageError"),
-    "fused": ("fuse",),
+    "fused": ("fuse", "scatter_add"),
     "lookup.errors": ("CacheError", "Miss", "RequestError"),
     "lookup.gpu": ("Gpu",),
     "matrix": ("load_matrix",),

@@ -1,4 +1,4 @@
-"""`fuse`, which runs NumPy code as tuned kernels."""
+"""`fuse`, which runs NumPy code as tuned kernels, and `scatter_add` for use in that code."""
 
 import inspect
 import sys
@@ -10,14 +10,18 @@ from operator import attrgetter
 from typing import Any, Literal, overload
 
 from autoptx.arrays.fused import explanation
-from autoptx.arrays.fused.arguments import Pattern
-from autoptx.arrays.fused.layouts import Layouts
+from autoptx.arrays.fused.arguments import Pattern, module_for
+from autoptx.arrays.fused.calls import Described
+from autoptx.arrays.fused.evaluation import scatter
+from autoptx.arrays.fused.indices import check_range
 from autoptx.arrays.fused.program import Program
 from autoptx.arrays.fused.traces import Scope, Traces
 from autoptx.arrays.kernel_source import OperatorSettings, parse_settings
 from autoptx.errors import UsageError
 from autoptx.lookup.paths import FilePath
 from autoptx.problem.function_file import save_function
+from autoptx.tracing.indexed import Scatter
+from autoptx.tracing.values import Value
 
 
 @overload
@@ -47,6 +51,25 @@ def fuse(  # type: ignore[misc]
     return decorate if function is None else decorate(function)
 
 
+def scatter_add(values: Any, index: Any, size: int) -> Any:
+    """A flat array of `size` entries, each the sum of the values that have its index.
+
+    `values` broadcast to the shape of `index`. In a fused function this is a result of the kernel.
+    Elsewhere the array library does it, as `numpy.bincount` does.
+    """
+    if isinstance(values, Value) or isinstance(index, Value):
+        return Scatter.of(values, index, size)
+    if "int" not in str(getattr(index, "dtype", "")):
+        raise UsageError("the index of scatter_add must be an array of integers")
+    library = module_for(type(index))
+    operations = library.operations(index)
+    if not hasattr(values, "shape"):
+        values = operations.number(values, "float64")
+    if library.identify(index):
+        check_range(index, size)
+    return scatter(operations, operations.module.broadcast_to(values, index.shape), index, size)
+
+
 class Fused:
     """What `fuse` makes of a function. Its methods take that function's arguments, and `out`."""
 
@@ -72,10 +95,10 @@ class Fused:
         pattern = traces.pattern(values, kwargs)
         if pattern.is_nested:
             return _assigned(traces.function(*args, **kwargs), out)
-        arrays, library = [values[place] for place in pattern.arrays], pattern.library
+        arrays, library = pattern.arrays_of(values), pattern.library
         keys = library.key(arrays)
-        program, pack = traces.find(pattern, values, arrays, keys)[1]
-        numbers = [values[place] for place in pattern.numbers]
+        program, pack, _ = traces.find(pattern, values, arrays, keys)[1]
+        numbers = pattern.numbers_of(values)
         if out is None:
             return pack(library.run(program, arrays, keys, numbers, None))
         library.run(program, arrays, keys, numbers, _as_arrays(out))
@@ -105,26 +128,25 @@ class Fused:
 
     def save(self, path: FilePath, /, *args: Any, out: Any = None, **kwargs: Any) -> None:
         """Write the graph and its constants, for arrays that lie as these do, as plain data."""
-        save_function(self._describe(args, kwargs, out)[1].function, path)
+        save_function(self._describe(args, kwargs, out)[1].layouts.function, path)
 
     def _prepare(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Pattern, Scope, Program, list[Any], list[Any]]:
+    ) -> tuple[Pattern, Scope, Program, Sequence[Any], Sequence[Any]]:
         values = *args, *kwargs.values()
         pattern = self._traces.pattern(values, kwargs)
         if pattern.is_nested:
             raise UsageError("inside a fused function, another can only be called")
-        arrays, numbers = ([values[i] for i in each] for each in (pattern.arrays, pattern.numbers))
+        arrays, numbers = pattern.arrays_of(values), pattern.numbers_of(values)
         scope, traced = self._traces.find(pattern, values, arrays, None)
         return pattern, scope, traced.program, arrays, numbers
 
     def _describe(
         self, args: Sequence[Any], kwargs: dict[str, Any], out: Any
-    ) -> tuple[Program, Layouts, int | None]:
-        pattern, _, program, arrays, _ = self._prepare(args, kwargs)
-        outs = None if out is None else _as_arrays(out)
-        layouts, device = pattern.library.describe(program, arrays, outs)
-        return program, layouts, device
+    ) -> tuple[Program, Described]:
+        pattern, _, program, arrays, numbers = self._prepare(args, kwargs)
+        outs, lengths = None if out is None else _as_arrays(out), program.lengths(arrays, numbers)
+        return program, pattern.library.describe(program, arrays, lengths, outs)
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Fused | FusedMethod":
         is_method = instance is not None and self._is_method

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.epilogue import why_no_epilogue
-from autoptx.problem.function import Array, Function, Step
-from autoptx.problem.graph import Node, apply, argument, in_order, product
+from autoptx.problem.function import FLAT, Array, Function, Step
+from autoptx.problem.graph import Node, apply, argument, gather, in_order, product, scatter
 from autoptx.problem.product import Layout, Problem
 
 # Up to so many terms of a sum are unfused as a product each, so that each keeps its structure.
@@ -94,7 +94,7 @@ class _Cutter:
         self._temporaries: list[Array] = []
         self._stored: dict[Node, Place] = {}
         for node in function.nodes:
-            if node.kind == "argument":
+            if node.kind == "argument" and not function.arguments[node.value[0]].is_index:
                 index, component = node.value
                 array = function.arguments[index]
                 if place := _matrix(Place("argument", index), array, component, self._layout):
@@ -214,12 +214,18 @@ class _Cutter:
                 new[node] = product(
                     zip(node.matrices, (new[x] for x in node.operands), strict=True)
                 )
+            elif node.kind == "gather":
+                flat = read(Place("argument", node.value), FLAT, 0)
+                new[node] = gather(flat.value[0], new[node.operands[0]])
+            elif node.kind == "scatter":
+                new[node] = scatter(*(new[x] for x in node.operands))
             elif node.operands:
                 new[node] = apply(node.kind, *(new[x] for x in node.operands))
             else:
                 new[node] = node
         if not inputs:  # a kernel has at least one argument
-            read(Place("argument", 0), function.arguments[0], 0)
+            first = _first_with_columns(function)
+            read(Place("argument", first), function.arguments[first], 0)
         outputs = tuple(target.place for target in targets)
         pairs = ((Place("result", i), Place("argument", j)) for i, j in function.overwrites)
         problem = Function(
@@ -240,12 +246,18 @@ class _Cutter:
 def _product_layout(function: Function) -> Layout:
     """That of the first argument that a product reads, or else of the first of all."""
     operands = (x for node in function.products for x in node.operands if x.kind == "argument")
-    array = function.arguments[next((x.value[0] for x in operands if x.rows > 1), 0)]
-    return "row" if array.layout == "row" else "col"
+    first = next((x.value[0] for x in operands if x.rows > 1), _first_with_columns(function))
+    return "row" if function.arguments[first].layout == "row" else "col"
+
+
+def _first_with_columns(function: Function) -> int:
+    return next(index for index, array in enumerate(function.arguments) if not array.is_flat)
 
 
 def _matrix(whole: Place, array: Array, component: int, layout: Layout) -> Place | None:
     """One component as a matrix with that layout, if it is one."""
+    if array.is_flat:
+        return None
     *_, down, across = array.steps
     if layout == "row" and across == Step(0, 1) and down.lds:
         return whole._replace(offset=array.place(component), ld=down)

@@ -3,6 +3,6 @@
 from autoptx.tracing import functions, ufuncs  # noqa: F401  (they fill the tables of `values`)
 from autoptx.tracing.bindings import Bindings
 from autoptx.tracing.errors import TraceError
-from autoptx.tracing.record import Parameter, Trace, record, trace
+from autoptx.tracing.record import Index, Parameter, Trace, record, trace
 
-__all__ = ["Bindings", "Parameter", "Trace", "TraceError", "record", "trace"]
+__all__ = ["Bindings", "Index", "Parameter", "Trace", "TraceError", "record", "trace"]

@@ -17,6 +17,7 @@ from autoptx.problem import graph
 from autoptx.problem.graph import Node
 from autoptx.tracing.algebra import ZERO, is_constant, operate
 from autoptx.tracing.errors import TraceError
+from autoptx.tracing.usage import Usage
 
 Entries = NDArray[np.int64]
 
@@ -52,8 +53,8 @@ def selection(rows: NDArray[Any], sources: NDArray[Any], shape: tuple[int, int])
 
 
 class Builder:
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DType, usage: Usage) -> None:
+        self.dtype, self.usage = dtype, usage
         self._nodes: list[Node] = []
         self._numbers: dict[Node, int] = {}
         self._gathered: dict[bytes, Node] = {}
@@ -78,7 +79,7 @@ class Builder:
         if (line == line[0]).all():
             line = line[:1]
         if self._is_whole(line):
-            return self._node_of(line[0])
+            return self._as_value(line[0])
         if (key := line.tobytes()) not in self._gathered:
             rows = np.arange(len(line))
             self._gathered[key] = self.product(selection(rows, rows, (len(line),) * 2), line)
@@ -97,7 +98,7 @@ class Builder:
         numbers, terms, offset = node_numbers(line), [], np.zeros(a.shape[0])
         given = a.entries if isinstance(a, ConstantMatrix) else a
         for first in np.sort(np.unique(numbers, return_index=True)[1]):
-            node, places = self._node_of(line[first]), np.flatnonzero(numbers == numbers[first])
+            node, places = self._as_value(line[first]), np.flatnonzero(numbers == numbers[first])
             if isinstance(a, ConstantMatrix) and self._is_whole(line):
                 part = a
             else:
@@ -112,13 +113,30 @@ class Builder:
         total = graph.product(terms) if terms else ZERO
         return operate("add", total, self.constant(offset))
 
-    def _node_of(self, entry: np.int64) -> Node:
+    def node_of(self, entry: np.int64) -> Node:
         return self._nodes[entry >> _ROW_BITS]
+
+    def are_indices(self, entries: Entries) -> bool:
+        nodes = (self._nodes[number] for number in np.unique(node_numbers(entries)))
+        return bool(entries.size) and all(
+            node.kind == "argument" and node.value[0] in self.usage.indices for node in nodes
+        )
+
+    def _as_value(self, entry: np.int64) -> Node:
+        node = self.node_of(entry)
+        if node.kind == "argument":
+            if node.value[0] in self.usage.indices:
+                raise TraceError(
+                    "an argument of integers serves only as indices, in u[index] or scatter_add: "
+                    "do arithmetic on it, or convert it, outside the function"
+                )
+            self.usage.with_columns.add(node.value[0])
+        return node
 
     def _is_whole(self, line: Entries) -> bool:
         """Whether the entries are all the rows of one node, in order."""
         return (
-            len(line) == self._node_of(line[0]).rows
+            len(line) == self.node_of(line[0]).rows
             and row_numbers(line[:1])[0] == 0
             and bool((np.diff(line) == 1).all())
         )

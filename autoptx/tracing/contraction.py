@@ -13,7 +13,7 @@ from autoptx.tracing.algebra import operate, weighted
 from autoptx.tracing.builder import check_size
 from autoptx.tracing.errors import TraceError, mixes_columns
 from autoptx.tracing.pointwise import is_bool, is_sparse, pointwise, row_axes
-from autoptx.tracing.values import N, Traced, Uniform
+from autoptx.tracing.values import Traced, Uniform, is_n
 
 Labels = list[Hashable]
 
@@ -89,7 +89,7 @@ def _check_columns(operands: Sequence[Labelled], kept: Labels) -> None:
         raise mixes_columns(f"this product sums over the columns or pairs them up{hint}")
     for array, labels in operands:
         for label, length in zip(labels, array.shape, strict=True):
-            if label in columns and length is not N and length != 1:
+            if label in columns and not is_n(length) and length != 1:
                 raise mixes_columns(f"an operand of shape {array.shape} varies along the columns")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from autoptx.dtypes import DType
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem.graph import Node, in_order, product
+from autoptx.problem.graph import Node, in_order, product, scatter
 from autoptx.tracing.algebra import is_constant, operate
 
 Term = tuple[ConstantMatrix, Node]
@@ -21,11 +21,11 @@ Rewrite = Callable[[Node, Callable[[Node], Node]], Node | None]
 
 
 def merge_products(outputs: Sequence[Node], dtype: DType) -> list[Node]:
-    outputs = _rewritten(outputs, partial(_fold_selections, _only_selected(outputs)))
-    return _rewritten(outputs, _Sums(outputs, dtype).merge)
+    outputs = rewritten(outputs, partial(_fold_selections, _only_selected(outputs)))
+    return rewritten(outputs, _Sums(outputs, dtype).merge)
 
 
-def _rewritten(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
+def rewritten(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
     """`rewrite` is given each node, and a function from an earlier node to its replacement."""
     new: dict[Node, Node] = {}
     for node in in_order(outputs):
@@ -36,6 +36,8 @@ def _rewritten(outputs: Sequence[Node], rewrite: Rewrite) -> list[Node]:
             new[node] = node
         elif node.kind == "product":
             new[node] = product(zip(node.matrices, operands, strict=True))
+        elif node.kind == "scatter":
+            new[node] = scatter(*operands)
         else:
             new[node] = operate(node.kind, *operands)
     return [new[node] for node in outputs]

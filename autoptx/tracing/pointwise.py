@@ -43,10 +43,15 @@ def is_bool(operand: Any) -> bool:
 
 
 def builder_of(operands: Sequence[Any]) -> Builder:
-    first, *others = (each.builder for each in operands if isinstance(each, Value))
-    if any(other is not first for other in others):
+    first, *others = (each for each in operands if isinstance(each, Value))
+    for other in others:
+        check_builder(other, first.builder)
+    return first.builder
+
+
+def check_builder(value: Value, builder: Builder) -> None:
+    if value.builder is not builder:
         raise TraceError("this value was kept from an earlier trace: return it, do not store it")
-    return first
 
 
 def row_axes(arrays: Sequence[Entries], column_axis: int) -> list[int]:

@@ -10,7 +10,7 @@ from autoptx.matrix.constant import ConstantMatrix
 from autoptx.tracing.contraction import Labelled, Labels, contract
 from autoptx.tracing.errors import TraceError
 from autoptx.tracing.pointwise import as_operand, is_sparse
-from autoptx.tracing.values import N, Traced, unknown
+from autoptx.tracing.values import Traced, is_n, unknown
 
 
 def along(a: ConstantMatrix, x: Traced, axis: int) -> Traced:
@@ -88,7 +88,7 @@ def _labels(text: str, unnamed: int) -> Labels:
 def _check_match(a: Any, a_axis: int, b: Any, b_axis: int) -> None:
     """Unlike those of `einsum`, these axes do not broadcast. `contract` refuses the columns."""
     lengths = a.shape[a_axis], b.shape[b_axis]
-    if not any(length is N for length in lengths) and lengths[0] != lengths[1]:
+    if not any(is_n(length) for length in lengths) and lengths[0] != lengths[1]:
         raise TraceError(
             f"the shapes {a.shape} and {b.shape} do not match in this product: "
             "{} is not {}".format(*lengths)

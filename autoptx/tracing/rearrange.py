@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autoptx.tracing.errors import TraceError, mixes_columns
+from autoptx.tracing.indexed import gather, is_index
 from autoptx.tracing.pointwise import as_operand, builder_of, is_bool, is_sparse, spread
-from autoptx.tracing.values import UFUNCS, N, Traced, Uniform, Value, unknown
+from autoptx.tracing.values import UFUNCS, Traced, Uniform, Value, is_n, unknown
 
 
 def moved(move: Callable[..., Any], *arrays: Any) -> Any:
@@ -27,7 +29,9 @@ def moved(move: Callable[..., Any], *arrays: Any) -> Any:
     grown = [axis for axis, length in enumerate(entries.shape) if length != wider.shape[axis]]
     if len(grown) != 1 or (entries.shape[grown[0]], wider.shape[grown[0]]) != (1, 2):
         raise mixes_columns("this joins, repeats or flattens the columns")
-    return Traced(builder_of(arrays), entries, grown[0], all(map(is_bool, arrays)))
+    origins = {each.origin for each in arrays}
+    origin = origins.pop() if len(origins) == 1 else None
+    return Traced(builder_of(arrays), entries, grown[0], all(map(is_bool, arrays)), origin)
 
 
 def _moved_uniform(move: Callable[..., Any], operand: Any, shape: tuple[int, ...]) -> Any:
@@ -46,7 +50,7 @@ def _moved_uniform(move: Callable[..., Any], operand: Any, shape: tuple[int, ...
 
 
 def with_columns(shape: Sequence[Any], n: int) -> tuple[int, ...]:
-    return tuple(n if length is N else length for length in shape)
+    return tuple(n if is_n(length) else length for length in shape)
 
 
 def other_axes(x: Value, axis: Any, what: str) -> tuple[int, ...]:
@@ -62,8 +66,31 @@ def other_axes(x: Value, axis: Any, what: str) -> tuple[int, ...]:
 
 
 def getitem(x: Value, key: Any) -> Any:
+    parts = key if isinstance(key, tuple) else (key,)
+    if isinstance(x, Traced) and any(map(is_index, parts)):
+        return _gathered(x, parts)
     key = _checked_key(x, key)
     return moved(lambda entries: entries[key], x)
+
+
+def _gathered(x: Traced, parts: tuple[Any, ...]) -> Traced:
+    """`x[..., index]`. Beside the indices there may be slices, or integers next to them."""
+    place = next(place for place, part in enumerate(parts) if is_index(part))
+    index = parts[place]
+    # NumPy moves the new axes to the front if a slice parts these.
+    picks = [i for i, x in enumerate(parts) if not (x is None or x is ... or isinstance(x, slice))]
+    are_adjacent = picks[-1] - picks[0] < len(picks)
+    if not (are_adjacent and all(i == place or isinstance(parts[i], Integral) for i in picks)):
+        raise TraceError("index one axis at a time, as in q[c][index]")
+    try:  # only the columns may not be reversed
+        _checked_key(x, (*parts[:place], slice(None, None, -1), *parts[place + 1 :]))
+    except TraceError:
+        lines = getitem(x, (*parts[:place], slice(None), *parts[place + 1 :]))
+        return gather(lines, index, lines.axis)
+    raise TraceError(
+        "indices among the arguments go along an array's last axis, or its first with columns=0: "
+        "write u[index] for a flat u, or q[:, index]"
+    )
 
 
 def setitem(x: Traced, key: Any, value: Any) -> None:
@@ -73,6 +100,8 @@ def setitem(x: Traced, key: Any, value: Any) -> None:
             "start from u.copy(), return the new value, and call the function with out=u"
         )
     value = as_operand(value)
+    if any(map(is_index, key if isinstance(key, tuple) else (key,))):
+        raise TraceError("to write by indices, return autoptx.scatter_add(values, index, size)")
     if isinstance(key, Traced) and key.is_bool and key.ndim == x.ndim and not value.shape:
         key, value = ..., np.where(key, value, x)
     if x.is_bool and not is_bool(value):
@@ -106,7 +135,7 @@ def _axes_indexed(part: Any) -> int:
 
 
 def _takes_all(part: Any) -> bool:
-    is_slice = isinstance(part, slice) and (part.stop is None or part.stop is N)
+    is_slice = isinstance(part, slice) and (part.stop is None or is_n(part.stop))
     return is_slice and part.start in (None, 0) and part.step in (None, 1)
 
 
@@ -116,16 +145,18 @@ def reshape(x: Value, shape: Any, order: str = "C") -> Any:
         raise unknown(f"reshape with order={order!r}")
     if not isinstance(x, Traced):
         return moved(lambda values: values.reshape(lengths), x)
-    if not any(length is N for length in lengths):
+    if not any(is_n(length) for length in lengths):
         if -1 not in lengths:
             raise TraceError("the new shape fixes n: write -1 or u.shape[-1] for the columns")
-        lengths[lengths.index(-1)] = N
+        lengths[lengths.index(-1)] = x.shape[x.axis]
     axis, narrow = _column_axis(lengths), with_columns(lengths, 1)
     if -1 in narrow or math.prod(narrow) == x.entries.size:
         entries = x.entries.reshape(narrow)
         if math.prod(entries.shape[:axis]) == math.prod(x.entries.shape[: x.axis]):
             return x.with_entries(entries, axis)
-    raise mixes_columns(f"the shape {x.shape} becomes {shape}, which has other columns")
+    hint = " (to gather from it, pass the reshaped array as another argument)"
+    what = f"the shape {x.shape} becomes {shape}, which has other columns"
+    raise mixes_columns(what + hint * bool(x.builder.usage.indices))
 
 
 def broadcast_to(x: Any, shape: Sequence[Any]) -> Traced:
@@ -137,11 +168,14 @@ def broadcast_to(x: Any, shape: Sequence[Any]) -> Traced:
 
 def empty(like: Value, shape: Sequence[Any]) -> Traced:
     """An array whose entries the caller must set."""
-    return Traced(like.builder, np.zeros(with_columns(shape, 1), np.int64), _column_axis(shape))
+    axis = _column_axis(shape)
+    if (array := shape[axis].array) is not None:  # its length becomes that of the columns
+        like.builder.usage.with_columns.add(array)
+    return Traced(like.builder, np.zeros(with_columns(shape, 1), np.int64), axis)
 
 
 def _column_axis(shape: Sequence[Any]) -> int:
-    axes = [axis for axis, length in enumerate(shape) if length is N]
+    axes = [axis for axis, length in enumerate(shape) if is_n(length)]
     if len(axes) != 1:
         raise TraceError(
             f"the shape {tuple(shape)} must have the columns once: take n from an array's .shape"
@@ -151,6 +185,8 @@ def _column_axis(shape: Sequence[Any]) -> int:
 
 def squeeze(x: Value, axis: Any = None) -> Any:
     if axis is None:
-        axis = tuple(each for each, length in enumerate(x.shape) if length is not N and length == 1)
+        axis = tuple(
+            each for each, length in enumerate(x.shape) if not is_n(length) and length == 1
+        )
     axes = other_axes(x, axis, "squeeze")
     return moved(lambda entries: entries.squeeze(axes), x)

@@ -32,7 +32,11 @@ def unknown(name: str) -> TraceError:
 
 
 class ColumnCount:
-    """n in the shape of a traced array. It may only be passed on, as part of another shape."""
+    """n in the shape of a traced array. It may only be passed on, as part of another shape, or as
+    the size of a scatter. For that it knows which argument's `array` it belongs to, if any."""
+
+    def __init__(self, array: int | None) -> None:
+        self.array = array
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TraceError(
@@ -47,7 +51,7 @@ class ColumnCount:
     __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
     def __eq__(self, other: object) -> bool:
-        return other is self or self._refuse()
+        return is_n(other) or self._refuse()
 
     def __hash__(self) -> int:
         return 0
@@ -56,7 +60,8 @@ class ColumnCount:
         return "n"
 
 
-N = ColumnCount()
+def is_n(length: Any) -> bool:
+    return isinstance(length, ColumnCount)
 
 
 class Value(NDArrayOperatorsMixin):
@@ -86,6 +91,8 @@ class Value(NDArrayOperatorsMixin):
         name, (out,) = ufunc.__name__, options.pop("out", [None])[:1]
         if method == "reduce" and name in _REDUCTIONS:
             result = FUNCTIONS[_REDUCTIONS[name]](*inputs, **{"axis": 0} | options)
+        elif (name, method) == ("add", "at"):
+            raise TraceError("write autoptx.scatter_add(values, index, size) for np.add.at")
         elif method != "__call__" or name not in UFUNCS:
             raise unknown(name if method == "__call__" else f"{name}.{method}")
         elif options:
@@ -121,7 +128,7 @@ class Value(NDArrayOperatorsMixin):
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        if self.shape and self.shape[0] is N:
+        if self.shape and is_n(self.shape[0]):
             raise mixes_columns("this loops over the columns")
         return (self[index] for index in range(len(self)))
 
@@ -154,18 +161,38 @@ class Value(NDArrayOperatorsMixin):
 
 
 class Traced(Value):
-    """An array with columns. Its `entries` have length 1 along `axis`, where the columns are."""
+    """An array with columns. Its `entries` have length 1 along `axis`, where the columns are.
 
-    def __init__(self, builder: Builder, entries: Entries, axis: int, is_bool: bool = False):
+    If it is only a part of an argument, `origin` is that argument's number.
+    """
+
+    def __init__(
+        self,
+        builder: Builder,
+        entries: Entries,
+        axis: int,
+        is_bool: bool = False,
+        origin: int | None = None,
+    ) -> None:
         self.builder, self.entries, self.axis, self.is_bool = builder, entries, axis, is_bool
-        self.shape = (*entries.shape[:axis], N, *entries.shape[axis + 1 :])
+        self.origin = origin
+        self.shape = (*entries.shape[:axis], ColumnCount(origin), *entries.shape[axis + 1 :])
 
     def with_entries(self, entries: Entries, axis: int | None = None) -> "Traced":
-        return Traced(self.builder, entries, self.axis if axis is None else axis, self.is_bool)
+        axis = self.axis if axis is None else axis
+        return Traced(self.builder, entries, axis, self.is_bool, self.origin)
 
     @property
-    def size(self) -> int:
-        return int(N)
+    def size(self) -> Any:
+        return self.shape[0] if self.ndim == 1 else int(self.shape[self.axis])
+
+    def __len__(self) -> int:
+        """It must be a Python integer, so the trace then serves only flat arrays of this length."""
+        usage = self.builder.usage
+        if self.axis or self.origin is None or self.origin not in usage.lengths:
+            return super().__len__()
+        usage.measured.add(self.origin)
+        return int(usage.lengths[self.origin])
 
     @property
     def mT(self) -> Any:

@@ -53,6 +53,7 @@ class HostDriver:
             "cuModuleLoadDataEx": lambda image, *_: self._load(image.decode()),
             "cuModuleUnload": lambda module: self.modules.remove(module),
             "cuModuleGetFunction": lambda module, _: module,
+            "cuMemsetD8Async": lambda address, value, size, _: ctypes.memset(address, value, size),
             "cuFuncSetAttribute": lambda *_: None,
             "cuLaunchKernel": lambda ptx, *a: self._launch(ptx, a[:3], a[3:6], *a[6:9]),
         }
@@ -101,6 +102,8 @@ def _span(problem, index, n, ld):
     """The elements from the first of an operand to its last."""
     if isinstance(problem, Function):
         array = (problem.arguments + problem.results)[index]
+        if array.is_flat:
+            return ld
         axes = zip((*array.shape, n), array.steps, strict=True)
         return 1 + sum((length - 1) * step.at(ld) for length, step in axes)
     rows, inner = problem.signature.operands[index].rows, problem.slab_columns

@@ -181,7 +181,7 @@ def test_mistakes_are_named():
     add = fuse(lambda u, v: u + v)
     mistakes = {
         "float32 and float64": lambda: add(U, U.astype("f4")),
-        "they hold int64": lambda: add(U.astype(int), 1),
+        "These hold int64": lambda: add(U.astype(int), 1),
         "equally long": lambda: add(U, U[:, :5]),
         "must be real": lambda: add(U, 1j),
         "there are none": lambda: add(1, 2),

@@ -7,6 +7,7 @@ import scipy.special
 from autoptx import UsageError, fuse
 from tests.operator.conftest import A, require
 from tests.operator.test_fused import G, U, slow_if_whole, step, two
+from tests.operator.test_fused_indices import INDEX, Q, X, assemble
 
 require("jax")
 
@@ -66,3 +67,13 @@ def test_sharded_columns(put, kind):
     u = jax.device_put(U, NamedSharding(mesh, PartitionSpec(None, "x")))
     g = jax.device_put(G, NamedSharding(mesh, PartitionSpec(None, None, "x")))
     same(jax.jit(fuse(step))(u, g), step(U, G))
+
+
+def test_indices_under_jit_and_grad(put):
+    fused, wanted = fuse(assemble), assemble(X, INDEX, G)
+    x, index, g = put(X), put(INDEX), put(G)
+    same(jax.jit(lambda x: fused(x, index, g))(x), wanted)
+    same(jax.grad(lambda x: fused(x, index, g).sum())(x), assemble(np.ones(11), INDEX, G))
+    same(fuse(lambda q, index: q[index], columns=0)(put(Q.T), index), Q.T[INDEX])
+    with pytest.raises(UsageError, match="must lie in"):
+        fused(x, index - 1, g)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import scipy.special
 
-from autoptx import UsageError, fuse
+from autoptx import UsageError, fuse, scatter_add
 from tests.operator.conftest import A, require, whole_numbers
 from tests.operator.test_fused import G, U, slow_if_whole, step, two
+from tests.operator.test_fused_indices import INDEX, X, assemble
 
 require("torch")
 
@@ -113,3 +114,20 @@ def test_compiled_out_and_export(put):
     assert "autoptx.fused" in exported.graph_module.code
     exported.module()(x.requires_grad_()).sum().backward()
     same(x.grad[0], 2 * A.sum(0) - [1, 0, 0])
+
+
+def test_indices_eagerly_compiled_and_with_gradients(put, machine):
+    fused, wanted = fuse(assemble), assemble(X, INDEX, G)
+    x, index, g = put(X), put(INDEX), put(G)
+    same(fused(x, index, g), wanted)
+    counts = fuse(lambda x, index, size: scatter_add(x[index], index, size), on_miss="library")
+    call = compiled(lambda size: (fused(x, index, g), counts(x, index, size)))
+    for size in (11, 12, 13):
+        results = call(size)
+        same(results[0], wanted)
+        same(results[1], scatter_add(x[index], index, size).cpu().numpy())
+    fused(x.requires_grad_(), index, g).sum().backward()
+    same(x.grad, assemble(np.ones(11), INDEX, G))
+    index[0, 0] = -1
+    with pytest.raises(UsageError, match="must lie in"):
+        fused(x, index, g)

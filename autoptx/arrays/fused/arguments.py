@@ -5,20 +5,22 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from numbers import Number, Real
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from autoptx.arrays.fused.layouts import count_columns
 from autoptx.arrays.libraries.base import name_of
 from autoptx.dtypes import DTYPES, DType
 from autoptx.errors import UsageError
-from autoptx.tracing import Parameter
+from autoptx.problem.function import Kind
+from autoptx.tracing import Index, Parameter
 from autoptx.tracing.values import Value
 
 FUNCTION_DTYPES = {
     DTYPES[name].b.numpy_name: DTYPES[name] for name in ("f64", "f32", "f16", "bf16")
 }
+_INDEX_KINDS: dict[str, Kind] = {"int32": "s32", "int64": "s64"}
 _FLAGS = bool, np.bool_, str, type(None)
 
 
@@ -40,6 +42,7 @@ class Pattern:
         self.numbers = [place for place in order if kinds[place] == "number"]
         self.settings = [place for place in order if kinds[place] == "setting"]
         self.arrays = [place for place in order if kinds[place] not in ("number", "setting")]
+        self.arrays_of, self.numbers_of = _picker(self.arrays), _picker(self.numbers)
         libraries = list(dict.fromkeys(kinds[place] for place in self.arrays))
         if not self.is_nested:
             if len(libraries) != 1:
@@ -48,29 +51,33 @@ class Pattern:
                     f"{'those of ' + ' and '.join(libraries) if libraries else 'none'}. Pass each "
                     "array with columns as an argument of its own, and close over constants"
                 )
-            module = libraries[0] if libraries[0] in ("torch", "jax") else "eager"
-            self.library: Any = import_module(f"autoptx.arrays.fused.{module}")
+            self.library = module_for(types[self.arrays[0]])
 
     def parameters(
         self, arrays: Sequence[Any], columns: int
     ) -> tuple[tuple[Parameter, ...], DType]:
         """Those of a trace, which takes the arrays and then the numbers, and its type."""
-        count_columns([x.shape for x in arrays], columns)
-        names = sorted({name_of(x.dtype) for x in arrays if x.ndim})
-        if len(names) != 1 or names[0] not in FUNCTION_DTYPES:
+        shapes: list[Parameter] = []
+        names, others = set(), slice(1, None) if columns == 0 else slice(-1)
+        for x in arrays:
+            shape, name = tuple(map(int, x.shape[others])), name_of(x.dtype)
+            if "complex" in name:
+                raise UsageError("a fused function is real, but an argument is complex")
+            if not x.ndim:
+                shapes.append("scalar")
+            elif name in _INDEX_KINDS:
+                shapes.append(Index(shape, _INDEX_KINDS[name]))
+            else:
+                shapes.append(shape)
+                names.add(name)
+        if len(names) != 1 or not names <= FUNCTION_DTYPES.keys():
             raise UsageError(
-                "the arrays must have columns, and all hold the same one of "
-                f"{', '.join(FUNCTION_DTYPES)}, but they hold "
-                f"{' and '.join(names) or 'single numbers'}: convert them"
+                f"the arrays must all hold the same one of {', '.join(FUNCTION_DTYPES)}, but for "
+                "indices of int32 or int64, and one must have columns. These hold "
+                f"{' and '.join(sorted({name_of(x.dtype) for x in arrays}))}: convert them"
             )
-        if any("complex" in name_of(x.dtype) for x in arrays):
-            raise UsageError("a fused function is real, but an argument is complex")
-        others = slice(1, None) if columns == 0 else slice(-1)
-        shapes: list[Parameter] = [
-            tuple(map(int, x.shape[others])) if x.ndim else "scalar" for x in arrays
-        ]
         shapes += ["number" for _ in self.numbers]
-        return tuple(shapes), FUNCTION_DTYPES[names[0]]
+        return tuple(shapes), FUNCTION_DTYPES[names.pop()]
 
     def call(self, values: Sequence[Any], *stand_ins: Any) -> Any:
         """Call the function with `stand_ins` for the arrays and then the numbers."""
@@ -91,6 +98,19 @@ class Pattern:
             return list(range(count))
         bound = self._apply(signature.bind, range(count))
         return [*bound.args, *bound.kwargs.values()]
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Gives the values at some places as a sequence, however few they are."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def module_for(array_type: type) -> Any:
+    """The one that runs programs on arrays of this type."""
+    kind = _kind(array_type)
+    return import_module(f"autoptx.arrays.fused.{kind if kind in ('torch', 'jax') else 'eager'}")
 
 
 def _kind(cls: type) -> str:

@@ -1,17 +1,21 @@
 """Runs a program on arrays whose shapes, strides, type and device are checked once."""
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from autoptx.arrays.fused.evaluation import Operations
+from autoptx.arrays.fused.indices import Identify, indices_to_time
 from autoptx.arrays.fused.launches import PreparedForm
 from autoptx.arrays.fused.layouts import Laid, Layouts, out_name
 from autoptx.arrays.fused.program import Program
+from autoptx.arrays.fused.source import GetIndices
 from autoptx.arrays.launcher import KEPT_CALLS
 from autoptx.arrays.libraries import ArrayLibrary, library_of
 from autoptx.arrays.plans import Allocator, is_being_captured
-from autoptx.arrays.views import OverlapCheck, View, check_aligned
+from autoptx.arrays.views import OverlapCheck, View
 from autoptx.errors import UsageError
 from autoptx.gpu.streams import LEGACY_STREAM
 
@@ -20,9 +24,19 @@ Arrays = Sequence[Any]
 _captured: list[Any] = []  # kept for good, since a CUDA graph may still write to them
 
 
-def describe(program: Program, arrays: Arrays, outs: Arrays | None) -> tuple[Layouts, list[View]]:
-    """How the arrays lie, and a view of each argument and each `out`."""
-    library = library_of(type(arrays[0]))
+class Described(NamedTuple):
+    """How a call's arrays lie, and their GPU if they are on one."""
+
+    layouts: Layouts
+    device: int | None
+    indices: GetIndices = None
+    views: Sequence[View] = ()  # of each argument and each `out`
+
+
+def describe(
+    program: Program, arrays: Arrays, lengths: Sequence[int], outs: Arrays | None
+) -> Described:
+    library, trace = library_of(type(arrays[0])), program.trace
     for out in outs or ():
         if type(library_of(type(out))) is not type(library):
             kinds = type(arrays[0]).__module__, type(out).__module__, type(out).__name__
@@ -34,7 +48,24 @@ def describe(program: Program, arrays: Arrays, outs: Arrays | None) -> tuple[Lay
         raise UsageError("the arrays are on different devices")
     pairs = itertools.product(enumerate(written or ()), enumerate(given))
     same = [(i, j) for (i, out), (j, x) in pairs if out.address == x.address]
-    return Layouts(program.trace, program.columns, given, written, same), views
+    layouts = Layouts(trace, program.columns, given, lengths, written, same)
+    indices = partial(indices_to_time, trace, layouts, arrays, given, program.columns)
+    device = next(view.device for view in given if view.shape)
+    return Described(layouts, device, indices if trace.index_uses else None, views)
+
+
+def checked_lengths(
+    program: Program,
+    identify: Identify,
+    arrays: Arrays,
+    numbers: Sequence[Any],
+    again: bool = False,
+) -> tuple[int, ...]:
+    """Those of the flat results, once any indices that are new have been found in range."""
+    if not program.trace.index_uses:
+        return ()
+    program.check_indices(identify, arrays, numbers, again)
+    return program.lengths(arrays, numbers)
 
 
 def find_call(
@@ -42,9 +73,12 @@ def find_call(
     operations: Callable[[Any], Operations],
     arrays: Arrays,
     keys: Hashable,
+    lengths: Sequence[int],
     outs: Arrays | None,
 ) -> "Call":
     """`keys` are those of the arrays in their library. `operations` is given one of them."""
+    if lengths:
+        keys = keys, lengths
     if outs is not None:
         library = library_of(type(arrays[0]))
         try:
@@ -53,7 +87,7 @@ def find_call(
         except (AttributeError, TypeError):  # `describe` says what is wrong with `out`
             keys = None
     if not (call := program.calls.get(keys)):
-        call = Call(program, operations, arrays, outs)
+        call = Call(program, operations, arrays, lengths, outs)
         if not call.was_captured:  # a better kernel may be tuned later
             if len(program.calls) >= KEPT_CALLS:
                 program.calls.clear()
@@ -69,56 +103,60 @@ class Call:
         program: Program,
         operations: Callable[[Any], Operations],
         arrays: Arrays,
+        lengths: Sequence[int],
         outs: Arrays | None,
     ) -> None:
-        layouts, views = describe(program, arrays, outs)
-        like, view = next((x, v) for x, v in zip(arrays, views, strict=False) if v.shape)
+        layouts, _, indices, views = describe(program, arrays, lengths, outs)
+        likes = {v.type_name: (x, v) for x, v in zip(arrays, views, strict=False) if v.shape}
+        like, view = likes[layouts.function.dtype.b.numpy_name]
         self._library: ArrayLibrary = library_of(type(like))
-        self._apart = _overlap_checks(layouts, views) if outs and layouts.n else []
-        self._check_overlap(arrays, outs or ())  # before any search
+        self._apart = _overlap_checks(layouts, views) if outs else []
+        self._alignments = [each.element_bytes if each.on_gpu else 1 for each in views]
+        self._checked_addresses([*arrays, *(outs or ())])  # before any search
 
         def allocators(laid: Sequence[Laid], all_new: bool) -> list[tuple[int, Allocator]]:
             chosen = ((i, each) for i, each in enumerate(laid) if all_new or each.is_copy)
-            return [(i, self._library.allocator(like, each.view)) for i, each in chosen]
+            new = self._library.allocator
+            return [(i, new(likes[each.view.type_name][0], each.view)) for i, each in chosen]
 
         self._new_results = [new for _, new in allocators(layouts.results, not outs)]
         self.was_captured, self._form, choice = is_being_captured(view), None, None
         if view.device is not None and layouts.n:
             source = program.source(layouts.function)
-            choice = source.choose(view.device, layouts.n, self.was_captured)
+            choice = source.choose(view.device, layouts.n, self.was_captured, indices)
         self.has_kernels = choice is not None
         if view.device is None or choice is None:
-            self._evaluate = program.evaluation.results
+            self._evaluate = partial(program.evaluation.results, lengths=lengths)
             self._operations = operations(like)
             return
         self._form = PreparedForm(choice, layouts, view.device)
         self._stream = self._library.stream_getter(view.device)
-        self._element_bytes = view.element_bytes
-        self._copies = allocators([*layouts.arguments, *layouts.results], False)
+        laid = layouts.arguments + layouts.results
+        self._copies = allocators(laid, False)
         if size := self._form.workspace:
             workspace = self._library.allocator(like, view.reshaped((size,), (1,)))
-            self._copies.append((len(layouts.arguments) + len(layouts.results), workspace))
+            self._copies.append((len(laid), workspace))
 
     def run(self, arrays: Arrays, numbers: Sequence[float], outs: Arrays | None) -> Arrays:
-        if outs:
-            self._check_overlap(arrays, outs)
-        results = outs or [new() for new in self._new_results]
+        results = outs or list(map(operator.call, self._new_results))
+        every = [*arrays, *results]
+        addresses = self._checked_addresses(every)
         if not self._form:
             values = self._evaluate(self._operations, arrays, numbers)
             for value, result in zip(values, results, strict=True):
                 self._library.copy(value, result)
         elif self._copies:
             scratch = [new() for _, new in self._copies]
-            self._with_scratch([*arrays, *results], len(arrays), numbers, scratch)
+            self._with_scratch(every, len(arrays), numbers, scratch)
             if self._must_keep(scratch[0]):
                 _captured.append(scratch)
         else:
-            self._launch([*arrays, *results], numbers)
+            self._form.launch(addresses, numbers, self._stream())
         return results
 
     def bind(self, arrays: Arrays, numbers: Sequence[float], outs: Arrays) -> Callable[[], Any]:
         """`run` with no checks and no allocation."""
-        self._check_overlap(arrays, outs)
+        addresses = self._checked_addresses([*arrays, *outs])
         # Views keep the memory, even if an array is given other memory.
         arrays, outs = [x[...] for x in arrays], [x[...] for x in outs]
         if not self._form:
@@ -126,7 +164,7 @@ class Call:
         every = [*arrays, *outs]
         if scratch := [new() for _, new in self._copies]:
             return lambda: self._with_scratch(every, len(arrays), numbers, scratch)
-        addresses, launch, stream = self._addresses(every), self._form.launch, self._stream
+        launch, stream = self._form.launch, self._stream
 
         def step(_: Arrays = every) -> None:
             launch(addresses, numbers, stream())
@@ -142,7 +180,8 @@ class Call:
             used[index : index + 1] = [array]
             if index < count:
                 copy(given[index], array)
-        self._launch(used, numbers)
+        assert self._form
+        self._form.launch(list(map(self._library.address, used)), numbers, self._stream())
         for index, _ in self._copies:
             if count <= index < len(given):
                 copy(used[index], given[index])
@@ -152,23 +191,14 @@ class Call:
             return False
         return is_being_captured(self._library.view("scratch", array))
 
-    def _launch(self, arrays: Arrays, numbers: Sequence[float]) -> None:
-        assert self._form
-        self._form.launch(self._addresses(arrays), numbers, self._stream())
-
-    def _addresses(self, arrays: Arrays) -> list[int]:
-        addresses, size = list(map(self._library.address, arrays)), self._element_bytes
-        for address in addresses:
-            if address % size:  # the quick form of this check
-                check_aligned("an array", address, size)
-        return addresses
-
-    def _check_overlap(self, arrays: Arrays, outs: Arrays) -> None:
-        address = self._library.address
-        addresses = [*map(address, arrays), *map(address, outs)]
+    def _checked_addresses(self, arrays: Arrays) -> list[int]:
+        addresses = list(map(self._library.address, arrays))
+        if any(map(operator.mod, addresses, self._alignments)):
+            raise UsageError("an array is not aligned to its elements")
         for first, second, check in self._apart:
             if check.below < addresses[second] - addresses[first] < check.above:
                 check(addresses[first], addresses[second])
+        return addresses
 
 
 def _overlap_checks(layouts: Layouts, views: Sequence[View]) -> list[tuple[int, int, OverlapCheck]]:
@@ -179,5 +209,7 @@ def _overlap_checks(layouts: Layouts, views: Sequence[View]) -> list[tuple[int, 
     return [
         (i, j, OverlapCheck(views[i], views[j], (names[i], names[j])))
         for i, j in itertools.combinations(range(len(views)), 2)
-        if j >= count and (j - count, i) not in layouts.identical
+        if j >= count
+        and (j - count, i) not in layouts.identical
+        and 0 not in views[i].shape + views[j].shape
     ]

@@ -1,5 +1,6 @@
 """Evaluates a function's graph by an array library's operations, which it can differentiate."""
 
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ class Operations(NamedTuple):
     convert: Callable[[Any, str], Any]  # to the type of that name
     number: Callable[[Any, str], Any]  # as an array with no axes, of that type
     erf: Callable[[Any], Any]
+    scatter: Callable[[Any, Any, int], Any]  # `bincount` of indices, values and a length
     apply: Callable[..., Any]  # an operator's, as in `eager.py`
 
 
@@ -40,23 +42,36 @@ class Evaluation:
         }
 
     def results(
-        self, library: Operations, arrays: Sequence[Any], numbers: Sequence[Any]
+        self,
+        library: Operations,
+        arrays: Sequence[Any],
+        numbers: Sequence[Any],
+        lengths: Sequence[int],
     ) -> list[Any]:
         """New arrays, with the axes that the user's function gives them."""
         function, module, columns = self._function, library.module, self._columns
-        n = count_columns([x.shape for x in arrays], columns)
+        n = count_columns(self._trace, arrays, columns)
         working, arguments = function.dtype.accumulator.numpy_name, []
-        for x, array in zip(arrays, function.arguments, strict=True):
-            x = library.convert(
-                module.moveaxis(x, (columns,), (-1,)) if x.ndim else x[None], working
-            )
-            arguments.append(x.reshape(array.components, array.rows, x.shape[-1]))
+        for (number, line), array in zip(self._trace.sources, function.arguments, strict=True):
+            x = arrays[number]
+            x = module.moveaxis(x, (columns,), (-1,)) if x.ndim else x[None]
+            if line is None:
+                x = x.reshape(array.components, array.rows, x.shape[-1])
+            else:
+                x = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])[line]
+            arguments.append(x if array.is_index else library.convert(x, working))
         uses = Counter(operand for node in function.nodes for operand in node.operands)
         uses.update(node for nodes in function.outputs for node in nodes)
         values: dict[Node, Any] = {}
         for node in function.nodes:
             if node.kind == "argument":
                 values[node] = arguments[node.value[0]][node.value[1]]
+            elif node.kind == "gather":
+                values[node] = _gather(library, arguments[node.value], values[node.operands[0]])
+            elif node.kind == "scatter":
+                values[node] = [
+                    module.broadcast_to(values[x], (node.rows, n)) for x in node.operands
+                ]
             elif node.kind in ("constant", "input"):
                 number = numbers[int(node.value[1:])] if node.kind == "input" else node.value
                 values[node] = library.number(number, working)
@@ -66,12 +81,21 @@ class Evaluation:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del values[operand]
-        results = []
-        for array, nodes, shape in zip(
-            function.results, function.outputs, self._trace.shapes, strict=True
-        ):
-            parts = [module.broadcast_to(values[node], (array.rows, n)) for node in nodes]
-            result = module.moveaxis(module.stack(parts).reshape((*shape, n)), (-1,), (columns,))
+        results, flat_lengths = [], iter(lengths)
+        described = zip(function.results, function.outputs, self._trace.shapes, strict=True)
+        for array, nodes, shape in described:
+            if array.is_flat:
+                length = next(flat_lengths)
+                sums = (
+                    scatter(library, x, index, length)
+                    for x, index in map(values.__getitem__, nodes)
+                )
+                result = reduce(operator.add, sums)
+            else:
+                parts = [module.broadcast_to(values[node], (array.rows, n)) for node in nodes]
+                result = module.moveaxis(
+                    module.stack(parts).reshape((*shape, n)), (-1,), (columns,)
+                )
             results.append(library.convert(result, function.dtype.b.numpy_name))
         return results
 
@@ -95,3 +119,18 @@ class Evaluation:
         if kind == "erf":
             return library.erf(*operands)
         return getattr(module, _NUMPY_NAMES.get(kind, kind))(*operands)
+
+
+def _gather(library: Operations, flat: Any, index: Any) -> Any:
+    """As in a kernel, an index that is out of range gives zero."""
+    where, (length,) = library.module.where, flat.shape
+    if not length:
+        return library.module.broadcast_to(flat.sum(), index.shape)
+    is_inside = (index >= 0) & (index < length)
+    return where(is_inside, flat[where(is_inside, index, 0)], 0)
+
+
+def scatter(library: Operations, values: Any, index: Any, length: int) -> Any:
+    """What is out of range goes to one more entry, which is dropped."""
+    index = library.module.where((index >= 0) & (index < length), index, length)
+    return library.scatter(index.reshape(-1), values.reshape(-1), length + 1)[:length]

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from autoptx import gpu
-from autoptx.arrays.fused.layouts import Layouts
+from autoptx.arrays.fused.calls import Described
 from autoptx.arrays.fused.program import Program
 from autoptx.errors import NoGpuError
 from autoptx.problem.forms import Form, Stage
@@ -15,11 +15,12 @@ from autoptx.text import format_seconds
 _TARGET_WITHOUT_GPU = "sm_90a"
 
 
-def explain(name: str, program: Program, layouts: Layouts, device: int | None) -> str:
+def explain(name: str, program: Program, call: Described) -> str:
     """On a GPU this deals with a miss as a call does."""
+    layouts, device = call.layouts, call.device
     function, n, target = layouts.function, layouts.n, _target(device)
     source = program.source(function)
-    choice = source.choose(device, n) if device is not None and n else None
+    choice = source.choose(device, n, False, call.indices) if device is not None and n else None
     failures = source.failures(device) if device is not None and n else {}
     unfit = {form: why_unfit(form, target) for form in source.forms}
     lines = [
@@ -85,6 +86,11 @@ def _work(stage: Stage) -> str:
         return "a product by {} x {}".format(*problem.a.shape)
     shapes = Counter(a.shape for node in problem.products for a in node.matrices)
     listed = ", ".join(f"{count} by {m} x {k}" for (m, k), count in shapes.items())
-    pointwise = sum(bool(node.operands) for node in problem.nodes) - len(problem.products)
-    operations = f"{pointwise} pointwise operation{'s' * (pointwise != 1)}"
-    return f"products ({listed}) and {operations}" if shapes else operations
+    kinds = Counter(
+        node.kind if node.kind in ("gather", "scatter") else "pointwise operation"
+        for node in problem.nodes
+        if node.operands and node.kind != "product"
+    )
+    parts = [f"products ({listed})"] if shapes else []
+    parts += [f"{count} {kind}{'s' * (count > 1)}" for kind, count in kinds.items()]
+    return ", ".join(parts) or "a copy"

@@ -17,17 +17,16 @@ from jax.interpreters import ad, batching, mlir
 from jax.scipy.special import erf
 
 from autoptx.arrays import jax as operators
-from autoptx.arrays.fused.calls import Arrays
+from autoptx.arrays.columns import memory_order
+from autoptx.arrays.fused.calls import Arrays, Described, checked_lengths
 from autoptx.arrays.fused.evaluation import Operations
 from autoptx.arrays.fused.launches import PreparedForm
-from autoptx.arrays.fused.layouts import Layouts, count_columns
+from autoptx.arrays.fused.layouts import Laid, Layouts, count_columns
 from autoptx.arrays.fused.program import Program
 from autoptx.arrays.jax_sharding import spans_devices
-from autoptx.arrays.views import View, contiguous_strides
 from autoptx.errors import UsageError
 
 _IMMUTABLE = "a JAX array cannot be written to, so there is no out= and no bind: use the result"
-_OPERATIONS = Operations(jnp, jnp.astype, jnp.asarray, erf, operators.apply)
 
 _fused = Primitive("autoptx_fused")
 _fused.multiple_results = True
@@ -42,7 +41,13 @@ def run(
 ) -> Arrays:
     if outs is not None:
         raise UsageError(_IMMUTABLE)
-    how: dict[str, Any] = {"program": program, "numbers": tuple(map(float, numbers))}
+    with jax.ensure_compile_time_eval():  # so that `jit` does not trace the check of constants
+        lengths = checked_lengths(program, identify, arrays, numbers)
+    how: dict[str, Any] = {
+        "program": program,
+        "numbers": tuple(map(float, numbers)),
+        "lengths": lengths,
+    }
     if any(_is_split(x) for x in arrays):
         return _by_jax(*arrays, **how)
     results: Arrays = _fused.bind(*arrays, **how)
@@ -53,11 +58,25 @@ def bind(*_: Any) -> NoReturn:
     raise UsageError(_IMMUTABLE)
 
 
-def describe(program: Program, arrays: Arrays, outs: Arrays | None) -> tuple[Layouts, int | None]:
+def describe(
+    program: Program, arrays: Arrays, lengths: Sequence[int], outs: Arrays | None
+) -> Described:
     if outs is not None:
         raise UsageError(_IMMUTABLE)
-    is_on_gpu = jax.default_backend() == "gpu"
-    return _layouts(program, arrays), operators.tuning_device() if is_on_gpu else None
+    device = operators.tuning_device() if jax.default_backend() == "gpu" else None
+    return Described(_layouts(program, arrays, lengths), device)
+
+
+def identify(array: Any) -> tuple[Any, Hashable] | None:
+    """For `IndexCheck`."""
+    return None if isinstance(array, jax.core.Tracer) else (array, None)
+
+
+def operations(_: Any = None) -> Operations:
+    def scatter(index: Any, values: Any, length: int) -> Any:
+        return jnp.zeros(length, values.dtype).at[index].add(values)
+
+    return Operations(jnp, jnp.astype, jnp.asarray, erf, scatter, operators.apply)
 
 
 def _is_split(x: Any) -> bool:
@@ -66,37 +85,42 @@ def _is_split(x: Any) -> bool:
     return not (mesh.empty or mesh.are_all_axes_auto)
 
 
-def _layouts(program: Program, arrays: Arrays) -> Layouts:
+def _layouts(program: Program, arrays: Arrays, lengths: Sequence[int]) -> Layouts:
     """XLA gives a callback every array in row-major order."""
-    outs = [
-        View(0, x.shape, contiguous_strides(x.shape), x.dtype.name)
-        for x in _results(*arrays, program=program, numbers=())[0]
+    outs = list(map(operators.describe, _results(*arrays, program=program, lengths=lengths)[0]))
+    given = list(map(operators.describe, arrays))
+    return Layouts(program.trace, program.columns, given, lengths, outs)
+
+
+def _results(*arrays: Any, program: Program, lengths: Any, **_: Any) -> tuple[list[Any], set[Any]]:
+    trace, columns, flat_lengths = program.trace, program.columns, iter(lengths)
+    n, dtype = count_columns(trace, arrays, columns), jnp.dtype(trace.function.dtype.b.numpy_name)
+    shapes = [
+        (next(flat_lengths),) if sizes else (*shape, n) if columns else (n, *shape)
+        for shape, sizes in zip(trace.shapes, trace.sizes, strict=True)
     ]
-    return Layouts(program.trace, program.columns, list(map(operators.describe, arrays)), outs)
-
-
-def _results(*arrays: Any, program: Program, numbers: Any) -> tuple[list[Any], set[Any]]:
-    n = count_columns([x.shape for x in arrays], program.columns)
-    dtype = next(x.dtype for x in arrays if x.shape)
-    shapes = [(*shape, n) if program.columns else (n, *shape) for shape in program.trace.shapes]
     return [jax.core.ShapedArray(shape, dtype) for shape in shapes], set()
 
 
-def _by_jax(*arrays: Any, program: Program, numbers: Any) -> list[Any]:
-    return program.evaluation.results(_OPERATIONS, arrays, numbers)
+def _by_jax(*arrays: Any, program: Program, numbers: Any, lengths: Any) -> list[Any]:
+    return program.evaluation.results(operations(), arrays, numbers, lengths)
 
 
-def _on_gpu(*arrays: Any, program: Program, numbers: Any) -> Any:
+def _as_laid(x: Any, laid: Laid) -> Any:
+    """An array whose row-major order is the order that a kernel needs."""
+    if not laid.is_copy:
+        return x
+    whole = jnp.broadcast_to(x.astype(laid.view.type_name), laid.view.shape)
+    return whole.transpose(list(memory_order(laid.view))[::-1])
+
+
+def _on_gpu(*arrays: Any, program: Program, numbers: Any, lengths: Any) -> Any:
     """JAX calls this as it compiles, so tuning precedes the program."""
-    results = _results(*arrays, program=program, numbers=numbers)[0]
-    dtype, laid = results[0].dtype, _layouts(program, arrays).arguments
-    whole = [
-        jnp.broadcast_to(x.astype(dtype), each.view.shape)
-        for x, each in zip(arrays, laid, strict=True)
-    ]
-    layouts, device = _layouts(program, whole), operators.tuning_device()
+    results = _results(*arrays, program=program, lengths=lengths)[0]
+    layouts, device = _layouts(program, arrays, lengths), operators.tuning_device()
     if not (choice := layouts.n and program.source(layouts.function).choose(device, layouts.n)):
-        return _by_jax(*arrays, program=program, numbers=numbers)
+        return _by_jax(*arrays, program=program, numbers=numbers, lengths=lengths)
+    dtype, whole = results[0].dtype, list(map(_as_laid, arrays, layouts.arguments))
     forms = {device: PreparedForm(choice, layouts, device)}
     wanted = [jax.ShapeDtypeStruct(x.shape, dtype) for x in results]
     if size := forms[device].workspace:
@@ -116,12 +140,12 @@ def _lower_on_gpu(context: Any, *arrays: Any, **how: Any) -> Any:
     return mlir.lower_fun(function)(context, *arrays, **how)
 
 
-def _eagerly(*arrays: Any, program: Program, numbers: Any) -> Any:
+def _eagerly(*arrays: Any, program: Program, **how: Any) -> Any:
     if "jax" not in program.calls:
         bound = partial(_fused.bind, program=program)
-        program.calls["jax"] = jax.jit(bound, static_argnames="numbers")
+        program.calls["jax"] = jax.jit(bound, static_argnames=("numbers", "lengths"))
     with jax.disable_jit(False):  # or this would call itself
-        return program.calls["jax"](*arrays, numbers=numbers)
+        return program.calls["jax"](*arrays, **how)
 
 
 def _jvp(arrays: Any, tangents: Any, **how: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from autoptx.arrays.fused.layouts import Layouts
 from autoptx.arrays.fused.source import Choice
 from autoptx.gpu.code import Dimensions, PackedArguments
+from autoptx.gpu.contexts import context_on
+from autoptx.gpu.driver import check, cuda
 from autoptx.integers import round_up
 
 # Temporaries have room for a multiple of so many columns, so that each starts on a cache line.
@@ -30,13 +32,19 @@ class PreparedForm:
     def __init__(self, choice: Choice, layouts: Layouts, device: int) -> None:
         n, size = layouts.n, layouts.function.dtype.b.size
         self._device, self._lock, self.workspace = device, threading.Lock(), 0
-        laid, count = layouts.arguments + layouts.results, len(layouts.arguments)
+        count, results = len(layouts.arguments), list(enumerate(layouts.results))
         # For each array, its place among the addresses, the elements after that, and its ld
-        wholes = [(index, 0, each.ld) for index, each in enumerate(laid)]
-        kinds = {"argument": wholes[:count], "result": wholes[count:], "temporary": []}
+        kinds: dict[str, list[tuple[int, int, int]]] = {
+            "argument": [*layouts.operands],
+            "result": [(count + index, 0, each.ld) for index, each in results],
+            "temporary": [],
+        }
+        self._zeroed = [(count + i, x.ld * size) for i, x in results if x.array.is_flat and x.ld]
         padded = round_up(n, _PADDED_COLUMNS)
         for array in choice.form.temporaries:
-            kinds["temporary"].append((len(laid), self.workspace, array.least_ld(padded)))
+            kinds["temporary"].append(
+                (count + len(results), self.workspace, array.least_ld(padded))
+            )
             self.workspace += array.size * padded
         self._launches = []
         for stage, kernel in zip(choice.form.stages, choice.kernels, strict=True):
@@ -45,7 +53,7 @@ class PreparedForm:
             for operand, place in zip(signature.operands, places, strict=True):
                 index, start, ld = kinds[place.kind][place.array]
                 integers |= {operand.name: 0, operand.ld: place.ld.at(ld)}
-                offset = (start + place.offset.at(ld)) * size
+                offset = (start + place.offset.at(ld)) * operand.element.size
                 pointers.append((signature.args.index(operand.name), index, offset))
             values = [integers[name] for name in signature.args if name in integers]
             arguments = PackedArguments(values, [0] * len(signature.factors))
@@ -53,6 +61,10 @@ class PreparedForm:
             self._launches.append(_Launch(kernel.code.launch, grid, arguments, pointers))
 
     def launch(self, addresses: Sequence[int], numbers: Sequence[float], stream: int) -> None:
+        if self._zeroed:  # a kernel only adds to a flat result
+            with context_on(self._device):
+                for index, size in self._zeroed:
+                    check(cuda.cuMemsetD8Async(addresses[index], 0, size, stream))
         with self._lock:
             for launch, grid, arguments, pointers in self._launches:
                 integers, doubles = arguments.integers, arguments.doubles

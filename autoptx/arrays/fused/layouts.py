@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autoptx.arrays.columns import memory_order, packed
 from autoptx.arrays.views import Shape, View, check_writable
 from autoptx.errors import UsageError
-from autoptx.problem.function import Array, Function
+from autoptx.problem.function import FLAT, Array, Function
 from autoptx.tracing import Trace
+from autoptx.tracing.record import Source
+from autoptx.tracing.usage import Size
 
 
 class Laid(NamedTuple):
-    """An array as a kernel takes it. If it `is_copy`, `view` stands for one that is to be made."""
+    """An array as a kernel takes it. If it `is_copy`, `view` stands for one that is to be made.
+
+    `array` is `FLAT` if it has no columns.
+    """
 
     view: View
     array: Array
@@ -20,11 +25,19 @@ class Laid(NamedTuple):
     is_copy: bool = False
 
 
+class Operand(NamedTuple):
+    """Where an argument of the graph starts in one of the call's arrays, in elements."""
+
+    array: int
+    offset: int
+    ld: int
+
+
 class Layouts:
     """The arrays of one call. `columns` is their axis for the columns: 0 or -1.
 
-    `outs` are None for new results. Each pair in `same` is a result and an argument that start at
-    one address.
+    `lengths` are those of the flat results, and `outs` are None for new results. Each pair in
+    `same` is a result and an argument that start at one address.
     """
 
     def __init__(
@@ -32,32 +45,92 @@ class Layouts:
         trace: Trace,
         columns: int,
         given: Sequence[View],
+        lengths: Sequence[int] = (),
         outs: Sequence[View] | None = None,
         same: Sequence[tuple[int, int]] = (),
     ) -> None:
-        self._columns = columns
-        self.n = n = count_columns([view.shape for view in given], columns)
-        first = next(view for view in given if view.shape and view.shape[columns] == n)
+        function, self._columns = trace.function, columns
+        self.n = n = count_columns(trace, given, columns)
+        pairs = list(zip(trace.sources, function.arguments, strict=True))
+        kinds = {source.array: array.kind for source, array in pairs if not array.is_flat}
+        gathered = {source.array for source, array in pairs if array.is_flat}
+        first = next(given[i] for i in kinds if given[i].shape and given[i].shape[columns] == n)
         self._usual = "col" if columns == 0 else "row"
         leader = self._lay(first).array
         self._usual = "row" if leader.layout == "row" else "col"
-        wanted = [self._packed(first, shape, _like(leader, len(shape))) for shape in trace.shapes]
+        real = first._replace(type_name=function.dtype.b.numpy_name)
+        flat_shapes = ((length,) for length in lengths)
+        wanted = [
+            real.reshaped(next(flat_shapes), (1,))
+            if sizes
+            else self._packed(real, shape, _like(leader, len(shape)))
+            for shape, sizes in zip(trace.shapes, trace.sizes, strict=True)
+        ]
         if outs is not None:
             _check_outs(outs, wanted)
-        self.results = list(map(self._lay, outs or wanted))
-        self.arguments = [self._lay(view._replace(type_name=first.type_name)) for view in given]
-        self.identical = [(i, j) for i, j in same if outs and _lie_alike(outs[i], given[j])]
+        self.results = [
+            self._lay_flat(view) if sizes else self._lay(view)
+            for view, sizes in zip(outs or wanted, trace.sizes, strict=True)
+        ]
+        self.arguments = []
+        for index, view in enumerate(given):
+            if kinds.get(index) == "real":
+                view = view._replace(type_name=real.type_name)
+            laid = self._lay_flat(view) if index in gathered else Laid(view, FLAT, 0)
+            if index in kinds:
+                laid = self._lay_columns(laid, index in gathered)
+            self.arguments.append(laid)
+        self.identical = [
+            (i, j)
+            for i, j in same
+            if outs and not (trace.sizes[i] or j in gathered) and _lie_alike(outs[i], given[j])
+        ]
         overwrites: dict[int, int] = {}
         for i, j in self.identical:
-            is_direct = not (self.results[i].is_copy or self.arguments[j].is_copy)
+            is_direct = j in kinds and not (self.results[i].is_copy or self.arguments[j].is_copy)
             if is_direct and overwrites.setdefault(i, j) != j:  # a result may overwrite only one
                 self.arguments[j] = self._copied(self.arguments[j].view)
+        self.operands = [self._operand(*source) for source in trace.sources]
         self.function: Function = replace(
-            trace.function,
-            arguments=tuple(each.array for each in self.arguments),
+            function,
+            arguments=tuple(
+                FLAT if x.is_flat else replace(self.arguments[source.array].array, kind=x.kind)
+                for source, x in pairs
+            ),
             results=tuple(each.array for each in self.results),
-            overwrites=tuple(overwrites.items()),
+            overwrites=tuple((i, trace.sources.index(Source(j))) for i, j in overwrites.items()),
         )
+
+    def _operand(self, array: int, line: int | None) -> Operand:
+        view, _, ld, _ = self.arguments[array]
+        if line is None:
+            return Operand(array, 0, ld)
+        offset = 0
+        for length, stride in zip(*(self._others(x)[::-1] for x in view[1:3]), strict=True):
+            line, place = divmod(line, length)
+            offset += place * stride
+        return Operand(array, offset, view.shape[self._columns])
+
+    def _lay_flat(self, view: View) -> Laid:
+        """Each of its lines must have no gaps."""
+        length = view.shape[self._columns]
+        if length <= 1 or view.strides[self._columns] == 1:
+            return Laid(view, FLAT, length)
+        return Laid(self._by_lines(view), FLAT, length, True)
+
+    def _by_lines(self, view: View) -> View:
+        axes = list(range(len(view.shape)))
+        return packed(view, [axes.pop(self._columns), *axes[::-1]])
+
+    def _lay_columns(self, flat: Laid, is_gathered: bool) -> Laid:
+        laid = self._lay(flat.view)
+        if not (is_gathered and (flat.is_copy or laid.is_copy)):
+            return laid
+        if flat.ld != self.n:
+            raise UsageError(
+                "an array that is both gathered from and used as it is needs n columns"
+            )
+        return self._lay(self._by_lines(flat.view))._replace(is_copy=True)
 
     def _lay(self, view: View) -> Laid:
         """Axes of length 1 could lie anywhere, so the usual orders are tried first."""
@@ -92,9 +165,31 @@ class Layouts:
         return packed(like, order[::-1], full)
 
 
-def count_columns(shapes: Sequence[Shape], columns: int) -> int:
+def length_of(size: Size, arrays: Sequence[Any], numbers: Sequence[Any], columns: int) -> Any:
+    if size.kind != "number":
+        return size.value if size.kind == "fixed" else arrays[size.value].shape[columns]
+    length = numbers[size.value]
+    if not hasattr(length, "__index__") or length < 0:
+        raise UsageError(f"the size of a scatter must be a whole number from 0, not {length!r}")
+    return length
+
+
+def flat_lengths(
+    trace: Trace, arrays: Sequence[Any], numbers: Sequence[Any], columns: int
+) -> tuple[Any, ...]:
+    """Those of the flat results."""
+    lengths = []
+    for sizes in filter(None, trace.sizes):
+        first, *others = (length_of(size, arrays, numbers, columns) for size in sizes)
+        if any(other != first for other in others):
+            raise UsageError(f"scatters of the sizes {first} and {others[0]} are added together")
+        lengths.append(first)
+    return tuple(lengths)
+
+
+def count_columns(trace: Trace, arrays: Sequence[Any], columns: int) -> int:
     """An array with one column, or with no axes, is broadcast."""
-    n = 1
+    shapes, n = [arrays[array].shape for array, line in trace.sources if line is None], 1
     for count in (shape[columns] for shape in shapes if shape):
         if n == 1:
             n = count

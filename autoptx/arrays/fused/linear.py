@@ -35,7 +35,7 @@ class BiasedProduct:
             self._programs[rows.dtype] = self._trace(name_of(rows.dtype))
         if not (program := self._programs[rows.dtype]):
             return None
-        call = find_call(program, operations, [rows], key([rows]), None)
+        call = find_call(program, operations, [rows], key([rows]), (), None)
         if not call.has_kernels:
             return None
         (output,) = call.run([rows], (), None)

@@ -22,6 +22,7 @@ from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.problem.forms import Form, Stage, forms
 from autoptx.problem.function import Function
+from autoptx.problem.indices import Indices
 from autoptx.problem.results import Ranges
 from autoptx.search.forms import (
     lookup_arguments,
@@ -32,6 +33,7 @@ from autoptx.search.forms import (
 )
 
 Pick = Callable[[Shelf, int], CallableKernel | None]
+GetIndices = Callable[[], Indices] | None
 
 
 class Choice(NamedTuple):
@@ -61,8 +63,10 @@ class FormSource:
         self._known: dict[int, _Known] = {}
         self._lock = threading.Lock()
 
-    def choose(self, device: int, n: int, capturing: bool = False) -> Choice | None:
-        """None if the array library is to evaluate the function."""
+    def choose(
+        self, device: int, n: int, capturing: bool = False, indices: GetIndices = None
+    ) -> Choice | None:
+        """None if the array library is to evaluate the function. Only a search needs `indices`."""
         on_miss = self._settings.on_miss
         with self._lock:
             if device not in self._known:
@@ -73,7 +77,7 @@ class FormSource:
             ):
                 self._read_shelves(known, n)
                 if not self._is_served(known, n):
-                    self._miss(known, device, n, capturing)
+                    self._miss(known, device, n, capturing, indices)
             choice = self._fastest(known, n, Shelf.serving)
             if on_miss == "nearest" or (on_miss == "tune" and capturing):
                 return choice or self._fastest(known, n, Shelf.nearest)
@@ -95,7 +99,9 @@ class FormSource:
                 return False
         return True
 
-    def _miss(self, known: _Known, device: int, n: int, capturing: bool) -> None:
+    def _miss(
+        self, known: _Known, device: int, n: int, capturing: bool, indices: GetIndices
+    ) -> None:
         on_miss = self._settings.on_miss
         cannot_tune = on_miss == "tune" and capturing
         if self._settings.spool or on_miss == "raise" or cannot_tune:
@@ -110,9 +116,12 @@ class FormSource:
         if not cannot_tune:
             known.missed.append(n)
             if on_miss == "tune":
-                self._tune(known, device, n, ranges_to_tune(self._settings.n, known.missed))
+                ranges = ranges_to_tune(self._settings.n, known.missed)
+                self._tune(known, device, n, ranges, indices() if indices else None)
 
-    def _tune(self, known: _Known, device: int, n: int, ranges: Ranges) -> None:
+    def _tune(
+        self, known: _Known, device: int, n: int, ranges: Ranges, indices: Indices | None
+    ) -> None:
         settings, target, searched = self._settings, typical_target(known.model), set[Form]()
 
         def winner(stage: Stage, size: int) -> TunedKernel | None:
@@ -125,19 +134,20 @@ class FormSource:
             if searched.issuperset(wanted):  # their kernels do not reach the end of a range
                 break
             searched.update(wanted)
-            problems = {stage.key: stage.problem for form in wanted for stage in form.stages}
+            stages = {stage.key: stage for form in wanted for stage in form.stages}
             jobs = [
                 search.Job(
-                    problem,
+                    stage.problem,
                     ranges,
                     budget_seconds=settings.budget_seconds,
                     label=settings.label,
+                    indices=indices and indices.for_stage(stage),
                 )
-                for problem in problems.values()
+                for stage in stages.values()
             ]
             names = " and ".join(form.name for form in wanted)
             what = f"{settings.label}, {names}, for {self._function.dtype.name}"
-            errors = dict(zip(problems, self._store.tune(jobs, device, what), strict=True))
+            errors = dict(zip(stages, self._store.tune(jobs, device, what), strict=True))
             self._read_shelves(known, n)
             for form in wanted:
                 if error := next(filter(None, (errors[x.key] for x in form.stages)), None):

@@ -13,8 +13,8 @@ from torch.autograd import forward_ad
 
 from autoptx.arrays import torch as operators
 from autoptx.arrays.columns import memory_order
-from autoptx.arrays.fused.calls import Arrays, find_call
-from autoptx.arrays.fused.eager import describe as describe
+from autoptx.arrays.fused.calls import Arrays, checked_lengths, find_call
+from autoptx.arrays.fused.calls import describe as describe
 from autoptx.arrays.fused.evaluation import Operations
 from autoptx.arrays.fused.layouts import Layouts, check_shapes
 from autoptx.arrays.fused.program import Program
@@ -36,15 +36,17 @@ def key(arrays: Arrays) -> Hashable:
 def run(
     program: Program, arrays: Arrays, keys: Hashable, numbers: Sequence[Any], outs: Arrays | None
 ) -> Arrays:
+    lengths = checked_lengths(program, identify, arrays, numbers)
     if keys and not (outs and any(isinstance(x, torch.Tensor) and is_watched(x) for x in outs)):
-        results = find_call(program, operations, arrays, keys, outs).run(arrays, numbers, outs)
+        call = find_call(program, operations, arrays, keys, lengths, outs)
+        results = call.run(arrays, numbers, outs)
         if outs:
             _increment_version(outs)
         return results
     if _needs_the_graph(arrays) or torch._C._is_tracing():
-        results = _evaluate(program, arrays, numbers)
+        results = _evaluate(program, arrays, numbers, lengths)
     else:
-        results = _call_op(program, arrays, numbers)
+        results = _call_op(program, arrays, numbers, lengths)
     return results if outs is None else copy_results(results, outs)
 
 
@@ -54,7 +56,8 @@ def bind(
     for name, each in (("an argument", arrays), ("out", outs)):
         for array in each:
             library_of(type(array)).check_plain(name, array)
-    call = find_call(program, operations, arrays, tuple(map(_key_of, arrays)), outs)
+    lengths = checked_lengths(program, identify, arrays, numbers, again=True)
+    call = find_call(program, operations, arrays, tuple(map(_key_of, arrays)), lengths, outs)
     launch = call.bind(arrays, numbers, outs)
 
     def step() -> None:
@@ -62,6 +65,16 @@ def bind(
         _increment_version(outs)
 
     return step
+
+
+def identify(tensor: torch.Tensor) -> tuple[Any, Hashable] | None:
+    """For `IndexCheck`."""
+    if is_watched(tensor) or tensor.is_meta:
+        return None
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        return None
+    version = 0 if tensor.is_inference() else tensor._version
+    return tensor.untyped_storage(), (tensor.data_ptr(), tensor.shape, tensor.stride(), version)
 
 
 def copy_results(results: Arrays, outs: Arrays) -> Arrays:
@@ -78,6 +91,7 @@ def operations(like: torch.Tensor) -> Operations:
         convert=lambda x, type_name: x.to(device, getattr(torch, type_name)),
         number=partial(_as_tensor, device=device),
         erf=torch.erf,
+        scatter=lambda index, values, length: values.new_zeros(length).index_add(0, index, values),
         apply=_product,
     )
 
@@ -97,21 +111,25 @@ def _needs_the_graph(arrays: Arrays) -> bool:
     return bool(is_recorded or is_transformed)
 
 
-def _new_results(program: Program, arrays: Arrays) -> list[Any]:
-    layouts = Layouts(program.trace, program.columns, list(map(view_of, arrays)))
+def _new_results(program: Program, arrays: Arrays, lengths: Sequence[int]) -> list[Any]:
+    layouts = Layouts(program.trace, program.columns, list(map(view_of, arrays)), lengths)
     return [each.view for each in layouts.results]
 
 
-def _evaluate(program: Program, arrays: Arrays, numbers: Sequence[Any]) -> list[torch.Tensor]:
-    like = next(x for x in arrays if x.ndim)
-    values, results = program.evaluation.results(operations(like), arrays, numbers), []
-    for value, view in zip(values, _new_results(program, arrays), strict=True):
+def _evaluate(
+    program: Program, arrays: Arrays, numbers: Sequence[Any], lengths: Sequence[int]
+) -> list[torch.Tensor]:
+    like, results = next(x for x in arrays if x.ndim), []
+    values = program.evaluation.results(operations(like), arrays, numbers, lengths)
+    for value, view in zip(values, _new_results(program, arrays, lengths), strict=True):
         order = list(memory_order(view))[::-1]
         results.append(value.permute(order).contiguous().movedim(list(range(len(order))), order))
     return results
 
 
-def _call_op(program: Program, arrays: Arrays, numbers: Sequence[Any]) -> Arrays:
+def _call_op(
+    program: Program, arrays: Arrays, numbers: Sequence[Any], lengths: Sequence[int]
+) -> Arrays:
     """Numbers go as tensors on the host once the compiler has seen one of them change."""
     _traced.setdefault(program.name, program)
     fixed, varying = [], []
@@ -119,7 +137,7 @@ def _call_op(program: Program, arrays: Arrays, numbers: Sequence[Any]) -> Arrays
         varying = [_as_tensor(number, "float64", "cpu") for number in numbers]
     else:
         fixed = list(map(float, numbers))
-    results: Arrays = torch.ops.autoptx.fused(list(arrays), fixed, varying, program.name)
+    results: Arrays = torch.ops.autoptx.fused(list(arrays), fixed, varying, lengths, program.name)
     return results
 
 
@@ -136,28 +154,34 @@ def _program_named(name: str) -> Program:
     )
 
 
-def _launch(arrays: Arrays, fixed: list[float], varying: Arrays, name: str) -> Arrays:
-    call = find_call(_program_named(name), operations, arrays, tuple(map(_key_of, arrays)), None)
-    return call.run(arrays, fixed or [number.item() for number in varying], None)
+def _launch(arrays: Arrays, fixed: Any, varying: Arrays, lengths: list[int], name: str) -> Arrays:
+    program, numbers = _program_named(name), fixed or [number.item() for number in varying]
+    # The op holds every number as a float, and a scatter's size may be among them.
+    program.check_indices(identify, arrays, [int(x) if x % 1 == 0 else x for x in numbers])
+    call = find_call(program, operations, arrays, tuple(map(_key_of, arrays)), tuple(lengths), None)
+    return call.run(arrays, numbers, None)
 
 
-def _empty_results(arrays: Arrays, fixed: list[float], varying: Arrays, name: str) -> Arrays:
-    like, views = next(x for x in arrays if x.ndim), _new_results(_program_named(name), arrays)
+def _empty_results(arrays: Arrays, _: Any, __: Any, lengths: list[int], name: str) -> Arrays:
+    like = next(x for x in arrays if x.ndim and x.is_floating_point())
+    views = _new_results(_program_named(name), arrays, lengths)
     return [like.new_empty_strided(view.shape, view.strides) for view in views]
 
 
-def _under_autograd(arrays: Arrays, fixed: list[float], varying: Arrays, name: str) -> Arrays:
+def _under_autograd(
+    arrays: Arrays, fixed: Any, varying: Arrays, lengths: list[int], name: str
+) -> Arrays:
     """An exported program may later be given tensors that need gradients."""
     if _needs_the_graph(arrays):
-        return _evaluate(_program_named(name), arrays, fixed or varying)
+        return _evaluate(_program_named(name), arrays, fixed or varying, lengths)
     with torch._C._AutoDispatchBelowAutograd():
-        results: Arrays = torch.ops.autoptx.fused(arrays, fixed, varying, name)
+        results: Arrays = torch.ops.autoptx.fused(arrays, fixed, varying, lengths, name)
     return results
 
 
 _OP, _SCHEMA = (
     "autoptx::fused",
-    "(Tensor[] arrays, float[] fixed, Tensor[] varying, str name) -> Tensor[]",
+    "(Tensor[] arrays, float[] fixed, Tensor[] varying, SymInt[] lengths, str name) -> Tensor[]",
 )
 torch.library.define(
     _OP, _SCHEMA, tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag]

@@ -78,9 +78,9 @@ def _run(name: str, _: str, values: list[Any], places: list[int], keywords: list
     for place, each in zip(places, objects, strict=True):
         values[place] = each
     pattern = traces.pattern(values, keywords)
-    arrays, numbers = ([values[i] for i in each] for each in (pattern.arrays, pattern.numbers))
-    _, (program, pack) = traces.find(pattern, values, arrays, None)
-    return pack(list(library.run(program, arrays, None, numbers, None)))
+    arrays, numbers = pattern.arrays_of(values), pattern.numbers_of(values)
+    traced = traces.find(pattern, values, arrays, None)[1]
+    return traced.pack(list(library.run(traced.program, arrays, None, numbers, None)))
 
 
 torch.compiler.allow_in_graph(_run)

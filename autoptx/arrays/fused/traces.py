@@ -21,6 +21,7 @@ _serial_numbers = itertools.count()
 class Traced(NamedTuple):
     program: Program
     pack: Callable[[list[Any]], Any]
+    lengths: list[tuple[int, int]]  # each array whose length the function read, and that length
 
 
 class Scope:
@@ -29,7 +30,7 @@ class Scope:
     def __init__(self, function: Callable[..., Any], objects: Sequence[Any]) -> None:
         self.bindings = Bindings(function, objects)
         self.serial_number = next(_serial_numbers)
-        self.traces: dict[Hashable, Traced] = {}
+        self.traces: dict[Hashable, list[Traced]] = {}
         self.by_arrays: dict[Hashable, Traced] = {}  # the same, by keys that are quicker to make
         self.objects: list[Any] = []  # a weak reference to each, if it can have one
 
@@ -55,7 +56,8 @@ class Traces:
         self, pattern: Pattern, values: Sequence[Any], arrays: Sequence[Any], keys: Hashable
     ) -> tuple[Scope, Traced]:
         """`keys` are those of the arrays in their library, or None."""
-        plain, objects = list[Any](), list[Any]()
+        plain: list[Any] = []
+        objects: list[Any] = []
         for place in pattern.settings:
             is_by_value = is_plain(setting := values[place])
             plain.append(setting if is_by_value else ...)
@@ -65,20 +67,25 @@ class Traces:
         if traced := scope.by_arrays.get(quick_key):
             return scope, traced
         parameters, dtype = pattern.parameters(arrays, self.columns)
+        lengths = [x.shape[self.columns] if x.ndim else 1 for x in arrays]
         with self._lock:
-            if (key := (pattern, parameters, dtype.name, *plain)) not in scope.traces:
+            alike = scope.traces.setdefault((pattern, parameters, dtype.name, *plain), [])
+            serving = (x for x in alike if all(lengths[i] == n for i, n in x.lengths))
+            if not (traced := next(serving, None)):
+                call = partial(pattern.call, values)
                 try:
-                    trace = record(partial(pattern.call, values), parameters, dtype, self.columns)
+                    trace = record(call, parameters, dtype, self.columns, lengths)
                 finally:
                     scope.bindings.accept_changes(self.function, objects)
                 program = Program(trace, self.columns, self.settings).shared()
-                scope.traces[key] = Traced(program, trace.pack)
+                traced = Traced(program, trace.pack, [(i, int(lengths[i])) for i in trace.measured])
+                alike.append(traced)
                 self._recent.append(program)
         if keys:
             if len(scope.by_arrays) >= KEPT_CALLS:
                 scope.by_arrays.clear()
-            scope.by_arrays[quick_key] = scope.traces[key]
-        return scope, scope.traces[key]
+            scope.by_arrays[quick_key] = traced
+        return scope, traced
 
     def scope(self, objects: Sequence[Any]) -> Scope:
         key, scopes = tuple(map(id, objects)), self._scopes
