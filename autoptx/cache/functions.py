@@ -14,13 +14,15 @@ from autoptx.problem.function_file import function_bytes, function_from_bytes
 
 
 def function_row(function: Function) -> dict[str, Any]:
-    return _facts(function) | {"file": function_bytes(function)}
-
-
-def _facts(function: Function) -> dict[str, Any]:
     counts = counts_of(function)
-    sizes = {"m": counts.outputs, "k": counts.inputs, "nnz": counts.nonzeros}
-    return {"hash": function.hash, "dtype": function.dtype.name, **sizes}
+    return {
+        "hash": function.hash,
+        "dtype": function.dtype.name,
+        "m": counts.outputs,
+        "k": counts.inputs,
+        "nnz": counts.nonzeros,
+        "file": function_bytes(function),
+    }
 
 
 def function_hashes(db: Connection) -> list[str]:
@@ -37,6 +39,6 @@ def read_function(db: Connection, function_hash: str) -> Function:
         function = function_from_bytes(row.file)
     except (MatrixError, TypeError) as error:
         raise Damage(f"{subject} cannot be read: {error}") from error
-    if _facts(function) | {"file": row.file} != row._asdict():
+    if (function.hash, function.dtype.name) != (row.hash, row.dtype):
         raise Damage(f"{subject} fails its checksum")
     return function

@@ -60,15 +60,14 @@ def _stated_hash(file: Any, name: str) -> str:
     import zipfile
     import zlib
 
+    fault = f"there is no saved function in {name}"
     damage = KeyError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error
     try:
         with zipfile.ZipFile(file) as archive, archive.open(HASH_MEMBER) as member:
             if _is_hash(digits := member.read(_HASH_MEMBER_BYTES)[-64:].decode()):
                 return digits
     except OSError as error:
-        raise RequestError(f"cannot read {name}: {error.strerror or error}") from None
+        fault = f"cannot read {name}: {error.strerror or error}"
     except damage:
         pass
-    raise RequestError(
-        f"there is no saved function in {name}; a matrix is given as a 2-D array or a sparse matrix"
-    )
+    raise RequestError(f"{fault}; give a saved function, or A as a 2-D array or a sparse matrix")
