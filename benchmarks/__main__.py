@@ -14,6 +14,7 @@ from benchmarks.lookup import lookup
 from benchmarks.nan import nan
 from benchmarks.pyfr_steps import pyfr_steps
 from benchmarks.run import run
+from benchmarks.solvers import solvers
 from benchmarks.summary import summary
 from benchmarks.tuning import tuning
 
@@ -33,6 +34,7 @@ main = _Benchmarks(
         tuning,
         calls,
         expressions,
+        solvers,
         fused,
         nan,
         lookup,
