@@ -1,9 +1,10 @@
 """A caller's own indices, on which a function's kernels are timed. They are never stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.problem.forms import Place, Stage
@@ -55,14 +56,12 @@ class Indices:
         if flats != (set(self.argument_lengths), set(self.result_lengths)):
             raise ValueError("the indices must come with the length of each flat array")
 
-    def shortened(self) -> "Indices":
-        """The first columns, if there are very many."""
+    def compact(self) -> "Indices":
+        """In 32 bits where they fit, and only the first columns if there are very many."""
         entries = sum(x.size for x in self.arrays.values())
-        if entries <= _MOST_ENTRIES:
-            return self
-        columns = max(1, self.columns * _MOST_ENTRIES // entries)
-        arrays = {i: x[..., :columns] for i, x in self.arrays.items()}
-        return Indices(arrays, self.argument_lengths, self.result_lengths)
+        columns = max(1, min(self.columns, self.columns * _MOST_ENTRIES // entries))
+        arrays = {i: _narrowed(x[..., :columns]) for i, x in self.arrays.items()}
+        return replace(self, arrays=arrays, views=self.views if columns == self.columns else {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +76,11 @@ class FunctionWithIndices(Function):
 
 def with_indices(function: Function, indices: Indices) -> FunctionWithIndices:
     return FunctionWithIndices(*_fields_of(function), indices=indices)
+
+
+def _narrowed(indices: NDArray[Any]) -> NDArray[Any]:
+    narrow = indices.astype(np.int32, copy=False)
+    return narrow if np.array_equal(narrow, indices) else indices
 
 
 def _fields_of(function: Function) -> list[Any]:

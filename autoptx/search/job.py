@@ -60,7 +60,7 @@ class Job:
     def timed_problem(self) -> Computation:
         """What the GPU's worker is given. It is always the same object, which the worker keeps."""
         if self.indices and isinstance(self.problem, Function):
-            return with_indices(self.problem, self.indices.shortened())
+            return with_indices(self.problem, self.indices.compact())
         return self.problem
 
 

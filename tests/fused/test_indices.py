@@ -10,6 +10,7 @@ import pytest
 from autoptx.assembler.ptxas import assemble
 from autoptx.dtypes import DTYPES, S32, S64
 from autoptx.matrix.constant import ConstantMatrix
+from autoptx.measure import verify
 from autoptx.measure.inputs import Inputs
 from autoptx.measure.mesh_indices import mesh_indices
 from autoptx.measure.pattern import pattern_ptx
@@ -29,7 +30,7 @@ from tests.fused.plain_kernel import plain_kernel
 from tests.fused.test_kernels import AMPERE, HOPPER
 from tests.fused.test_kernels_on_gpu import check as check_on_gpu
 from tests.fused.test_verify import PlainBuilder, any_device, awkward  # noqa: F401
-from tests.gpu.interpreted import InterpretedDevice
+from tests.gpu.interpreted import InterpretedDevice, InterpretedKernel
 from tests.ptx import PtxError
 from tests.search.interpreted import InterpretedGpuTasks
 
@@ -131,6 +132,24 @@ def test_a_scatter_from_past_the_last_column_is_caught(any_device):  # noqa: F81
     function, kernel = sabotaged(r"arg_n\];", r"\g<0> add.u64 %d, %d, 1;")
     with any_device.load(kernel) as loaded:
         assert "[0] of result 0" in Verifier(any_device, function).verify(loaded, 40).detail
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_a_dependent_launch_must_wait_before_it_scatters(waits, monkeypatch):
+    device, copies = InterpretedDevice(), []
+
+    class Overlapping(InterpretedKernel):
+        def launch(self, grid, block, args, dependent=False):
+            destination, source, size = copies.pop()
+            if not waits:
+                super().launch(grid, block, args)
+            device.view(destination, size, np.uint8)[:] = device.view(source, size, np.uint8)
+            if waits:
+                super().launch(grid, block, args)
+
+    monkeypatch.setattr(verify, "copy_late", lambda _, *args: copies.append(args))
+    kernel = Overlapping(device, plain_kernel(assembly()))
+    assert Verifier(device, assembly())._check_dependent_launch(kernel).ok == waits
 
 
 def test_an_inaccurate_scatter_is_caught(any_device):  # noqa: F811
@@ -268,6 +287,8 @@ def test_a_worker_gets_at_most_so_many_indices(monkeypatch):
     sent = pickle.loads(pickle.dumps(Job(assembly(), ((3, 3),), indices=OWN).timed_problem))
     assert sent.hash == assembly().hash
     assert sent.indices.arrays[1].tolist() == [[0, 1], [3, 1]]
+    assert sent.indices.arrays[1].dtype == np.int32
+    assert replace(OWN, arrays={1: OWN.arrays[1] << 32}).compact().arrays[1].max() == 3 << 32
 
 
 class LengthAsTime(InterpretedGpuTasks):
