@@ -256,7 +256,7 @@ def _first_with_columns(function: Function) -> int:
 
 def _matrix(whole: Place, array: Array, component: int, layout: Layout) -> Place | None:
     """One component as a matrix with that layout, if it is one."""
-    if array.is_flat:
+    if array.is_flat or array.run > 1:
         return None
     *_, down, across = array.steps
     if layout == "row" and across == Step(0, 1) and down.lds:

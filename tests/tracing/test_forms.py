@@ -132,3 +132,11 @@ def test_temporaries_are_used_again():
         return u
 
     assert [len(form.temporaries) for form in forms(trace(chain, (4,)))] == [0, 2, 2]
+
+
+def test_an_array_in_runs_is_never_an_operand_of_a_plain_product():
+    function = trace(lambda u, s: A @ u + A[:, :1] @ s, (4,), (1,), layout="col")
+    u, s = function.arguments
+    unfused = forms(replace(function, arguments=(u, replace(s, run=32))))[-1]
+    readers = [x.problem for x in unfused.stages if ("argument", 1) in (y[:2] for y in x.inputs)]
+    assert [type(problem) for problem in readers] == [Function]
