@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from configparser import ConfigParser
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -29,6 +30,7 @@ PRECISIONS = {"f32": "single", "f64": "double"}
 BOX_CASES = [f"{box}-{dtype}" for dtype in PRECISIONS for box in BOXES]
 # Solutions agree if they differ by at most so many roundings of the largest value in each step.
 ROUNDINGS_PER_STEP = 2
+_FEWEST_STEPS = 3  # two of them count as the start-up
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Runner:
     cache: Path
     steps: int
     cubes: int | None
+    pairs: int
+    cold: bool
 
     def prepare(self, case: str) -> None:
         """Write the case, and run it once to fill PyFR's cache of compiled kernels."""
@@ -47,20 +51,30 @@ class Runner:
         settings["solver-time-integrator"]["controller"] = "none"
         with self._files(case)[1].open("w") as file:
             settings.write(file)
-        self._run(case, "stock", 2)
+        self._run(case, "stock", _FEWEST_STEPS)
 
     def compare(self, case: str, variants: list[str]) -> dict[str, Any]:
         mesh, config = self._files(case)
         started = time.monotonic()
-        self._python("-m", "autoptx", "pyfr", "tune", mesh, config, "--cache", self.cache)
-        record = {"case": Path(case).stem, "tune_s": time.monotonic() - started}
-        record["stock"] = self._run(case, "stock", self.steps)
+        record: dict[str, Any] = {"case": Path(case).stem}
+        if self.cold:
+            record["cold_start_up_s"] = self._run(case, "cold", _FEWEST_STEPS)["start_up_s"]
+        else:
+            self._python("-m", "autoptx", "pyfr", "tune", mesh, config, "--cache", self.cache)
+            record["tune_s"] = time.monotonic() - started
+        names = "stock", *variants
+        pairs = [{x: self._run(case, x, self.steps) for x in names} for _ in range(self.pairs)]
+        for name in names:
+            medians = {
+                x: median(pair[name][x] for pair in pairs) for x in ("start_up_s", "step_ms")
+            }
+            record[name] = pairs[-1][name] | medians
         first, stock = np.load(f"{config}.stock.npy")
         largest = np.abs(stock).max()
         record["change"] = float(np.abs(stock - first).max() / largest)
         allowed = ROUNDINGS_PER_STEP * self.steps * float(np.finfo(stock.dtype).eps)
         for variant in variants:
-            result = record[variant] = self._run(case, variant, self.steps)
+            result = record[variant]
             ours = np.load(f"{config}.{variant}.npy")[1]
             result["difference"] = float(np.abs(ours - stock).max() / largest)
             result["agrees"] = result["difference"] <= allowed
@@ -104,11 +118,19 @@ def _read_settings(path: Path) -> ConfigParser:
 @click.command("pyfr-steps")
 @click.argument("cases", nargs=-1)
 @click.option("--cache", type=Path, default=default_cache_path, help="autoptx's cache.")
-@click.option("--steps", type=click.IntRange(2), default=100)
+@click.option("--steps", type=click.IntRange(_FEWEST_STEPS), default=100)
+@click.option("--pairs", type=click.IntRange(1), default=1, help="Of runs, to take medians of.")
+@click.option("--cold", is_flag=True, help="Tune as `autoptx pyfr run` does, and time that start.")
 @click.option("--cubes", type=click.IntRange(2), help="Along a box's edge, if not the default.")
 @click.option("--unfused", is_flag=True, help="Also run autoptx with no fusion.")
 def pyfr_steps(
-    cases: tuple[str, ...], cache: Path, steps: int, cubes: int | None, unfused: bool
+    cases: tuple[str, ...],
+    cache: Path,
+    steps: int,
+    pairs: int,
+    cold: bool,
+    cubes: int | None,
+    unfused: bool,
 ) -> None:
     """Time PyFR's steps with its own kernels and with autoptx's.
 
@@ -120,7 +142,7 @@ def pyfr_steps(
             raise click.UsageError(f"{case} is not a file, or one of {', '.join(BOX_CASES)}")
     failed = False
     with TemporaryDirectory() as folder:
-        runner = Runner(Path(folder), cache, steps, cubes)
+        runner = Runner(Path(folder), cache, steps, cubes, pairs, cold)
         try:
             # Nothing is timed yet, so all cases may share the GPU.
             with ThreadPoolExecutor(len(cases)) as pool:

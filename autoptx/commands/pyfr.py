@@ -1,13 +1,21 @@
 """`autoptx pyfr`: runs PyFR on tuned kernels."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from autoptx.commands.shared.flags import cache_option, similar_option
 from autoptx.commands.shared.output import say
 
+if TYPE_CHECKING:
+    from autoptx.pyfr import Summary
+
 _FILE = click.Path(exists=True, dir_okay=False)
 _mesh_argument = click.argument("mesh", type=_FILE)
 _pname_option = click.option("-P", "--pname", help="The partitioning to use, as in PyFR.")
+_explain_option = click.option(
+    "--explain", is_flag=True, help="Say at the end why each run of kernels is fused or not."
+)
 
 
 @click.group()
@@ -33,7 +41,8 @@ def pyfr() -> None:
     metavar="DIR",
     help="Leave each miss to PyFR, and record it for `autoptx tune --pending DIR`.",
 )
-@click.option("--no-fuse", is_flag=True, help="Keep the two products of a sum apart.")
+@click.option("--no-fuse", is_flag=True, help="Fuse no kernels, and serve only single products.")
+@_explain_option
 @similar_option
 @cache_option
 def run(
@@ -45,6 +54,7 @@ def run(
     budget: str,
     record_misses: str | None,
     no_fuse: bool,
+    explain: bool,
     similar: bool,
     cache: str | None,
 ) -> None:
@@ -65,17 +75,18 @@ def run(
     arguments = ["--progress"] * progress + ["restart" if restart else "run"]
     arguments += [absolute_path(path) for path in (mesh, restart, config) if path]
     arguments += [f"--pname={pname}"] * bool(pname)
-    if tally := solver.run(arguments, supplier, fuse=not no_fuse):
-        _say(str(tally))
+    if summary := solver.run(arguments, supplier, fuse=not no_fuse):
+        _close(summary, explain)
 
 
 @pyfr.command()
 @_mesh_argument
 @click.argument("config", type=_FILE)
 @_pname_option
+@_explain_option
 @cache_option
-def tune(mesh: str, config: str, pname: str | None, cache: str | None) -> None:
-    """Tune every product of a case with the default search.
+def tune(mesh: str, config: str, pname: str | None, explain: bool, cache: str | None) -> None:
+    """Tune every product and fused run of a case with the default search.
 
     \b
     Example:
@@ -85,10 +96,16 @@ def tune(mesh: str, config: str, pname: str | None, cache: str | None) -> None:
     from autoptx.errors import AutoptxError
     from autoptx.pyfr.supplier import Supplier
 
-    if tally := solver.tune(mesh, config, Supplier(cache, _say), pname=pname):
-        _say(str(tally))
-        if tally.tuned < tally.misses:
-            raise AutoptxError(f"{tally.misses - tally.tuned} of the products could not be tuned")
+    if summary := solver.tune(mesh, config, Supplier(cache, _say), pname=pname):
+        _close(summary, explain)
+        if untuned := summary.tally.misses - summary.tally.tuned:
+            raise AutoptxError(f"{untuned} of the products could not be tuned")
+
+
+def _close(summary: "Summary", explain: bool) -> None:
+    for line in summary.runs if explain else ():
+        _say(line)
+    _say(str(summary.tally))
 
 
 def _say(message: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs an unpatched PyFR with its constant multiplies served from the cache.
+"""Runs an unpatched PyFR with its constant multiplies and fused runs served from the cache.
 
 This module imports PyFR only once a function is called.
 """
@@ -7,8 +7,10 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from importlib import import_module, metadata
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, NamedTuple
 
 from autoptx.errors import AutoptxError, UsageError
 from autoptx.gpu import list_gpus
@@ -18,10 +20,17 @@ from autoptx.pyfr.supplier import Supplier, Tally
 SUPPORTED = "3.1"
 
 
-def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> Tally | None:
+class Summary(NamedTuple):
+    """Of all ranks. `runs` has a line for each run, which says whether it is fused, and why."""
+
+    tally: Tally
+    runs: list[str]
+
+
+def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> Summary | None:
     """Run PyFR's command line, ending in `run ...` or `restart ...`, on autoptx's backend.
 
-    Returns the tally of all ranks on the first, and None on the others.
+    Returns the summary on the first rank, and None on the others.
     """
     main = import_pyfr()
     from autoptx.pyfr.backend import define_backend
@@ -36,21 +45,23 @@ def run(arguments: Sequence[str], supplier: Supplier, *, fuse: bool = True) -> T
         sys.argv = before
 
 
-def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None) -> Tally | None:
-    """Tune every product that a case has, fused and not. Returns what `run` does."""
+def tune(mesh: str, config: str, supplier: Supplier, *, pname: str | None = None) -> Summary | None:
+    """Tune every product and run that a case has, fused and not. Returns what `run` does."""
     main = import_pyfr()
     from autoptx.pyfr.backend import define_backend
 
     with _explained():
         with open(config) as file:
             settings = main.Inifile.load(file)
-        # Plugins write files, and none of them has a product of its own.
+        # These plugins write files. The solver's own stay, as their source terms are fused.
         for section in settings.sections():
-            if section.startswith(("soln-plugin-", "solver-plugin-")):
+            if section.startswith("soln-plugin-"):
                 settings.rename_section(section, f"unused-{section}")
         solver = make_solver(define_backend(supplier, True, everything=True), mesh, settings, pname)
         # Graphs, and the products of multigrid, come into being only during a step.
-        solver.advance_to(solver.tcurr + settings.getfloat("solver-time-integrator", "dt"))
+        # The second one tries the updates, which are tuned after the first.
+        for _ in range(2):
+            solver.advance_to(solver.tcurr + settings.getfloat("solver-time-integrator", "dt"))
         return _finish(supplier)
 
 
@@ -71,6 +82,8 @@ def import_pyfr() -> Any:
         raise UsageError(f"PyFR {SUPPORTED} is not installed; {advice}") from None
     if version.split(".")[:2] != SUPPORTED.split("."):
         raise UsageError(f"autoptx works with PyFR {SUPPORTED}, not {version}; {advice}")
+    if not find_spec("pycparser"):
+        raise UsageError("reading PyFR's kernels needs pycparser; `pip install pycparser` gets it")
     list_gpus()  # with no GPU, PyFR would complain only of a missing library
     try:
         return import_module("pyfr.__main__")
@@ -97,10 +110,13 @@ def _explained() -> Iterator[None]:
         raise AutoptxError(f"PyFR failed: {type(error).__name__}: {error}") from error
 
 
-def _finish(supplier: Supplier) -> Tally | None:
+def _finish(supplier: Supplier) -> Summary | None:
     from pyfr.mpiutil import get_comm_rank_root
 
     supplier.leave()
-    comm, _, root = get_comm_rank_root()
-    tallies = comm.gather(supplier.tally, root=root)
-    return Tally(*map(sum, zip(*tallies, strict=True))) if tallies else None
+    comm, rank, root = get_comm_rank_root()
+    lines = [f"rank {rank}: " * (comm.size > 1) + line for line in supplier.runs]
+    if not (parts := comm.gather((supplier.tally, lines), root=root)):
+        return None
+    tallies, runs = zip(*parts, strict=True)
+    return Summary(reduce(Tally.plus, tallies), [line for each in runs for line in each])

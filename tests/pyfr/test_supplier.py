@@ -15,7 +15,7 @@ from autoptx.cli import main
 from autoptx.pyfr import supplier
 from autoptx.pyfr.supplier import Need, Supplier, Tally
 from tests.cache.samples import A100, H100, A, make_tuning, operator, save
-from tests.pyfr.test_pyfr import needs_mpiexec, python
+from tests.pyfr.processes import needs_mpiexec, python
 
 
 def tune_on(gpu, cubin=None):
