@@ -58,6 +58,8 @@ class Backend(CUDABackend):  # type: ignore[misc]
         self.held_back, self.unwritten = HeldBack(fuser, self._stream), Unwritten()
         self.pointwise = self._providers[0] = RecordingProvider(self, self.held_back.before_bind)
         self.graph_cls, self.matrix_cls = Graph, Matrix
+        # Dual time has too many kinds of update to tune a function for each.
+        self._is_explicit = cfg.get("solver-time-integrator", "formulation", "std") == "std"
         self.unbuilt: list[Graph] = []
         self._multiplies: list[ConstantMultiply] = []
         self._unfinished: Graph | None = None
@@ -70,7 +72,6 @@ class Backend(CUDABackend):  # type: ignore[misc]
             )
             return self._multiplies[-1]
         kernel = super().kernel(name, *args, **kwargs)
-        # A sum of only some variables belongs to dual time, whose stages are too many to tune.
         if name == "axnpby" and kwargs.get("subdims") is None:
             record_sum(kernel, self.held_back.before_bind)
         return kernel
@@ -79,7 +80,7 @@ class Backend(CUDABackend):  # type: ignore[misc]
         self.held_back.release()
         if self.unbuilt:
             graphs, self.unbuilt = self.unbuilt, []
-            Rewriter(graphs, self._services, self.fuse).build()
+            Rewriter(graphs, self._services, self.fuse, self._is_explicit).build()
         self.supplier.store_arrivals()
         self._check_turn(graph.predecessor)
         self._unfinished = graph if graph.successor else None

@@ -15,6 +15,7 @@ from autoptx.problem.function import Array, Function, number_name
 from autoptx.problem.graph import Node
 from autoptx.pyfr.c_reader import Index, Local, Unreadable, Variable, run_body
 from autoptx.pyfr.memory import RUN, Field, overlap
+from autoptx.pyfr.metrics import collect_by_point
 from autoptx.pyfr.operations import Blocks, Multiply, Operation, Pointwise
 from autoptx.tracing import algebra
 
@@ -158,7 +159,7 @@ class _Composer:
             DTYPES[f"f{8 * results[0].itemsize}"],
             tuple(map(self._array, self._arguments)),
             tuple(map(self._array, results)),
-            outputs,
+            collect_by_point(outputs),
             len(self._numbers.formulas),
             self._overwrites(results),
         )

@@ -44,8 +44,12 @@ class _Served(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, graphs: Sequence[Graph], services: Services, fuse: bool) -> None:
-        self._graphs, self._services = graphs, services
+    """Unless it `awaits_updates`, the last run of a right-hand side stays in its graph."""
+
+    def __init__(
+        self, graphs: Sequence[Graph], services: Services, fuse: bool, awaits_updates: bool
+    ) -> None:
+        self._graphs, self._services, self._awaits_updates = graphs, services, awaits_updates
         self._kernels: dict[GraphTask, Any] = {}
         self._before_send: set[GraphTask] = set()
         self._names: set[str] = set()
@@ -105,14 +109,15 @@ class Rewriter:
                 continue
             is_last = self._is_last(tasks)
             if has_numbers and not is_last:
-                decline(run.name, "it takes run-time numbers, and other kernels wait for it")
+                decline(run.name, "it takes run-time numbers, and has to stay in its graph")
             elif run.dropped or not is_last:
                 yield tasks, run
 
     def _is_last(self, tasks: Tasks) -> bool:
         """Whether they end in pointwise work of the last graph, and can run after that graph."""
         return (
-            tasks[-1].graph == len(self._graphs) - 1
+            self._awaits_updates
+            and tasks[-1].graph == len(self._graphs) - 1
             and any(not isinstance(x, Multiply) for x in tasks[-1].operations)
             and can_run_last(tasks, self._tasks, self._exchanges)
         )

@@ -9,6 +9,7 @@ pytest.importorskip("pycparser")
 
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.problem.function import Array
+from autoptx.problem.graph import in_order
 from autoptx.pyfr.c_reader import Unreadable
 from autoptx.pyfr.compose import compose
 from autoptx.pyfr.memory import Field
@@ -97,3 +98,20 @@ def test_each_region_has_a_function_with_products_split_by_face():
         assert len(region.function.products) == 2  # and none for the face of zeros
         expected = (a.dense() @ values).reshape(2, 2, 2, 5).swapaxes(0, 1)
         np.testing.assert_allclose(region.function.evaluate([X])[0], expected)
+
+
+def test_a_linear_elements_metric_is_mostly_worked_out_once_for_the_element():
+    corners, points = Field(3 << 20, 4, 1, 2, 128, 8, True), np.array([[-0.5], [0.1], [0.7]])
+    slope = "((1 - x[0])*(V[1][0] - V[0][0]) - (x[0] + 1)*V[2][0] + V[3][0]*(x[0] + 1))/4"
+    body = f"v[0] = {slope}; v[1] = x[0]*V[0][1]*V[1][1] + (x[0] + 1)*(V[0][1] + 2);"
+    arrays = {"V": (corners, (4, 2)), "v": (V, (2,))}
+    (region,) = compose([Pointwise("", body, arrays, {"x": ConstantMatrix(points)}, {}, range(5))])
+    given = np.random.default_rng(1).uniform(1, 2, (4, 2, 1, 5))
+    (a, e), (b, f), (c, _), (d, _) = given
+    expected = [
+        ((1 - points) * (b - a) + (1 + points) * (d - c)) / 4,
+        points * e * f + (points + 1) * (e + 2),
+    ]
+    np.testing.assert_allclose(region.function.evaluate([given])[0], expected, rtol=0, atol=1e-14)
+    nodes = in_order(region.function.outputs[0][:1])
+    assert [x.kind for x in nodes if x.operands and x.rows > 1] == ["mul", "add"]
