@@ -1,8 +1,9 @@
 """CuPy's arrays."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ class CupyLibrary(ArrayLibrary):
 
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._has_one_device = cupy, cupy.cuda.runtime.getDeviceCount() == 1
+        # Every call needs these two, and a method would take twice as long.
+        self.key = attrgetter("shape", "strides", "dtype", "data.device_id")  # type: ignore[method-assign]
+        self.address = attrgetter("data.ptr")  # type: ignore[method-assign]
 
     def view(self, name: str, array: Any) -> View:
         data, strides = array.data, element_strides(name, array.strides, array.itemsize)
@@ -24,12 +28,6 @@ class CupyLibrary(ArrayLibrary):
         return View(
             data.ptr, array.shape, strides, name_of(array.dtype), True, data.device_id, stream
         )
-
-    def key(self, array: Any) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.data.device_id
-
-    def address(self, array: Any) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
 
     def stream_getter(self, device: int) -> Callable[[], int]:
         current = self._cupy.cuda.get_current_stream
