@@ -19,8 +19,8 @@ class CupyLibrary(ArrayLibrary):
     def __init__(self, cupy: Any) -> None:
         self._cupy, self._has_one_device = cupy, cupy.cuda.runtime.getDeviceCount() == 1
         # Every call needs these two, and a method would take twice as long.
-        self.key = attrgetter("shape", "strides", "dtype", "data.device_id")  # type: ignore[method-assign]
-        self.address = attrgetter("data.ptr")  # type: ignore[method-assign]
+        self.key = attrgetter("shape", "strides", "dtype", "data.device_id")  # type: ignore[assignment]
+        self.address = attrgetter("data.ptr")  # type: ignore[assignment]
 
     def view(self, name: str, array: Any) -> View:
         data, strides = array.data, element_strides(name, array.strides, array.itemsize)
