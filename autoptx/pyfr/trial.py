@@ -105,11 +105,13 @@ class Trial:
 
 
 def _with_noise(values: NDArray[Any]) -> NDArray[Any]:
-    period = np.random.default_rng(values.size).uniform(-_NOISE, _NOISE, _NOISE_PERIOD)
-    noisy = np.resize(period.astype(values.dtype), values.size)
+    """The noise is relative, except at zeros."""
+    noise = np.random.default_rng(values.size).uniform(-_NOISE, _NOISE, _NOISE_PERIOD)
+    noise, noisy = noise.astype(values.dtype), values.copy()
     with np.errstate(all="ignore"):
-        np.multiply(noisy, values, out=noisy, where=values != 0)
-        noisy += values
+        for first in range(0, values.size, _NOISE_PERIOD):
+            part = noisy[first : first + _NOISE_PERIOD]
+            part += noise[: part.size] * (part + (part == 0))
     return noisy
 
 

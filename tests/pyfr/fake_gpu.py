@@ -10,6 +10,8 @@ reductions run in numpy. So do autoptx's kernels. Each launch takes a microsecon
 | slow, wrong | So is every function's kernel |
 | unfit | A function with a product of a product gets no kernel |
 | spills | The driver refuses each cubin, and every function has local memory |
+
+The command `FAKE WORD...` changes the last three rows for the commands after it.
 """
 
 import ctypes
@@ -24,9 +26,11 @@ from types import SimpleNamespace
 import numpy as np
 import pyfr.__main__
 from pyfr import mpiutil, nputil
-from pyfr.backends.cuda import blasext, compiler, cublaslt, driver, gimmik
+from pyfr.backends.cuda import CUDABackend, blasext, compiler, cublaslt, driver, gimmik
 from pyfr.backends.cuda.provider import CUDAKernel
 from pyfr.solvers.base import BaseElements
+from pyfr.template import DottedTemplateLookup
+from pyfr.util import subclasses
 
 import autoptx.gpu
 from autoptx import search
@@ -38,6 +42,7 @@ from tests.pyfr.numpy_kernels import MARK, problem_in, run_problem, store_numpy_
 
 MEMORY = Memory()
 HANDLES = [None]
+REFUSED = set()
 WORDS = os.environ.get("FAKE", "").split()
 
 
@@ -93,8 +98,8 @@ class Library(driver.CUDAWrappers):
 
     def cuModuleLoadDataEx(self, out, image, *_):
         text = image.decode()
-        if "spills" in WORDS and not text.endswith(".so") and text not in HANDLES:
-            HANDLES.append(text)  # the PTX has the same bytes, and is let through
+        if "spills" in WORDS and not text.endswith(".so") and text not in REFUSED:
+            REFUSED.add(text)  # the PTX has the same bytes, and is let through
             raise driver.CUDAError
         keep(out, text)
 
@@ -264,6 +269,7 @@ def install():
     # PyFR compares each entry of an operator by this, which takes most of its start.
     quick = {"isclose": lambda x, y, rtol, atol: math.fabs(x - y) <= atol + rtol * math.fabs(y)}
     nputil.np = SimpleNamespace(**vars(np) | quick)
+    DottedTemplateLookup.get_template = cache(DottedTemplateLookup.get_template)
     if "curved" in WORDS:
         set_backend = BaseElements.set_backend
         BaseElements.set_backend = lambda *args: set_backend(*args[:-1], 1)
@@ -276,6 +282,11 @@ def main():
     while words:
         end = words.index("+") if "+" in words else len(words)
         sys.argv, words = words[:end], words[end + 1 :]
+        if sys.argv[0] == "FAKE":
+            WORDS[:] = sys.argv[1:]
+            continue
+        for backend in subclasses(CUDABackend):  # or PyFR would find an earlier command's
+            backend.name = "earlier"
         try:
             runpy.run_module(sys.argv[0], run_name="__main__")
         except SystemExit as stop:

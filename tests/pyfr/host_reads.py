@@ -18,10 +18,9 @@ def observations(solver):
     yield solver.grad_soln[0]
     yield solver.dt_soln[0]
     system.rhs(0, 0, 1)
-    banks[1].set(banks[0].get())  # the right-hand side must not be written after this
     yield banks[1].get()
     system.rhs(0, 0, 1)
-    banks[1].set(np.ones(banks[1].ioshape))
+    banks[1].set(np.ones(banks[1].ioshape))  # the right-hand side must not be written after this
     yield banks[1].get()
     system.rhs(0, 0, 1)
     for weight in (0.001, 0.002, 0.003):  # one kernel, which is given other numbers each time

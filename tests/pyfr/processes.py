@@ -48,17 +48,17 @@ def on_fake_gpu(folder, *commands, fake="", **settings):
     return [line.removeprefix("autoptx: ") for line in done.stderr.splitlines()]
 
 
-def assert_same_solution(folder, tolerance=1e-13):
+def assert_same_solution(folder, tolerance=1e-13, name="case"):
     """As a share of the largest value. The flow must have changed by far more."""
     import h5py
 
-    def solution(name):
-        with h5py.File(folder / f"{name}.pyfrs") as file:
+    def solution(stem):
+        with h5py.File(folder / f"{stem}.pyfrs") as file:
             arrays = [x[...] for key, x in file["soln"].items() if not key.endswith("-parts")]
         return np.concatenate([array.ravel() for array in arrays])
 
-    start, expected, ours = map(solution, ("stock-0", "stock-1", "case-1"))
+    start, expected, ours = map(solution, ("stock-0", "stock-1", f"{name}-1"))
     allowed = tolerance * np.abs(expected).max()
     assert np.abs(expected - start).max() > 100 * allowed
     np.testing.assert_allclose(ours, expected, rtol=0, atol=allowed)
-    (folder / "case-1.pyfrs").unlink()
+    (folder / f"{name}-1.pyfrs").unlink()

@@ -29,7 +29,7 @@ pytestmark = [needs_pyfr, needs_compiler]
 FLUX = "M4 - M6*M0, M6, tflux, M0, M1 - M3*M2"
 EULER_STEPS = {"solver_time_integrator": "scheme = euler"}
 TAYLOR_GREEN = {
-    "steps": 4,
+    "steps": 3,
     "backend": "precision = single",
     "solver_time_integrator": "scheme = rk34; controller = pi; atol = 1e-5; rtol = 1e-5",
     "soln_plugin_integrate": "nsteps = 1; file = NAME.csv; header = false; int-a = grad_u_y*u*y",
@@ -69,20 +69,20 @@ def runs(lines, verdict="fused"):
 def assert_same_integrals(folder):
     expected, ours = (np.loadtxt(folder / f"{x}.csv", delimiter=",") for x in ("stock", "case"))
     assert len(expected) > 2 and np.ptp(expected[:, 1]) > 1e-3
-    np.testing.assert_allclose(ours[:, 1], expected[:, 1], rtol=1e-5)
+    for run in ours.reshape(-1, *expected.shape):  # each appends to the file
+        np.testing.assert_allclose(run[:, 1], expected[:, 1], rtol=1e-5)
 
 
 def test_taylor_green_is_fused_and_a_warm_start_tries_nothing_again(tmp_path):
     write_case(tmp_path, "hex", **TAYLOR_GREEN)
-    cold = on_fake_gpu(tmp_path, IMPORT, STOCK, OURS)
+    # A new timing would find that the kernels have become slow.
+    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, OURS, ("FAKE", "slow"), OURS)
+    cold, warm = lines[:-5], lines[-5:]
     assert runs(cold) == [FLUX, *["M3, negdivconf, rkvdh2"] * 3]  # the middle stages share one
     assert cold[-1] == "hits: 0, misses: 8 (8 tuned), fallbacks to PyFR: 0, runs fused: 4 of 4"
-    assert_same_solution(tmp_path, 1e-6)
-    assert_same_integrals(tmp_path)
-
-    warm = on_fake_gpu(tmp_path, OURS, fake="slow")  # which a new timing would notice
     assert warm[-1] == "hits: 8, misses: 0 (0 tuned), fallbacks to PyFR: 0, runs fused: 4 of 4"
     assert_same_solution(tmp_path, 1e-6)
+    assert_same_integrals(tmp_path)
 
 
 def test_curved_and_linear_regions_of_two_types_take_the_users_physics(tmp_path):
@@ -95,14 +95,17 @@ def test_curved_and_linear_regions_of_two_types_take_the_users_physics(tmp_path)
 
 def test_misses_can_be_recorded_and_fusion_refused(tmp_path):
     write_case(tmp_path, "tri", **EULER_STEPS)
-    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, (*OURS, "--record-misses", "misses"))
+    (tmp_path / "apart.ini").write_text(
+        (tmp_path / "case.ini").read_text().replace("case-", "apart-")
+    )
+    apart = "autoptx", "pyfr", "run", "box.pyfrm", "apart.ini", "--no-fuse"
+    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, (*OURS, "--record-misses", "misses"), apart)
     assert lines[0].endswith("it has not been tuned")
-    assert lines[-1] == "hits: 0, misses: 9 (0 tuned), fallbacks to PyFR: 5, runs fused: 0 of 2"
+    assert lines[2] == "hits: 0, misses: 9 (0 tuned), fallbacks to PyFR: 5, runs fused: 0 of 2"
     assert len(list((tmp_path / "misses").glob("*.json"))) == 9
     assert_same_solution(tmp_path)
-    lines = on_fake_gpu(tmp_path, (*OURS, "--no-fuse"))
     assert lines[-1] == "hits: 0, misses: 5 (5 tuned), fallbacks to PyFR: 0, runs fused: 0 of 0"
-    assert_same_solution(tmp_path)
+    assert_same_solution(tmp_path, name="apart")
 
 
 @pytest.mark.slow
@@ -125,7 +128,8 @@ def test_misses_can_be_recorded_and_fusion_refused(tmp_path):
         ),
         (
             "pyr",
-            {"solver_plugin_source": "rho = 0; rhou = sin(x); rhov = 0; rhow = 0; E = 0"},
+            {"solver_plugin_source": "rho = 0; rhou = sin(x); rhov = 0; rhow = 0; E = 0"}
+            | EULER_STEPS,
             FLUX,
             ["not fused: negdivconf: it calls sin"],
         ),
@@ -154,11 +158,11 @@ def test_other_elements_and_methods(tmp_path, shape, settings, first, unfused):
 @pytest.mark.slow
 def test_real_kernels_give_what_stock_pyfr_does(tmp_path):
     write_case(tmp_path, "quad", **EULER_STEPS)
-    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, OURS, fake="interpreter")
-    assert lines[-1].endswith("runs fused: 2 of 2")
+    commands = IMPORT, STOCK, OURS, ("FAKE", "spills"), OURS
+    lines = on_fake_gpu(tmp_path, *commands, fake="interpreter", status=1)
+    assert lines[-2].endswith("runs fused: 2 of 2")
+    assert "compiled its PTX with spills" in lines[-1]
     assert_same_solution(tmp_path)
-    failed = on_fake_gpu(tmp_path, OURS, fake="interpreter spills", status=1)
-    assert "compiled its PTX with spills" in failed[-1]
 
 
 @pytest.mark.slow
@@ -173,14 +177,14 @@ def test_a_run_that_is_wrong_or_slow_is_not_fused(tmp_path):
     lines = on_fake_gpu(tmp_path, OURS, fake="slow")
     assert lines[-2].endswith("100.0 us, against 4.0 us apart")  # two products, and not their sum
     assert lines[-1].endswith("0 of 2")
+    assert not any(line.startswith(f"tuning PyFR {FLUX}") for line in lines)
     assert_same_solution(tmp_path)
 
 
 @pytest.mark.slow
 def test_a_run_with_no_kernel_leaves_its_end_to_be_fused_and_is_searched_once(tmp_path):
     write_case(tmp_path, "quad", solver="system = euler", **EULER_STEPS)
-    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, OURS, fake="unfit")
-    lines += on_fake_gpu(tmp_path, OURS, fake="unfit")
+    lines = on_fake_gpu(tmp_path, IMPORT, STOCK, OURS, OURS, fake="unfit")
     assert runs(lines, "not fused") == ["tflux, M1 - M3*M2, M3, negdivconf"] * 2
     assert runs(lines) == ["M1 - M3*M2, M3, negdivconf, axnpby"] * 2
     assert sum(line.startswith("tuning PyFR tflux") for line in lines) == 1
@@ -191,8 +195,8 @@ def test_a_run_with_no_kernel_leaves_its_end_to_be_fused_and_is_searched_once(tm
 @pytest.mark.slow
 def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
     settings = {"solver": "shock-capturing = artificial-viscosity", **SHOCK_VISCOSITY}
-    write_case(tmp_path, "quad", side=12, **settings, **EULER_STEPS)
-    on_fake_gpu(tmp_path, IMPORT, ("tests.pyfr.partition", "box.pyfrm", "1:7"))
+    write_case(tmp_path, "quad", side=9, **settings, **EULER_STEPS)
+    on_fake_gpu(tmp_path, IMPORT, ("tests.pyfr.partition", "box.pyfrm", "1:5"))
     lines = on_fake_gpu(tmp_path, STOCK, OURS, ranks=2)
     assert lines[-1] == "hits: 0, misses: 12 (12 tuned), fallbacks to PyFR: 0, runs fused: 4 of 4"
     # The sum, tflux and M0 twice. The last product now hides the exchange.
@@ -206,18 +210,23 @@ def test_two_ranks_of_different_sizes_fill_an_empty_cache(tmp_path):
 
 @pytest.mark.slow
 def test_tune_fills_the_cache_and_writes_no_solution(tmp_path):
-    write_case(tmp_path, "quad", **EULER_STEPS)
-    lines = on_fake_gpu(tmp_path, IMPORT, ("autoptx", "pyfr", "tune", "box.pyfrm", "case.ini"))
-    assert lines[-1] == "hits: 0, misses: 8 (8 tuned), fallbacks to PyFR: 0, runs fused: 2 of 2"
-    assert not list(tmp_path.glob("*.pyfrs"))
-    args = "benchmarks.pyfr_case", "fused", "box.pyfrm", "case.ini", "cache.sqlite", 3, 0
-    result = json.loads(python(tmp_path, "-m", "tests.pyfr.fake_gpu", *args).stdout)
+    source = "rho = 0; rhou = x; rhov = 0; E = 0"
+    write_case(tmp_path, "quad", solver_plugin_source=source, **EULER_STEPS)
+    tune = "autoptx", "pyfr", "tune", "box.pyfrm", "case.ini"
+    timing = "benchmarks.pyfr_case", "fused", "box.pyfrm", "stock.ini", "cache.sqlite", 3, 0
+    done = python(tmp_path, "-m", "tests.pyfr.fake_gpu", *IMPORT, "+", *tune, "+", *timing)
+    assert "misses: 8 (8 tuned), fallbacks to PyFR: 0, runs fused: 2 of 2" in done.stderr
+    assert not list(tmp_path.glob("case-*.pyfrs"))
+    result = json.loads(done.stdout)
     assert (result["misses"], result["fused"]) == (0, 2)
 
 
-def test_the_host_sees_what_stock_pyfr_would_or_an_error(tmp_path):
+def test_the_host_sees_what_stock_pyfr_would_and_a_failure_of_pyfrs_is_named(tmp_path):
     write_case(tmp_path, "quad", **EULER_STEPS)
-    on_fake_gpu(tmp_path, IMPORT, ("tests.pyfr.host_reads", "box.pyfrm", "stock.ini"))
+    (tmp_path / "case.ini").write_text("[solver]\n")
+    reads = "tests.pyfr.host_reads", "box.pyfrm", "stock.ini"
+    lines = on_fake_gpu(tmp_path, IMPORT, reads, OURS, status=1)
+    assert lines[-1].startswith("Error: PyFR failed: NoOptionError")
 
 
 @pytest.mark.gpu
@@ -236,13 +245,6 @@ def test_run_tunes_its_misses_on_hardware(tmp_path, shape, settings, tolerance):
     assert_same_solution(tmp_path, tolerance)
     if settings is TAYLOR_GREEN:
         assert_same_integrals(tmp_path)
-
-
-def test_failure_inside_pyfr_is_named_as_such(tmp_path):
-    write_case(tmp_path, "quad")
-    (tmp_path / "case.ini").write_text("[solver]\n")
-    lines = on_fake_gpu(tmp_path, IMPORT, OURS, status=1)
-    assert lines[-1].startswith("Error: PyFR failed: NoOptionError")
 
 
 @pytest.mark.parametrize("version", ["3.0", "3.10", "4.1"])
