@@ -12,8 +12,8 @@ from autoptx.gpu.streams import LEGACY_STREAM, is_capturing
 from autoptx.lookup.kernel import TunedKernel
 
 # By context and code. A module is unloaded when the last `KernelCode` that uses it is dropped.
-_loaded: MutableMapping[tuple[int, bytes | str], "_SharedCode"] = weakref.WeakValueDictionary()
-_captured: set["_SharedCode"] = set()  # kept for good, since a CUDA graph may still launch them
+_loaded: MutableMapping[tuple[int, bytes | str], LoadedCode] = weakref.WeakValueDictionary()
+_captured: set[LoadedCode] = set()  # kept for good, since a CUDA graph may still launch them
 _primary_contexts: dict[int, Any] = {}
 _lock = threading.Lock()
 
@@ -55,7 +55,7 @@ class KernelCode:
     def __init__(self, kernel: TunedKernel) -> None:
         self.kernel, self._block, self._shared_bytes = kernel, kernel.block, kernel.shared_bytes
         # By device and context. A context's handle may be used again, but its id never is.
-        self._codes: dict[tuple[int, int], _SharedCode] = {}
+        self._codes: dict[tuple[int, int], LoadedCode] = {}
 
     def launch(self, device: int, grid: Dimensions, stream: int, arguments: int) -> None:
         """Launch in the current context if that is on `device`, or else in the primary one.
@@ -76,29 +76,24 @@ class KernelCode:
             check(reply)
 
 
-class _SharedCode:
-    def __init__(self, code: LoadedCode, context: Any, identity: int) -> None:
-        self.handle = code.handle
-        weakref.finalize(self, _unload, code, context, identity).atexit = False
-
-
-def _shared_code(kernel: TunedKernel, context: Any, identity: int) -> _SharedCode:
+def _shared_code(kernel: TunedKernel, context: Any, identity: int) -> LoadedCode:
     key = identity, kernel.cubin or kernel.ptx  # the PTX of a large A is slow to unpack
     with _lock:
         if (shared := _loaded.get(key)) is None:
             with _despite_captures():
-                shared = _loaded[key] = _SharedCode(_load(kernel), context, identity)
+                shared = _loaded[key] = _load(kernel)
+            weakref.finalize(shared, _unload, shared.module, context, identity).atexit = False
         return shared
 
 
-def _unload(code: LoadedCode, context: Any, identity: int) -> None:
+def _unload(module: Any, context: Any, identity: int) -> None:
     """Any thread may come here at any time. A context that has ended took its modules along."""
     status, present = cuda.cuCtxGetId(context)
     if not status and int(present) == identity:
         check(cuda.cuCtxPushCurrent(context))
         try:
             with _despite_captures():
-                code.unload()
+                cuda.cuModuleUnload(module)
         finally:
             cuda.cuCtxPopCurrent()
 

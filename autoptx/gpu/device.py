@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoptx.gpu.buffers import Operands
-from autoptx.gpu.code import Dimensions, LoadedCode, assemble_with_driver
+from autoptx.gpu.code import Dimensions, LoadedCode, error_log
 from autoptx.gpu.driver import check, cuda, describe_gpu
 from autoptx.integers import round_up
 from autoptx.problem.kernel import PtxKernel
@@ -27,13 +27,12 @@ class Allocation:
         weakref.finalize(self, cuda.cuMemFree, self.address).atexit = False
 
 
-class Function:
+class Function(LoadedCode):
     """Code that runs on a device's stream, and is unloaded by `close` or by leaving `with`."""
 
     def __init__(self, device: "Device", image: bytes | str, entry: str, shared_bytes: int) -> None:
-        self._device = device
-        self._code = LoadedCode(image, entry, shared_bytes)
-        self._handle = self._code.handle
+        super().__init__(image, entry, shared_bytes)
+        self._device, self._shared_bytes = device, shared_bytes
 
     def launch(
         self, grid: Dimensions, block: Dimensions, args: Sequence[Any], *, dependent: bool = False
@@ -44,12 +43,17 @@ class Function:
         """
         values = tuple(getattr(arg, "value", arg) for arg in args)
         types = tuple(_C_TYPES.get(type(arg), type(arg)) for arg in args)
-        self._code.launch(grid, block, self._device.stream, (values, types), dependent)
+        handle, shared, stream = self.handle, self._shared_bytes, self._device.stream
+        if dependent:
+            config = _dependent_config(grid, block, shared, stream)
+            check(cuda.cuLaunchKernelEx(config, handle, (values, types), 0))
+        else:
+            check(cuda.cuLaunchKernel(handle, *grid, *block, shared, stream, (values, types), 0))
 
     def close(self) -> None:
         # Unchecked: after a fault this fails too, and would hide the first error.
         cuda.cuStreamSynchronize(self._device.stream)
-        self._code.unload()
+        self.unload()
 
     def __enter__(self) -> Self:
         return self
@@ -59,6 +63,18 @@ class Function:
 
 
 _C_TYPES = {int: ctypes.c_uint64, float: ctypes.c_double}
+
+
+def _dependent_config(grid: Dimensions, block: Dimensions, shared_bytes: int, stream: Any) -> Any:
+    attribute = cuda.CUlaunchAttribute()
+    attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config = cuda.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes, config.hStream = shared_bytes, stream
+    config.attrs, config.numAttrs = [attribute], 1  # the setter copies the attribute
+    return config
 
 
 class LoadedKernel(Function):
@@ -135,4 +151,13 @@ class Device:
 
     def assemble(self, ptx: str) -> bytes:
         """The cubin that the driver's own compiler makes."""
-        return assemble_with_driver(ptx)
+        log, options = error_log()
+        source = ptx.encode() + b"\0"
+        link = check(cuda.cuLinkCreate(*options))
+        try:
+            kind = cuda.CUjitInputType.CU_JIT_INPUT_PTX
+            check(cuda.cuLinkAddData(link, kind, source, len(source), b"PTX", 0, [], []), log)
+            address, size = check(cuda.cuLinkComplete(link), log)
+            return ctypes.string_at(int(address), size)
+        finally:
+            cuda.cuLinkDestroy(link)

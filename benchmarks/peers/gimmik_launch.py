@@ -28,7 +28,7 @@ class Gimmik(Function):
         self._maps: dict[tuple[str, int], Allocation] = {}
         attribute = cuda.CUfunction_attribute
         local, shared = (
-            check(cuda.cuFuncGetAttribute(each, self._handle))
+            check(cuda.cuFuncGetAttribute(each, self.handle))
             for each in (
                 attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
                 attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
@@ -37,7 +37,7 @@ class Gimmik(Function):
         # As in PyFR, a kernel that spills gets all of L1.
         if local and not shared:
             carveout = attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-            check(cuda.cuFuncSetAttribute(self._handle, carveout, 0))
+            check(cuda.cuFuncSetAttribute(self.handle, carveout, 0))
 
     def __call__(self, operands: Operands) -> None:
         """A batch takes a launch for each of its products."""
