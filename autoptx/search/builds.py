@@ -6,16 +6,16 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from statistics import median
 
 from autoptx.assembler.ptxas import AssemblerError
+from autoptx.errors import NoGpuError
 from autoptx.problem.results import Status
 from autoptx.problem.tables import BareKernel
 from autoptx.search.failures import GPU_FAILURES, name_failure
 from autoptx.search.job import Job, Notice
-from autoptx.search.limits import Limits
+from autoptx.search.limits import limit
 from autoptx.search.strategy import Ask
 from autoptx.search.workers.build_pool import Pool, Task
 from autoptx.search.workers.build_tasks import Builder, Pick
 from autoptx.search.workers.machine import GpuWorker
-from autoptx.search.workers.process import Stopped
 
 _POLL_SECONDS = 0.05  # how soon a slow assembly or the end of the budget is noticed
 
@@ -32,7 +32,7 @@ class Builds:
         report: Callable[[Notice], None],
     ) -> None:
         self._job, self._builder, self._pool, self._worker = job, builder, pool, worker
-        self._report, self._limits = report, Limits.default()
+        self._report = report
         self.picks: dict[str, Pick] = {}
         self.built: dict[str, BareKernel] = {}
         self.failed: dict[str, tuple[Status, str]] = {}
@@ -56,7 +56,7 @@ class Builds:
 
     def start(self, name: str) -> None:
         candidate, memory = self.picks[name]
-        problem, timeout = self._job.problem, self._limits.assembly_seconds
+        problem, timeout = self._job.problem, limit("assembly_seconds")
         task = Task(self._builder.build, problem, candidate, memory=memory, timeout=timeout)
         self.running[self._pool.submit(task)] = name
 
@@ -85,29 +85,25 @@ class Builds:
         return []
 
     def _patience(self) -> float:
-        limits = self._limits
         if self._job.exhaustive or self._job.candidates:
             return math.inf
-        return max(limits.straggler_seconds, limits.straggler_ratio * median(self._build_seconds))
+        usual = median(self._build_seconds)
+        return max(limit("straggler_seconds"), limit("straggler_ratio") * usual)
 
     def _accept(self, name: str, task: Task[BareKernel]) -> None:
         try:
             built = task.result()
-        except Stopped:
+            if not built.parts:
+                assemble, timeout = self._worker.tasks.assemble, limit("assembly_seconds")
+                cubin = self._worker.call(assemble, built.kernel.ptx, timeout=timeout)
+                built = built.with_cubin(cubin)
+        except NoGpuError:
             raise
         except Exception as error:
             self._reject(name, error)
-            return
-        if not built.parts:
-            try:
-                assemble, timeout = self._worker.tasks.assemble, self._limits.assembly_seconds
-                cubin = self._worker.call(assemble, built.kernel.ptx, timeout=timeout)
-            except GPU_FAILURES as error:
-                self._reject(name, error)
-                return
-            built = built.with_cubin(cubin)
-        self.built[name] = built
-        self._build_seconds.append(task.seconds)
+        else:
+            self.built[name] = built
+            self._build_seconds.append(task.seconds)
 
     def _reject(self, name: str, error: Exception) -> None:
         status, detail = name_failure(error)

@@ -6,7 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from autoptx.errors import AutoptxError, NoGpuError, UsageError
 from autoptx.lookup.gpu import Gpu
@@ -30,12 +30,6 @@ _MOST_LOSSES = 3  # a job that was on so many lost workers is probably what ends
 _starting = threading.Lock()
 
 
-class _Running(NamedTuple):
-    assignment: Assignment
-    worker: str
-    future: Any
-
-
 class DaskExecutor:
     """Gives each assignment to one named worker, when one with its model of GPU has a thread free.
 
@@ -48,7 +42,7 @@ class DaskExecutor:
         self._threads: dict[str, int] = {}  # of every worker, by its address
         self._usable: dict[str, Gpu] = {}
         self._unfinished: dict[int, Assignment] = {}
-        self._running: dict[int, _Running] = {}
+        self._running: dict[int, tuple[str, Any]] = {}  # the worker and the future of each
         self._losses: Counter[int] = Counter()
         self._closed = threading.Event()
         self._supervisor: threading.Thread | None = None
@@ -118,7 +112,7 @@ class DaskExecutor:
                 self._finish(assignment, _failure(assignment, f"its scheduler was lost: {error!r}"))
 
     def _hand_out(self) -> None:
-        busy = Counter(running.worker for running in self._running.values())
+        busy = Counter(worker for worker, _ in self._running.values())
         for index, assignment in self._unfinished.items():
             free = [
                 worker
@@ -129,13 +123,13 @@ class DaskExecutor:
                 worker = min(free, key=busy.__getitem__)
                 busy[worker] += 1
                 task, key = partial(_run_job, self._parts, assignment), f"autoptx-{uuid.uuid4()}"
-                future = self._client.submit(task, key=key, workers=[worker])
-                self._running[index] = _Running(assignment, worker, future)
+                self._running[index] = worker, self._client.submit(task, key=key, workers=[worker])
 
     def _collect(self) -> None:
         for refusal in self._survey():
             self._emit(Notice(refusal))
-        for index, (assignment, worker, future) in list(self._running.items()):
+        for index, (worker, future) in list(self._running.items()):
+            assignment = self._unfinished[index]
             if worker not in self._threads:
                 self._note_loss(assignment, worker)
             elif not self._take_result(assignment, worker, future):

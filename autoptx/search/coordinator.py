@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import count, product
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from autoptx.cache.store import Store
 from autoptx.errors import UsageError
@@ -22,25 +22,12 @@ from autoptx.search.rounds import Rounds
 from autoptx.search.run_job import Assignment
 from autoptx.search.workers.machine import Parts
 
+if TYPE_CHECKING:
+    from autoptx.search.cluster import DaskExecutor
+
 _CUT_SHORT_SECONDS = 20  # Slurm kills a job 30 s after its SIGTERM, by default
 
 Pairs = dict[int, tuple[Job, Gpu]]  # by the index that their events have
-
-
-class Executor(Protocol):
-    """Runs assignments in the background, and emits `Finished` once for each.
-
-    It may be started again once all have finished.
-    """
-
-    gpus: list[Gpu]  # the models that it has
-
-    def start(self, assignments: Sequence[Assignment]) -> None: ...
-
-    def cut_short(self) -> None:
-        """Have the searches in flight end with the best that they have."""
-
-    def close(self) -> None: ...
 
 
 def tune_jobs(
@@ -80,7 +67,7 @@ def tune_jobs(
                 store.check_writable()
             if needed:
                 executor.start(needed)
-            return _Results(store, assignments, events, notify).gather(executor)
+            return _Results(store, assignments, events, notify).gather(executor.cut_short)
 
         return _run_in_rounds(dict(enumerate(product(jobs, executor.gpus))), store, run, notify)
 
@@ -114,7 +101,9 @@ def _run_in_rounds(
 
 def _make_executor(
     parts: Parts, devices: Sequence[int], scheduler: str | None, emit: OnEvent
-) -> Executor:
+) -> "LocalExecutor | DaskExecutor":
+    """Either runs assignments in the background, on the models in its `gpus`, and emits `Finished`
+    once for each. It may be started again once all have finished."""
     if scheduler:
         from autoptx.search.cluster import DaskExecutor
 
@@ -158,13 +147,13 @@ class _Results:
         self._latest: Event | None = None
         self._interrupted = False
 
-    def gather(self, executor: Executor) -> list[Outcome]:
+    def gather(self, cut_short: Callable[[], None]) -> list[Outcome]:
         try:
             while len(self._outcomes) < len(self._assignments):
                 self._notify(self._next_event())
         except (KeyboardInterrupt, SystemExit):
             self._interrupted = True
-            executor.cut_short()
+            cut_short()
             self._keep_what_has_come()
             self._await_searches_in_flight()
             raise

@@ -8,7 +8,6 @@ from autoptx.problem.results import Baseline, Trial
 from autoptx.search.budget import Budget
 from autoptx.search.job import Job
 from autoptx.search.workers.machine import GpuWorker
-from autoptx.search.workers.process import Stopped
 
 _TIMEOUT_SECONDS = 120  # the first call loads a gigabyte, perhaps from a network file system
 
@@ -32,8 +31,6 @@ class LibraryTimes:
             self._times[n] = worker.call(
                 worker.tasks.time_libraries, *args, timeout=_TIMEOUT_SECONDS
             )
-        except Stopped:
-            raise
         except Exception:  # an old or broken installation can fail in any way
             self._waiting.clear()
         return True

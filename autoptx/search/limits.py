@@ -1,7 +1,5 @@
 """The time limits of a search."""
 
-from dataclasses import dataclass
-
 from autoptx.config import read_config
 from autoptx.measure.placement import products_per_launch
 from autoptx.measure.timing import LONGEST_SECONDS
@@ -20,31 +18,21 @@ _SLOWEST_RATIO = 100
 _HOST_SECONDS_PER_NONZERO, _HOST_SECONDS_PER_ROW = 1e-6, 1e-5
 
 
-@dataclass(frozen=True)
-class Limits:
+def limit(name: str) -> float:
     """`configs/search.toml` explains each."""
+    return float(read_config("search")["limits"][name])
 
-    cut_ratio: float
-    cut_seconds: float
-    straggler_seconds: float
-    straggler_ratio: float
-    assembly_seconds: float
-    hang_seconds: float
 
-    @staticmethod
-    def default() -> "Limits":
-        return Limits(**read_config("search")["limits"])
-
-    def trial_seconds(self, problem: Computation, target: Target, n: int, kernels: int) -> float:
-        """How long some kernels may take to be verified and timed at `n` before they have hung."""
-        counts = counts_of(problem)
-        seconds, rows = self.hang_seconds, counts.inputs + counts.outputs
-        if is_large(problem):
-            seconds += _HOST_SECONDS_PER_NONZERO * counts.nonzeros + _HOST_SECONDS_PER_ROW * rows
-            full = max(n, saturating_n(problem, target))
-            launch = _SLOWEST_RATIO * least_seconds(problem, target, full)
-        else:
-            column = 2 * counts.dense / _SLOWEST_FLOPS
-            launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
-        launch = min(launch * products_per_launch(problem), 2 * LONGEST_SECONDS)
-        return seconds + kernels * _LAUNCHES_PER_TRIAL * launch
+def trial_seconds(problem: Computation, target: Target, n: int, kernels: int) -> float:
+    """How long some kernels may take to be verified and timed at `n` before they have hung."""
+    counts = counts_of(problem)
+    seconds, rows = limit("hang_seconds"), counts.inputs + counts.outputs
+    if is_large(problem):
+        seconds += _HOST_SECONDS_PER_NONZERO * counts.nonzeros + _HOST_SECONDS_PER_ROW * rows
+        full = max(n, saturating_n(problem, target))
+        launch = _SLOWEST_RATIO * least_seconds(problem, target, full)
+    else:
+        column = 2 * counts.dense / _SLOWEST_FLOPS
+        launch = (column + 8 * rows / _SLOWEST_BYTES_PER_SECOND) * max(n, _LEAST_COLUMNS)
+    launch = min(launch * products_per_launch(problem), 2 * LONGEST_SECONDS)
+    return seconds + kernels * _LAUNCHES_PER_TRIAL * launch

@@ -36,6 +36,7 @@ class LocalExecutor:
                     threading.Thread(target=self._work, args=args, daemon=True).start()
 
     def cut_short(self) -> None:
+        """Have the searches in flight end with the best that they have."""
         self._machine.cut_short.set()
 
     def close(self) -> None:

@@ -24,7 +24,6 @@ from autoptx.search.trials import GpuTrials
 from autoptx.search.winners import explain_no_winner, make_winners
 from autoptx.search.workers.build_pool import Task
 from autoptx.search.workers.machine import GpuWorker, Machine
-from autoptx.search.workers.process import Stopped
 
 _QUERY_SECONDS = 120  # ample for sending the largest A to the GPU's worker, or finding inputs
 _COMPARED_KERNELS = 4  # a comparison may take as long as so many trials, one for each variant
@@ -49,8 +48,6 @@ def run_job(assignment: Assignment, machine: Machine, worker: GpuWorker, emit: O
     run = _Run(assignment, machine, worker, emit)
     try:
         outcome = run.tune()
-    except Stopped:
-        raise
     except AutoptxError as error:
         outcome = Outcome(assignment.job, worker.card.gpu, error=error)
     except Exception as error:

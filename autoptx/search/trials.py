@@ -12,7 +12,7 @@ from autoptx.search.budget import Budget
 from autoptx.search.builds import Builds
 from autoptx.search.failures import GPU_FAILURES, name_failure
 from autoptx.search.job import Job, Notice
-from autoptx.search.limits import Limits
+from autoptx.search.limits import limit, trial_seconds
 from autoptx.search.sizes import Sizes
 from autoptx.search.strategy import UNSAFE, Ask, TrialKey
 from autoptx.search.workers.loaded_kernels import table_bytes
@@ -40,7 +40,6 @@ class GpuTrials:
         self._job, self._builds, self._worker = job, builds, worker
         self._sizes, self._budget, self._report = sizes, budget, report
         self._when_idle = when_idle
-        self._limits = Limits.default()
         self.trials: dict[TrialKey, Trial] = {}
         self.confirmed: dict[int, Trial] = {}  # the winner's trials for sizes above the cap
         self._unfinished_at: set[int] = set()
@@ -134,7 +133,7 @@ class GpuTrials:
     def on_gpu(self, method: Callable[..., T], code: Any, n: int, kernels: int, *args: Any) -> T:
         """Call a method of `GpuTasks`, with a time limit that suits so many kernels at `n`."""
         problem = self._job.timed_problem
-        timeout = self._limits.trial_seconds(problem, self._worker.card.target, n, kernels)
+        timeout = trial_seconds(problem, self._worker.card.target, n, kernels)
         case = Case(n, self._job.align)
         return self._worker.call(method, problem, code, case, *args, timeout=timeout)
 
@@ -174,7 +173,7 @@ class GpuTrials:
 
     def _screen_one(self, name: str, n: int) -> Trial:
         best = self._best.get(n, (math.inf, ""))
-        give_up = self._limits.cut_ratio * best[0] + self._limits.cut_seconds
+        give_up = limit("cut_ratio") * best[0] + limit("cut_seconds")
         first_time = name not in self._verified
         trial = self._attempt(self._worker.tasks.screen, name, n, first_time, give_up)
         if trial.seconds is not None:

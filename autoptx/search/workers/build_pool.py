@@ -117,7 +117,7 @@ class Pool:
             try:
                 args = task.problem, *task.args
                 result = slot.process.call(task.function, *args, timeout=task.timeout)
-            except Exception as error:
+            except (Exception, Stopped) as error:
                 self._release(slot, task)
                 task.set_exception(error)
             else:

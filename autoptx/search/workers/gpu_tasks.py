@@ -1,7 +1,8 @@
 """The work of a search that needs a GPU."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -75,9 +76,7 @@ class GpuTasks:
         give_up_seconds: float,
     ) -> Trial:
         """Verify and time quickly. The accuracy of f32 is checked only the `first_time`."""
-        verifier = self._verifier(problem)
-        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            run, scale = _bounded(verifier, [kernel], case)
+        with self._loaded(problem, [code], case) as (verifier, (kernel,), run, scale):
             verdict, seconds = verifier.verify_and_time(kernel, run)
             if not verdict.ok:
                 return self._wrong(code, case, verdict)
@@ -93,9 +92,7 @@ class GpuTasks:
 
     def final(self, problem: Computation, codes: Sequence[BareKernel], case: Case) -> list[Trial]:
         """Time thoroughly, in turn, and verify again."""
-        verifier = self._verifier(problem)
-        with _state(self.ordinal).kernels.using(problem, codes) as kernels:
-            run, scale = _bounded(verifier, kernels, case)
+        with self._loaded(problem, codes, case) as (verifier, kernels, run, scale):
             times = time_launchers(verifier.inputs, kernels, run.n, run.align)
             # A race that passed once gets a second chance to show.
             verdicts = [verifier.verify(kernel, run) for kernel in kernels]
@@ -115,9 +112,7 @@ class GpuTasks:
 
     def time_once(self, problem: Computation, code: BareKernel, case: Case) -> Trial:
         """Verify and time with one launch, at a large n. The trial has the n that was launched."""
-        verifier = self._verifier(problem)
-        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            run, _ = _bounded(verifier, [kernel], case)
+        with self._loaded(problem, [code], case) as (verifier, (kernel,), run, _):
             verdict, seconds = verifier.verify_and_time(kernel, run)
         if not verdict.ok:
             return self._wrong(code, run, verdict)
@@ -130,18 +125,26 @@ class GpuTasks:
 
     def compare(self, problem: Computation, code: BareKernel, case: Case) -> list[Baseline]:
         """Time every library and then a kernel, or raise a `LibraryError` that says why not."""
-        verifier = self._verifier(problem)
-        libraries = _libraries(problem, verifier.device)
+        libraries = _libraries(problem, _state(self.ordinal).warm_device())
         libraries.forget_trends()
         if not (times := self.time_libraries(problem, case)):
             raise LibraryError("; ".join(libraries.left_out.values()))
-        with _state(self.ordinal).kernels.using(problem, [code]) as (kernel,):
-            run, scale = _bounded(verifier, [kernel], case)
-            (ours,) = time_launchers(verifier.inputs, [kernel], run.n, run.align)
+        with self._loaded(problem, [code], case) as (verifier, kernels, run, scale):
+            (ours,) = time_launchers(verifier.inputs, kernels, run.n, run.align)
         return [Baseline(case.n, name, seconds, scale * ours) for name, seconds in times.items()]
 
     def _verifier(self, problem: Computation) -> Verifier:
         return _verifier(problem, _state(self.ordinal).warm_device())
+
+    @contextmanager
+    def _loaded(
+        self, problem: Computation, codes: Sequence[BareKernel], case: Case
+    ) -> Iterator[tuple[Verifier, list[LoadedKernel], Case, float]]:
+        """With the case to launch, and the factor from its time to one product's at `case`."""
+        verifier = self._verifier(problem)
+        with _state(self.ordinal).kernels.using(problem, codes) as kernels:
+            n = min(timely_n(verifier.inputs, kernel, case) for kernel in kernels)
+            yield verifier, kernels, replace(case, n=n), case.n / n / products_per_launch(problem)
 
     def _wrong(self, code: BareKernel, case: Case, verdict: Verdict) -> Trial:
         # It may have written over a reference, or over the tables of another kernel.
@@ -174,12 +177,6 @@ def _verifier(problem: Computation, device: Device) -> Verifier:
 @per_problem
 def _libraries(problem: Computation, device: Device) -> Libraries:
     return Libraries(_verifier(problem, device))
-
-
-def _bounded(verifier: Verifier, kernels: Sequence[LoadedKernel], case: Case) -> tuple[Case, float]:
-    """The case to launch, and the factor from that launch's time to one product's at `case`."""
-    n = min(timely_n(verifier.inputs, kernel, case) for kernel in kernels)
-    return replace(case, n=n), case.n / n / products_per_launch(verifier.problem)
 
 
 def _trial(

@@ -45,8 +45,8 @@ def forget_results(*, but_for: Collection[Computation] = ()) -> None:
         del _worked_out[problem]
 
 
-class Stopped(Exception):
-    """The search has been shut down."""
+class Stopped(BaseException):
+    """The search has been shut down. What handles the failure of a task must not catch this."""
 
 
 class ProcessHung(Exception):
