@@ -68,10 +68,7 @@ def make_subject(a: ArrayLike | FilePath | Function, **options: Any) -> Computat
 
 def make_matrix(a: ArrayLike | ConstantMatrix, chop: float | str | None = None) -> ConstantMatrix:
     """A checked copy of A, with zero for each entry of up to `chop` times the largest."""
-    try:
-        tolerance = chop_tolerance(chop)
-    except RequestError as error:
-        raise UsageError(str(error)) from None
+    tolerance = parse_chop(chop)
     matrix = a if isinstance(a, ConstantMatrix) else ConstantMatrix(as_matrix(a))
     return matrix.chopped(tolerance) if tolerance else matrix
 
@@ -135,6 +132,13 @@ def thousands_warning(sizes: str) -> str:
         f"Warning: a comma separates sizes, so n = {match[1]} is read as {' and '.join(parts)}. "
         f"For one number, write {'_'.join(parts)}."
     )
+
+
+def parse_chop(value: float | str | None) -> float:
+    try:
+        return chop_tolerance(value)
+    except RequestError as error:
+        raise UsageError(str(error)) from None
 
 
 def parse_inner(text: str | None) -> int | str | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from autoptx.arrays.family import Family, complex_type, real_factor
 from autoptx.arrays.libraries import library_of
-
-_complex_dtypes: set[Any] = set()  # those seen so far, as working out a type's name is slow
+from autoptx.arrays.libraries.base import name_of
+from autoptx.arrays.views import REAL_PARTS
 
 
 def apply(family: Family, form: int, b: Any, axis: int, out: Any, alpha: Any, beta: Any) -> Any:
@@ -39,12 +39,10 @@ def bind(
 
 
 def _as_complex(b: Any) -> Any:
-    if (dtype := getattr(b, "dtype", None)) in _complex_dtypes:
+    if name_of(getattr(b, "dtype", None)) in REAL_PARTS:  # a view is slow to make
         return b
     library = library_of(type(b))
     type_name = library.view("b", b).type_name
     if (wanted := complex_type(type_name)) != type_name:
         return library.converted(b, wanted)
-    if dtype is not None:
-        _complex_dtypes.add(dtype)
     return b

@@ -5,37 +5,35 @@ import os
 import sys
 import warnings
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from autoptx.errors import MatrixError, UsageError
-from autoptx.lookup.errors import RequestError
-from autoptx.lookup.key import chop_tolerance
+from autoptx.errors import MatrixError
 from autoptx.matrix import load_matrix
 from autoptx.matrix.checks import check_shape
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.options import make_matrix
+from autoptx.options import make_matrix, parse_chop
 
 
-class GivenMatrix(NamedTuple):
-    real: ConstantMatrix
-    imaginary: ConstantMatrix | None  # None if all of it is zero
-    type_name: str  # the nearest to A's own of the four types that solvers work in
+def read_given(a: Any, chop: float | None) -> tuple[ConstantMatrix, ConstantMatrix | None, str]:
+    """A's real part, any imaginary part, and the nearest of the four types that solvers work in.
 
-
-def read_given(a: Any, chop: float | None) -> GivenMatrix:
-    """A checked copy of A, with zero for each part of up to `chop` times the largest."""
+    The parts are checked copies, with zero for each entry of up to `chop` times the largest.
+    """
     a = load_matrix(a) if isinstance(a, str | os.PathLike) else _on_host(a)
     if isinstance(a, list | tuple):
         with suppress(TypeError, ValueError):  # `make_matrix` says what is wrong with it
             a = np.ma.array(a)
     type_name = _solver_type(getattr(a, "dtype", None))
     if not type_name.startswith("complex"):
-        return GivenMatrix(make_matrix(a, chop), None, type_name)
-    real, imaginary = _chopped([make_matrix(_part(a, name)) for name in ("real", "imag")], chop)
-    return GivenMatrix(real, imaginary if imaginary.nnz else None, type_name)
+        return make_matrix(a, chop), None, type_name
+    parts = [make_matrix(_part(a, name)) for name in ("real", "imag")]
+    # One limit serves both parts, since either may be nothing but round-off.
+    if limit := parse_chop(chop) * max(part.largest for part in parts):
+        parts = [part.map(lambda x: np.where(np.abs(x) <= limit, 0.0, x)) for part in parts]
+    real, imaginary = parts
+    return real, imaginary if imaginary.nnz else None, type_name
 
 
 def _solver_type(dtype: Any) -> str:
@@ -54,19 +52,6 @@ def _part(a: Any, name: str) -> Any:
     part = a.tocoo() if a.format in ("lil", "dok") else copy.copy(a)
     part.data = getattr(part.data, name)
     return part
-
-
-def _chopped(parts: list[ConstantMatrix], chop: float | None) -> list[ConstantMatrix]:
-    """One limit serves both parts, since either may be nothing but round-off."""
-    try:
-        limit = chop_tolerance(chop) * max(part.largest for part in parts)
-    except RequestError as error:
-        raise UsageError(str(error)) from None
-    return [part.map(partial(_zero_up_to, limit)) if limit else part for part in parts]
-
-
-def _zero_up_to(limit: float, values: Any) -> Any:
-    return np.where(np.abs(values) <= limit, 0.0, values)
 
 
 def _on_host(a: Any) -> Any:

@@ -75,7 +75,7 @@ def _on_gpu(
         c = _on_gpu(jnp.moveaxis(b, axis, 0), recipe=recipe, form=form, axis=0, callback=callback)
         return jnp.moveaxis(c, 0, axis)
     n, calls = matrices.n, {}
-    launcher = product.source.launcher(_first_gpu(), n, matrices.options)
+    launcher = product.source.launcher(tuning_device(), n, matrices.options)
     if not launcher or product.library_is_faster(launcher.kernel, n, view.type_name, False):
         return _by_jax(b, product, axis)
 
@@ -125,16 +125,12 @@ def _sparse_product(a: Any, b: jax.Array) -> jax.Array:
 
 def tuning_device() -> int:
     """The GPU whose kernels a program is compiled with."""
-    return _first_gpu()
+    return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
 
 
 def launch_facts(context: Any, buffers: Sequence[Any]) -> tuple[int, int, list[int]]:
     """The device, the stream and the addresses that XLA gives a callback."""
     return buffers[0].__dlpack_device__()[1], _stream(context), list(map(_address, buffers))
-
-
-def _first_gpu() -> int:
-    return int(jax.local_devices(backend="cuda")[0].local_hardware_id)
 
 
 def _address(buffer: Any) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from autoptx.arrays.libraries import library_of, not_on_gpu
+from autoptx.arrays.plans import device_holding
 from autoptx.arrays.prepared import CallableKernel, Factors, PreparedCall
 from autoptx.arrays.views import (
     REAL_PARTS,
@@ -17,7 +18,6 @@ from autoptx.arrays.views import (
 )
 from autoptx.dtypes import DTYPES
 from autoptx.errors import UsageError
-from autoptx.gpu.contexts import device_of
 from autoptx.gpu.streams import stream_handle
 from autoptx.lookup.kernel import TunedKernel
 from autoptx.lookup.key import RUNTIME
@@ -191,8 +191,7 @@ def _checked_view(operand: Operand, array: Any, is_complex: bool) -> View:
 
 
 def _device(matrices: Sequence[_Matrices]) -> int:
-    views = [each.view for each in matrices]
-    devices = {device_of(view.address) if view.device is None else view.device for view in views}
+    devices = {device_holding(each.view) for each in matrices}
     if len(devices) > 1:
         raise UsageError(f"the arrays are on different devices: {sorted(devices)}")
     return devices.pop()

@@ -84,16 +84,19 @@ class LibraryPlan(CallPlan):
         library.multiply(self.a, b, c, alpha, beta)
 
 
-@dataclass
 class GuardedPlan(CallPlan):
     """Refuses arrays that overlap, for a plan that would not notice. It may also copy b, c or both
-    to new arrays, if that plan cannot take them as they lie."""
+    to new arrays, if that plan takes them `arranged` otherwise than they were `given`."""
 
-    library: ArrayLibrary
-    plan: CallPlan
-    apart: OverlapCheck
-    new_b: Allocator | None
-    new_c: Allocator | None
+    def __init__(
+        self, plan: CallPlan, like: Any, given: tuple[View, View], arranged: tuple[View, View]
+    ) -> None:
+        self.library, self.plan = library_of(type(like)), plan
+        self.apart = OverlapCheck(*given, ("b", "out"))
+        self.new_b, self.new_c = (
+            None if view is original else self.library.allocator(like, view)
+            for view, original in zip(arranged, given, strict=True)
+        )
 
     def run(self, b: Any, c: Any, alpha: float, beta: float) -> None:
         library, source, result = self.library, b, c
@@ -111,18 +114,6 @@ class GuardedPlan(CallPlan):
     def bind(self, b: Any, c: Any, alpha: float, beta: float) -> Callable[[], None]:
         self.apart(self.library.address(b), self.library.address(c))
         return super().bind(b, c, alpha, beta)
-
-
-def guarded(
-    plan: CallPlan, like: Any, given: tuple[View, View], arranged: tuple[View, View]
-) -> CallPlan:
-    """`plan` takes b and c as they are `arranged`. Each that is not as it was `given` is copied."""
-    library = library_of(type(like))
-    new_b, new_c = (
-        None if view is original else library.allocator(like, view)
-        for view, original in zip(arranged, given, strict=True)
-    )
-    return GuardedPlan(library, plan, OverlapCheck(*given, ("b", "out")), new_b, new_c)
 
 
 def device_holding(view: View) -> int:

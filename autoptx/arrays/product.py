@@ -162,7 +162,7 @@ class Product:
                     return plans.AnyLibraryPlan(call, runtime)
                 by_kernel = plans.KernelPlan(library, call, runtime)
                 if is_copied:
-                    return plans.guarded(by_kernel, like, (b, c), (source, result))
+                    return plans.GuardedPlan(by_kernel, like, (b, c), (source, result))
                 has_half_products = library.has_half_products
                 if not self.library_is_faster(found.kernel, n, b.type_name, has_half_products):
                     return by_kernel
@@ -185,7 +185,7 @@ class Product:
         )
         upload = partial(self.in_library.upload, b.type_name)
         plan = plans.LibraryPlan(library_of(type(like)), (b_matrix, c_matrix), upload, in_capture)
-        return plans.guarded(plan, like, (b, c), arranged)
+        return plans.GuardedPlan(plan, like, (b, c), arranged)
 
 
 def _checked_output(out: Any, wanted: View) -> View:

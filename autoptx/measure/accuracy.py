@@ -35,26 +35,18 @@ class _Sample:
     reference: Reference
     columns: slice
 
-    def share(self, got: Matrix) -> float:
-        error = self._error(got)
-        return error / self._allowed(error)
-
-    def describe(self, got: Matrix) -> str:
-        error = self._error(got)
-        unit = max(_UNIT * self._size, _SMALLEST_NORMAL)
-        return (
-            f"the RMS error with {self.name} B is {error / unit:.1f} x 2^-24 of the result, "
-            f"and f32 allows {self._allowed(error) / unit:.1f}"
-        )
-
-    def _error(self, got: Matrix) -> float:
+    def judge(self, got: Matrix) -> tuple[float, str]:
+        """The RMS error as a share of what is allowed, and both in words."""
         error = _rms(got[:, self.columns] - self.reference.expected[:, self.columns])
-        return math.inf if math.isnan(error) else error
-
-    def _allowed(self, error: float) -> float:
-        """The slow emulation of the loop is skipped for an `error` that passes without it."""
-        fixed = max(_ALLOWED_UNITS * _UNIT * self._size, _SMALLEST_NORMAL)
-        return fixed if error <= fixed else max(fixed, _ALLOWED_LOOP_RATIO * self._loop_error)
+        error = math.inf if math.isnan(error) else error
+        allowed = max(_ALLOWED_UNITS * _UNIT * self._size, _SMALLEST_NORMAL)
+        if error > allowed:  # the emulation of the loop is slow, and is otherwise not needed
+            allowed = max(allowed, _ALLOWED_LOOP_RATIO * self._loop_error)
+        unit = max(_UNIT * self._size, _SMALLEST_NORMAL)
+        return error / allowed, (
+            f"the RMS error with {self.name} B is {error / unit:.1f} x 2^-24 of the result, "
+            f"and f32 allows {allowed / unit:.1f}"
+        )
 
     @cached_property
     def _size(self) -> float:
@@ -84,11 +76,11 @@ class AccuracyProbe:
 
     def share(self, got: Matrix) -> float:
         """The RMS error of `got` as a share of what is allowed: at most 1 passes."""
-        return max(sample.share(got) for sample in self._samples)
+        return max(sample.judge(got)[0] for sample in self._samples)
 
     def describe(self, got: Matrix) -> str:
         """The error and the limit in words, for the kind of B that does worse."""
-        return max(self._samples, key=lambda sample: sample.share(got)).describe(got)
+        return max((sample.judge(got) for sample in self._samples), key=lambda pair: pair[0])[1]
 
 
 def make_accuracy_probe(problem: Problem, columns: int = _COLUMNS) -> AccuracyProbe:

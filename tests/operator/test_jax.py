@@ -27,7 +27,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 
 def take_cpus_for_gpus(monkeypatch):
-    monkeypatch.setattr(integration, "_first_gpu", lambda: 0)
+    monkeypatch.setattr(integration, "tuning_device", lambda: 0)
     monkeypatch.setattr(integration, "_stream", lambda _: 0)
     monkeypatch.setattr(integration, "_address", lambda buffer: np.asarray(buffer).ctypes.data)
     jax_sharding.register_lowering(

@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -119,12 +119,9 @@ class TorchLibrary(ArrayLibrary):
             yield
             return
         switches = self._torch.backends.cuda.matmul
-        with _switches_lock:
-            turned_on = [name for name in _HALF_SUMS if getattr(switches, name)]
-            try:
-                for name in turned_on:
+        with _switches_lock, ExitStack() as stack:
+            for name in _HALF_SUMS:
+                if getattr(switches, name):
+                    stack.callback(setattr, switches, name, True)
                     setattr(switches, name, False)
-                yield
-            finally:
-                for name in turned_on:
-                    setattr(switches, name, True)
+            yield
