@@ -7,6 +7,8 @@ import pytest
 
 import autoptx
 from autoptx import MatrixError, UsageError
+from autoptx.problem.product import Problem
+from autoptx.problem.results import Baseline
 from tests.cache.samples import run_python
 from tests.operator.conftest import A, require, whole_numbers
 
@@ -63,6 +65,24 @@ def test_one_kernel_adds_the_bias_and_follows_it(layer, plain, x, machine):
     equal(autoptx.torch.Linear(layer.weight, -layer.bias, on_miss="raise")(x), lent - layer.bias)
     layer.bias.requires_grad_()
     assert layer(x).requires_grad
+
+
+@pytest.mark.parametrize(
+    ("a", "speedup", "launches"), [(A + 5, 0.9, 0), (A + 5, 0.99, 2), (A, 0.9, 2)]
+)
+@pytest.mark.parametrize("machine", ["interpreter"], indirect=True)
+def test_cublas_multiplies_where_an_operator_would_use_it(a, speedup, launches, x, machine):
+    def seconds(problem):
+        is_product = isinstance(problem, Problem)
+        machine.baselines = (Baseline(8, "cuBLAS", speedup * 1e-3, 1e-3),) * is_product
+        return 1e-3
+
+    machine.seconds, weight = seconds, torch.tensor(a).float()
+    layer = autoptx.torch.Linear(weight, weight[:, 0])
+    for _ in range(2):
+        equal(layer(x), x @ weight.T + weight[:, 0])
+    assert len(machine.launches) == launches
+    assert sum(isinstance(job.problem, Problem) for job in machine.tuned) == 1
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, compiled], ids=["eager", "compiled"])

@@ -124,7 +124,7 @@ class Call:
         if view.device is not None and layouts.n:
             source = program.source(layouts.function)
             choice = source.choose(view.device, layouts.n, self.was_captured, indices)
-        self.has_kernels = choice is not None
+        self.choice = choice
         if view.device is None or choice is None:
             self._evaluate = partial(program.evaluation.results, lengths=lengths)
             self._operations = operations(like)

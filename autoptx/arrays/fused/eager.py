@@ -30,7 +30,7 @@ def run(
 ) -> Arrays:
     lengths = checked_lengths(program, identify, arrays, numbers)
     call = find_call(program, operations, arrays, keys, lengths, outs)
-    if call.has_kernels:
+    if call.choice:
         return call.run(arrays, numbers, outs)
     with np.errstate(all="ignore"):  # a kernel gives inf and NaN with no warning
         return call.run(arrays, numbers, outs)
@@ -42,7 +42,7 @@ def bind(
     lengths = checked_lengths(program, identify, arrays, numbers, again=True)
     call = find_call(program, operations, arrays, key(arrays), lengths, outs)
     step = call.bind(arrays, numbers, outs)
-    return step if call.has_kernels else np.errstate(all="ignore")(step)
+    return step if call.choice else np.errstate(all="ignore")(step)
 
 
 def identify(array: Any) -> tuple[Any, Hashable] | None:

@@ -1,5 +1,6 @@
 """A linear layer of PyTorch as a fused function, which adds the bias in its product's kernel."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,10 @@ from autoptx.arrays.fused.arguments import FUNCTION_DTYPES
 from autoptx.arrays.fused.calls import find_call
 from autoptx.arrays.fused.program import Program
 from autoptx.arrays.fused.torch import key, operations
+from autoptx.arrays.launcher import KEPT_CALLS
 from autoptx.arrays.libraries.base import name_of
 from autoptx.arrays.torch import promoted
+from autoptx.lookup.kernel import TunedKernel
 from autoptx.tracing import TraceError, record
 from autoptx.tracing.products import along
 
@@ -22,12 +25,15 @@ class BiasedProduct:
     def __init__(self, family: Family, bias: torch.Tensor) -> None:
         self._family, self._bias = family, bias.detach().clone()
         self._programs: dict[torch.dtype, Program | None] = {}
+        self._left_to_cublas: set[Hashable] = set()
 
     def apply(self, x: torch.Tensor) -> torch.Tensor | None:
-        """None if no kernel serves x, or if PyTorch must see the product."""
+        """None if no kernel serves x, if cuBLAS is faster, or if PyTorch must see the product."""
         m, k = self._family.a.shape
         if x.shape[-1:] != (k,) or not key([x]):
             return None
+        if self._left_to_cublas and _input_key(x) in self._left_to_cublas:
+            return None  # before x is converted or copied, which the operator would do again
         rows = promoted(x, False, None)
         if rows.ndim != 2:
             rows = rows.reshape(-1, k)
@@ -36,10 +42,23 @@ class BiasedProduct:
         if not (program := self._programs[rows.dtype]):
             return None
         call = find_call(program, operations, [rows], key([rows]), (), None)
-        if not call.has_kernels:
+        if not call.choice:
+            return None
+        # The plain product has been timed too, unless the bytes of a product and a separate sum
+        # would alone take longer than the fused kernel. Then cuBLAS cannot win either.
+        lost = call.choice.lost_to_cublas
+        if lost and any(self._cublas_replaces(kernel, rows) for kernel in lost):
+            if len(self._left_to_cublas) >= KEPT_CALLS:
+                self._left_to_cublas.clear()
+            self._left_to_cublas.add(_input_key(x))
             return None
         (output,) = call.run([rows], (), None)
         return output if x.ndim == 2 else output.reshape(*x.shape[:-1], m)
+
+    def _cublas_replaces(self, kernel: TunedKernel, rows: torch.Tensor) -> bool:
+        """Whether the layer's operator would use cuBLAS in place of this kernel."""
+        product = self._family.products[0]
+        return product.library_is_faster(kernel, len(rows), name_of(rows.dtype), True)
 
     def _trace(self, type_name: str) -> Program | None:
         a, settings = self._family.a, self._family.settings
@@ -58,3 +77,7 @@ class BiasedProduct:
         on_miss = "library" if settings.on_miss == "raise" else settings.on_miss
         label = "a {} x {} layer".format(*a.shape)
         return Program(trace, 0, replace(settings, on_miss=on_miss, label=label)).shared()
+
+
+def _input_key(x: torch.Tensor) -> Hashable:
+    return key([x]), torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")

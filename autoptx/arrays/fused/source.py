@@ -9,6 +9,7 @@ from typing import NamedTuple
 from autoptx import gpu, search
 from autoptx.arrays.kernel_source import (
     OperatorSettings,
+    cublas_is_faster,
     is_near_any,
     ranges_to_tune,
     refuse_in_capture,
@@ -42,6 +43,7 @@ class Choice(NamedTuple):
     form: Form
     kernels: list[CallableKernel]
     times: dict[Form, float]
+    lost_to_cublas: list[TunedKernel]  # among the plain products of any form
 
 
 @dataclass
@@ -170,4 +172,5 @@ class FormSource:
         if not (times := timed_forms(self.forms, lambda stage, _: winners.get(stage.key), n)):
             return None
         form = min(times, key=times.__getitem__)
-        return Choice(form, [found[stage.key] for stage in form.stages], times)
+        lost = [kernel for kernel in winners.values() if cublas_is_faster(kernel, n)]
+        return Choice(form, [found[stage.key] for stage in form.stages], times, lost)
