@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 from autoptx.dtypes import DTYPES, DType, Matrix
 from autoptx.errors import MatrixError, UnknownOptionError, UsageError
 from autoptx.lookup.errors import RequestError
-from autoptx.lookup.hints import Result
 from autoptx.lookup.key import KEY_DEFAULTS, MAX_ALIGN, MAX_N, canonical_options, chop_tolerance
 from autoptx.lookup.paths import FilePath
 from autoptx.lookup.ranges import join_ranges
@@ -92,11 +91,9 @@ def read_file(
     return load_function(path)
 
 
-def find_problem(find: Callable[..., Result], problem: Computation, **how: Any) -> Result:
-    """Call `Cache.find` or `Cache.find_all` for it."""
-    if isinstance(problem, Function):
-        return find(problem, **how)
-    return find(problem.a.entries, **how, **problem.options)
+def lookup_arguments(problem: Computation) -> tuple[Any, dict[str, Any]]:
+    """The matrix or function, and the options, by which a lookup knows it."""
+    return (problem, {}) if isinstance(problem, Function) else (problem.a.entries, problem.options)
 
 
 def parse_families(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from autoptx.lookup.gpu import Gpu, match_gpus
 from autoptx.lookup.paths import FilePath, absolute_path, make_folder
 from autoptx.lookup.ranges import join_ranges
 from autoptx.matrix import load_matrix
-from autoptx.options import find_problem, make_problem, parse_align, parse_sizes
+from autoptx.options import lookup_arguments, make_problem, parse_align, parse_sizes
 from autoptx.problem.computation import Computation
 from autoptx.problem.forms import forms
 from autoptx.problem.function import Function
@@ -157,10 +157,11 @@ class _Service:
         return [gpu for gpu in self._gpus if request.gpu in (gpu, None)]
 
     def _why_not_served(self, request: _RecordedMiss) -> str:
-        how = {"n": request.n, "align": request.align, "exact": request.exact}
+        how: dict[str, Any] = {"n": request.n, "align": request.align, "exact": request.exact}
+        subject, options = lookup_arguments(request.problem)
         try:
             for gpu in self._gpus_for(request):
-                find_problem(self._cache.find, request.problem, gpu=gpu, **how)
+                self._cache.find(subject, gpu=gpu, **how, **options)
         except Miss as miss:
             return miss.reason
         except (RequestError, Damage) as error:

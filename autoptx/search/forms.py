@@ -11,6 +11,7 @@ from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
+from autoptx.options import lookup_arguments
 from autoptx.plan import Planner
 from autoptx.plan.roofline import LAUNCH_NS
 from autoptx.problem.forms import Form, Stage, forms
@@ -132,11 +133,6 @@ def stages_to_tune(
     wanted = next_forms(choices, typical_target(gpu), winner, ranges)
     stages = {stage.key: stage for form in wanted for stage in form.stages}
     return [stage.problem for stage in stages.values() if not winner(stage, ranges[0][0])]
-
-
-def lookup_arguments(problem: Problem | Function) -> tuple[Any, dict[str, Any]]:
-    """The matrix or function, and the options, by which a lookup knows a stage."""
-    return (problem, {}) if isinstance(problem, Function) else (problem.a.entries, problem.options)
 
 
 def fastest_form(

@@ -21,17 +21,12 @@ from autoptx.errors import NoGpuError
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.gpu import Gpu
 from autoptx.lookup.kernel import TunedKernel
+from autoptx.options import lookup_arguments
 from autoptx.problem.forms import Form, Stage, forms
 from autoptx.problem.function import Function
 from autoptx.problem.indices import Indices
 from autoptx.problem.results import Ranges
-from autoptx.search.forms import (
-    lookup_arguments,
-    next_forms,
-    timed_forms,
-    typical_target,
-    why_unfit,
-)
+from autoptx.search.forms import next_forms, timed_forms, typical_target, why_unfit
 
 Pick = Callable[[Shelf, int], CallableKernel | None]
 GetIndices = Callable[[], Indices] | None

@@ -12,7 +12,7 @@ from autoptx.export.operators import describe_baseline
 from autoptx.lookup.errors import Miss
 from autoptx.lookup.find import Cache
 from autoptx.lookup.kernel import TunedKernel
-from autoptx.options import find_problem, parse_align
+from autoptx.options import lookup_arguments, parse_align
 from autoptx.problem.computation import Computation
 from autoptx.problem.forms import Stage, forms
 from autoptx.problem.function import Function
@@ -31,8 +31,9 @@ def look_up(
 ) -> Any:
     """Call `Cache.find` or `Cache.find_all` as the options say."""
     how |= {name: settings[name] for name in ("gpu", "exact", "similar")} | {"label": _LABEL}
+    subject, options = lookup_arguments(problem)
     try:
-        return find_problem(find, problem, align=parse_align(settings["align"]), **how)
+        return find(subject, align=parse_align(settings["align"]), **how, **options)
     except Miss as miss:
         # The reader knows one matrix, and a fused operator may come from several files.
         words = shlex.join(matrix_arguments(paths, settings))
