@@ -26,7 +26,7 @@ TINY = 1e-300  # keeps a residual of exactly zero from giving 0 / 0
 def lobatto(count: int) -> tuple[np.ndarray, np.ndarray]:
     """The points and weights of the Gauss-Lobatto rule."""
     last = legendre.Legendre.basis(count - 1)
-    points = np.r_[-1, last.deriv().roots(), 1]
+    points = np.r_[-1, last.deriv().roots().real, 1]
     return points, 2 / (count * (count - 1) * last(points) ** 2)
 
 
