@@ -97,8 +97,14 @@ ${advance(op.result, op.result, "%d0", op.array, row_step)}\
 % if op.is_store:
     ${guard("%p" if len(conditions) > 1 else "".join(conditions))}st.${space}.${suffix} ${place}, ${data};
 % else:
-    ld.${space}.${suffix} ${data}, ${place};
+    ld.${space}${hint * is_array}.${suffix} ${data}, ${place};
 % endif
+</%def>\
+\
+<%def name="fetch(op, mode)">\
+<% load, size = op.load, op.load.count * op.load.element_bytes %>\
+    mad.lo.u32 %r0, %lane, ${size}, %team_arena;
+    cp.async.${"cg" if size == 16 else "ca"}.shared.global${hint} [%r0+${op.at}], [${load.base}+${load.offset * load.element_bytes}], ${size};
 </%def>\
 \
 ## Sets %at to an entry of a flat array, and %p to whether it has that entry.
@@ -225,15 +231,41 @@ ${divide("%r0", "%r1", "%item", slab.length)}\
     setp.lt.s64 %p, %d0, ${columns};
     @%p bra.uni ${done};
 % for slab in slabs:
+<% share = (256 if "2" in how else 512) // (slab.length * slab.size) if "wide" in how and slab.inner == 1 else 0 %>\
+% if share > 1:
+<% skip, pieces = label("WIDE"), share * slab.length * slab.size // LINE_BYTES %>\
+    add.s64 %d1, %ahead, ${columns * share * ("next" in how)};
+    and.b64 %d1, %d1, ${-columns * share};
+    sub.s64 %d0, %n, %d1;
+    setp.lt.s64 %p, %d0, ${columns * share};
+    @%p bra.uni ${skip};
+${find_slab(slab, "%d1")}\
+    cvt.u32.u64 %r3, %ahead;
+    shr.u32 %r3, %r3, ${columns.bit_length() - 1};
+    and.b32 %r3, %r3, ${share - 1};
+    mul.lo.u32 %r3, %r3, ${ceil_div(slab.runs, share)};
+<%self:share_out count="${ceil_div(slab.runs, share) * pieces}" together="${4}" args="index, past, when, is_second">\
+    add.u32 %r2, %item, ${past};
+${divide("%r0", "%r1", "%r2", pieces)}\
+    add.u32 %r0, %r0, %r3;
+    min.u32 %r0, %r0, ${slab.runs - 1};
+    cvt.u64.u32 %d0, %r0;
+    mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
+    mad.wide.u32 %at, %r1, 128, %at;
+    ${when}prefetch.global.L2 [%at];
+</%self:share_out>\
+${skip}:
+<% continue %>\
+% endif
 ${find_slab(slab, "%ahead")}\
 <% count, length = (slab.runs, slab.length * slab.size) if slab.inner else (1, slab.runs * slab.length * slab.size) %>\
-% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in fetch:
+% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in how:
     add.u64 %at, %slab, 15;
     and.b64 %at, %at, -16;
     setp.eq.u32 %p, %member, 0;
     @%p cp.async.bulk.prefetch.L2.global [%at], ${(length - 15) // 16 * 16};
 % else:
-<% pitch = 64 if "64" in fetch else LINE_BYTES %>\
+<% pitch = 64 if "64" in how else LINE_BYTES %>\
 <%self:share_out count="${count * ceil_div(length, pitch)}" together="${4}" args="index, past, when, is_second">\
     add.u32 %r2, %item, ${past};
 ${divide("%r0", "%r1", "%r2", ceil_div(length, pitch))}\

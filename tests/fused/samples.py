@@ -88,7 +88,7 @@ def kernels(function, target, seed, most=None):
     choose.shuffle(candidates)
     candidates.sort(key=lambda each: max(each.threads, each.columns) > 128)
     chosen = {}
-    for trait in ("is_tensor", "method", "staging", "reuses"):
+    for trait in ("is_tensor", "method", "staging", "reuses", "slots"):
         for value in dict.fromkeys(getattr(each, trait) for each in candidates):
             if all(getattr(each, trait) != value for each in chosen):
                 chosen[next(each for each in candidates if getattr(each, trait) == value)] = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from autoptx.config import read_config
 from autoptx.plan import roofline
 from autoptx.plan.algorithm import FunctionAlgorithm, Menu, Unfit
 from autoptx.plan.fused import cost, space
@@ -42,10 +43,8 @@ class Fused(FunctionAlgorithm[FusedCandidate]):
         n: int,
         aligned: bool,
     ) -> Sequence[float]:
-        return [
-            cost.estimate(problem, methods_of(problem).outline(each.method), each, target, n)
-            for each in candidates
-        ]
+        each = [cost.demands(problem, target, candidate, n) for candidate in candidates]
+        return list(cost.predict_ns(cost.stack(each), read_config("fused")["weights"]))
 
     def plan(self, problem: Function, target: Target, candidate: FusedCandidate) -> FusedPlan:
         return FusedPlan(problem, target, candidate, methods_of(problem).outline(candidate.method))

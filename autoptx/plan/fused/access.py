@@ -15,11 +15,12 @@ from autoptx.plan.fused.pool import Pool
 from autoptx.plan.fused.schedule import Cell
 from autoptx.plan.fused.shared import Buffer, places_of
 from autoptx.plan.fused.warp_lines import QUAD, WarpLines, real_lanes
+from autoptx.plan.occupancy import WARP
 from autoptx.plan.ops import Op, RegisterFile, Registers
 from autoptx.problem.function import Step
 from autoptx.problem.kernel import VECTOR_BYTES
 
-Values = list[Registers]  # of a cell, indexed [slot, column]
+Values = Sequence[Registers]  # of a cell, indexed [slot, column]
 
 
 class Files(NamedTuple):
@@ -56,13 +57,13 @@ class Accesses:
         width: int,
         is_whole: bool,
     ) -> None:
-        self._outline, self._lines, self._buffers, self._constants = (
+        self._outline, self.lines, self._buffers, self._constants = (
             outline,
             lines,
             buffers,
             constants,
         )
-        self._files, self._width, self._is_whole = files, width, is_whole
+        self.files, self._width, self._is_whole = files, width, is_whole
         self.code: list[Op] = []
         self.offsets: list[tuple[ops.FindOffset, Indices]] = []
         self._registers: dict[object, str] = {}
@@ -71,7 +72,7 @@ class Accesses:
     def read(self, cell: Cell) -> tuple[Values, list[Op]]:
         """The cell's registers, and the code that must run before they are first used."""
         width = 1 if cell.node.kind == "table" else self._width
-        elements, files = self._elements(cell, width), self._files
+        elements, files = self._elements(cell, width), self.files
         by_size = {4: files.integers, 8: files.addresses}
         home = self._outline.home(cell.node)
         is_index = isinstance(home, str) and self._outline.arrays[home].is_index
@@ -85,10 +86,22 @@ class Accesses:
             self.code.append(self._move(False, run, words))
         return [each * (self._width // width) for each in values], late
 
+    def fetch(self, cell: Cell, at: int) -> tuple[Values, list[ops.Fetch]]:
+        """Start to copy the cell to the ring, from `at` bytes on. Gives its registers too."""
+        first, fetches = len(self.code), []
+        values, _ = self.read(cell)
+        for index, op in enumerate(self.code[first:], first):
+            if isinstance(op, ops.Move):
+                fetches.append(ops.Fetch(op, at))
+                self.code[index] = fetches[-1]
+                at += WARP * op.count * op.element_bytes
+        self.code.append(ops.EndFetch())
+        return values, fetches
+
     def gather(self, cell: Cell, indices: Values) -> Values:
         name, values = self._outline.flat_name(cell.node), []
         for slot in indices:
-            values.append(self._files.values.take(len(slot)))
+            values.append(self.files.values.take(len(slot)))
             self.code += (
                 ops.Gather(x, name, i, self._is_long(cell))
                 for x, i in zip(values[-1], slot, strict=True)
@@ -109,7 +122,7 @@ class Accesses:
 
     def _lanes(self, rows: Indices) -> int | None:
         """How many lanes of each four have a row of their own, unless all threads do."""
-        lanes = real_lanes(rows) if isinstance(self._lines, WarpLines) else QUAD
+        lanes = real_lanes(rows) if isinstance(self.lines, WarpLines) else QUAD
         return lanes if lanes < QUAD else None
 
     def write(self, cell: Cell, values: Values) -> None:
@@ -117,7 +130,7 @@ class Accesses:
         for run in _runs(self._elements(cell, self._width)):
             words = registers = [values[each.slot][each.column] for each in run]
             if run[0].size == 2:
-                words = self._files.values.take((len(run) + 1) // 2)
+                words = self.files.values.take((len(run) + 1) // 2)
                 pairs = zip(words, registers[::2], registers[1::2] or registers, strict=True)
                 self.code += (ops.RoundPair(*each) for each in pairs)
             move = self._move(True, run, words)
@@ -125,7 +138,7 @@ class Accesses:
             self.code.append(move)
 
     def _rows(self, cell: Cell) -> Indices:
-        return self._lines.pieces[cell.node][cell.piece]
+        return self.lines.pieces[cell.node][cell.piece]
 
     def _move(self, is_store: bool, run: Sequence[_Element], words: Registers) -> ops.Move:
         """An address moves from access to access. Worked out afresh, ptxas would hold them all."""
@@ -168,7 +181,7 @@ class Accesses:
         start = self._constants.add(element.encode(values).tobytes()) // element.size
         offset = self._offset(lines)
         if not (base := self._registers.get("table")):
-            base = self._registers["table"] = self._files.addresses.take(1)[0]
+            base = self._registers["table"] = self.files.addresses.take(1)[0]
             self.code.append(ops.AimAtTable(base, offset))
         return _Element(slot, 0, "table", base, 1, Step(0, start), element.size)
 
@@ -176,7 +189,7 @@ class Accesses:
         step, size, first = buffer.strides[-1], buffer.element_bytes, int(offsets[0])
         key = self._offset(offsets - first), step, size
         if not (base := self._registers.get(key)):
-            base = self._registers[key] = self._files.integers.take(1)[0]
+            base = self._registers[key] = self.files.integers.take(1)[0]
             self.code.append(ops.AimAtShared(base, *key))
         alignment = math.gcd(step * self._width, int(np.gcd.reduce(offsets - first)))
         for column in range(self._width):
@@ -193,7 +206,7 @@ class Accesses:
         place, is_shared = array.place(component, first), self._is_whole and not column_step.lds
         key = name, self._offset(rows - first), 0 if is_shared else column
         if not (base := self._registers.get(key)):
-            base = self._registers[key] = self._files.addresses.take(1)[0]
+            base = self._registers[key] = self.files.addresses.take(1)[0]
             self.code.append(ops.AimAtArray(base, *key))
         down = row_step.elements * int(np.gcd.reduce(rows - first))
         alignment = math.gcd(
@@ -210,7 +223,7 @@ class Accesses:
         if not offsets.any():
             return ""
         if (key := offsets.tobytes()) not in self._registers:
-            self._registers[key] = self._files.integers.take(1)[0]
+            self._registers[key] = self.files.integers.take(1)[0]
             self.code.append(op := ops.FindOffset(self._registers[key]))
             self.offsets.append((op, offsets))
         return self._registers[key]

@@ -17,11 +17,18 @@ class Method(NamedTuple):
     unit: Literal["fma", "mma"]
     style: Style = Style()
     merges: int = 0
+    rereads: bool = False  # a warp does not hold the arguments of one row
 
     @property
     def name(self) -> str:
         order = "".join(map(str, self.style.order))
-        parts = self.unit, order and f"axes{order}", "byrows" * self.style.by_rows
+        parts = (
+            self.unit,
+            order and f"axes{order}",
+            "byrows" * self.style.by_rows,
+            "eo" * self.style.mirrors,
+            "reread" * self.rereads,
+        )
         return "-".join(filter(None, (*parts, f"m{self.merges}" * bool(self.merges))))
 
 
@@ -42,12 +49,21 @@ class FusedCandidate(Candidate):
     staging: Staging = ""
     reuses: bool = False  # a phase writes over what it has read of shared memory
     prefetch: str = ""
+    slots: int = 0  # of each lane's ring, through which arguments are read ahead
+    fences: bool = False  # keep ptxas from moving reads, which it may do until it spills
     knobs: str = ""
 
     @property
     def name(self) -> str:
         sizes = f"v{self.width}-c{self.columns}-t{self.threads}x{self.blocks}"
-        extras = self.staging, "reuse" * self.reuses, self.prefetch, self.knobs
+        extras = (
+            self.staging,
+            "reuse" * self.reuses,
+            self.prefetch,
+            f"ring{self.slots}" * bool(self.slots),
+            "fences" * self.fences,
+            self.knobs,
+        )
         return "-".join(filter(None, (self.algorithm, self.method.name, sizes, *extras)))
 
     @property

@@ -1,67 +1,112 @@
-"""Estimates the time of a fused kernel, from how busy it keeps each unit of an SM."""
+"""Estimates the time of a fused kernel, from how busy it keeps each unit of an SM.
+
+`configs/fused.toml` explains the weights.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autoptx.integers import ceil_div
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.plan import roofline
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.methods import methods_of
-from autoptx.plan.fused.outline import Outline
 from autoptx.plan.fused.phases import MOST_MULTIPLICATIONS
 from autoptx.plan.fused.plan import blocks_per_tile
 from autoptx.plan.fused.resources import registers_needed
+from autoptx.plan.fused.shared import least_bytes
 from autoptx.plan.fused.workload import count_work
-from autoptx.plan.occupancy import register_limit
+from autoptx.plan.occupancy import SECTOR_BYTES, WARP, register_limit
 from autoptx.problem.function import Function
 from autoptx.problem.target import Target
 
 _BY_ROWS_RATE = 8  # multiply-adds for each clock and SM, each of which reads memory twice
+_LEAST_READ_REGISTERS = 8  # that ptxas finds for reads in flight, however full a thread is
 
 
-def estimate(
-    function: Function, outline: Outline, candidate: FusedCandidate, target: Target, n: int
-) -> float:
-    w = count_work(outline, candidate, blocks_per_tile(outline, candidate))
-    dt = outline.dtype
-    mem = (
-        function.bytes_per_column
-        * candidate.columns
-        / (target.bandwidth_gb_s / target.sm_count / 1.75)
+class Demands(NamedTuple):
+    """Of the busiest SM, each a number or an array with one for each candidate."""
+
+    memory: Any  # clocks, as are the next six
+    fma: Any
+    tensor: Any
+    issue: Any
+    shared: Any
+    lines: Any
+    written_sectors: Any
+    waves: Any  # of teams, one after another
+    teams: Any  # at once
+    serial_instructions: Any  # of a thread in each wave, as are the next two
+    barriers: Any
+    waits: Any  # for global memory
+    narrowness: Any  # a sector over the bytes of a row that a block has
+    spilling: Any  # the share by which a thread needs more registers than it has
+    shared_share: Any  # of the most; the rest of that memory is L1
+    prefetches: Any
+    is_tensor: Any
+
+
+def demands(function: Function, target: Target, candidate: FusedCandidate, n: int) -> Demands:
+    outline, dtype = methods_of(function).outline(candidate.method), function.dtype
+    sharing = blocks_per_tile(outline, candidate)
+    work, columns = count_work(outline, candidate, sharing), candidate.columns * candidate.teams
+    blocks = ceil_div(ceil_div(n, columns) * sharing, target.sm_count)
+    resident = min(blocks, candidate.blocks)
+    tiles = blocks * min(candidate.teams, ceil_div(n, candidate.columns)) / sharing
+    limit = register_limit(candidate.threads * candidate.blocks)
+    needed = registers_needed(outline, candidate.width)
+    spare = max(0, limit - needed) + _LEAST_READ_REGISTERS
+    waits = 1 if candidate.slots else sum(max(1, each / spare) for each in work.read_registers)
+    shared = outline.tile_bytes + candidate.teams * least_bytes(outline, candidate)
+    return Demands(
+        memory=n * function.bytes_per_column / target.bandwidth_gb_s * roofline.CLOCK_GHZ,
+        fma=tiles * work.fma * WARP / roofline.fma_rate(dtype, target),
+        tensor=tiles * work.tensor_products / (roofline.mma_rate(dtype, target) or 1),
+        issue=tiles * work.instructions / 4,
+        shared=tiles * work.shared_clocks,
+        lines=tiles * work.lines,
+        written_sectors=tiles * work.written_sectors,
+        waves=blocks / resident,
+        teams=resident * candidate.teams,
+        serial_instructions=work.serial_instructions,
+        barriers=len(outline.phases) + bool(outline.tile_bytes) * resident / blocks,
+        waits=waits + bool(candidate.staging),
+        narrowness=(outline.layout == "row") * SECTOR_BYTES / (min(n, columns) * dtype.b.size),
+        spilling=max(0, needed / limit - 1),
+        shared_share=resident * shared / target.shared_per_sm,
+        prefetches=bool(candidate.prefetch),
+        is_tensor=candidate.is_tensor,
     )
-    if outline.layout == "row":
-        mem *= 1 + 0.15 * (32 / (candidate.columns * candidate.teams * dt.b.size)) ** 2
-    fma = w.fma * 32 / roofline.fma_rate(dt, target)
-    mma = w.tensor_products / (roofline.mma_rate(dt, target) or 1)
-    lsu = w.shared_clocks + w.lines
-    l2 = (w.read_sectors / 2 + w.written_sectors) / 2
-    limit, need = (
-        register_limit(candidate.threads * candidate.blocks),
-        registers_needed(outline, candidate.width),
+
+
+def stack(each: Sequence[Demands]) -> Demands:
+    return Demands(*np.array(each, float).T)
+
+
+def predict_ns(d: Demands, w: Mapping[str, float]) -> Any:
+    wait = w["wait"] * np.where(d.prefetches, w["prefetched"], 1)
+    instruction = np.where(d.is_tensor, w["tensor_instruction"], w["instruction"])
+    serial = instruction * d.serial_instructions + w["barrier"] * d.barriers + wait * d.waits
+    requests = d.lines * (1 + w["prefetch_requests"] * d.prefetches * (d.narrowness > 0))
+    clocks = roofline.smooth_max(
+        1 + w["overlap"] * np.log2(1 + d.teams),
+        d.memory * (w["memory"] + w["narrow"] * d.narrowness),
+        w["fma"] * d.fma + w["tensor"] * d.tensor,
+        w["issue"] * d.issue,
+        w["shared"] * d.shared + w["line"] * d.lines,
+        w["request"] * requests * (1 + w["small_l1"] * d.shared_share**4),
+        w["written_sector"] * d.written_sectors,
+        d.waves * (serial + w["start"]),
     )
-    spare = max(limit - need, 0) + 8
-    waits = sum(max(1, r / spare) for r in w.read_registers) + bool(candidate.staging)
-    serial = (
-        2 * w.serial_instructions
-        + 150 * len(outline.phases)
-        + waits * (500 if candidate.prefetch else 800)
-        + 500
-    )
-    t = roofline.smooth_max(
-        min(3, 1.5 + 0.6 * np.log2(candidate.blocks * candidate.teams)),
-        mem,
-        fma + mma,
-        w.instructions / 4,
-        lsu,
-        l2,
-        serial / (candidate.blocks * candidate.teams),
-    )
-    return float(t / candidate.columns * max(1, need / limit) ** 2)
+    return roofline.LAUNCH_NS + clocks * (1 + w["spills"] * d.spilling) / roofline.CLOCK_GHZ
 
 
 def least_product_ns(function: Function, a: ConstantMatrix, target: Target) -> float:
     """For one column, by the best way to multiply that has room for the matrix."""
     (m, k), dtype = a.shape, function.dtype
-    ways = [(a.nnz, _BY_ROWS_RATE)]
+    ways: list[tuple[int, float]] = [(a.nnz, _BY_ROWS_RATE)]
     if a.nnz <= MOST_MULTIPLICATIONS:
         ways.append((a.nnz, roofline.fma_rate(dtype, target)))
     if 2 * m * k * dtype.b.size <= target.shared_per_block and roofline.mma_rate(dtype, target):

@@ -1,16 +1,18 @@
 """Splits a function's matrices into Kronecker factors, and finds the factors that they share."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from autoptx.dtypes import DType, Matrix
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.matrix.kronecker import NotFactored, find_factors
+from autoptx.matrix.kronecker import NotFactored, find_factors, mirror_sign
 from autoptx.matrix.kronecker_shapes import LONGEST_LINE
 from autoptx.plan.fused.nodes import Entries
 
+_MIRROR_SHARE = 0.85  # of the work; sums of mirrored points round a little more
 _SAME_ROUNDOFFS = 4  # factors of two matrices differ by the rounding of their scales
 
 
@@ -79,3 +81,24 @@ def axis_of(entries: Entries, shape: tuple[int, int], box: tuple[int, ...]) -> i
             if len(axes := np.flatnonzero(steps.any(axis=1))) == 1:
                 return int(axes[0])
     return None
+
+
+def mirror_steps(factors: Sequence[Matrix]) -> tuple[Matrix, list[Matrix], Matrix] | None:
+    """Each factor as `last @ middle @ first`, if mirror symmetry makes that much less work.
+
+    `first` takes the sums and differences of mirrored points, and `last` undoes the like.
+    """
+    if not all(mirror_sign(x) and np.array_equal(x != 0, x[::-1] != 0) for x in factors):
+        return None
+    last, first = (_sums_and_differences(side) for side in factors[0].shape)
+    middles = [
+        (last / (last**2).sum(axis=0)).T @ (x @ (first / (first**2).sum(axis=0))) for x in factors
+    ]
+    work = sum(map(np.count_nonzero, middles)) + len(first) * len(factors) + len(last)
+    is_less = work <= _MIRROR_SHARE * sum(map(np.count_nonzero, factors))
+    return (first, middles, last) if is_less else None
+
+
+def _sums_and_differences(side: int) -> Matrix:
+    signs = np.sign((side - 1) / 2 - np.arange(side))
+    return np.asarray(np.diag(signs) + np.eye(side)[::-1])

@@ -13,7 +13,8 @@ from autoptx.plan.fused.warp_lines import warp_lines
 from autoptx.problem.function import Function
 
 # In a column-major array, lines along the fastest axis make poor accesses, so it comes in between.
-_ORDERS = {"col": [(1, 2, 0), (0, 2, 1)], "row": [(0, 1, 2)]}
+_ORDERS = {"col": [(1, 2, 0), (0, 2, 1)], "row": [(0, 1, 2), (1, 2, 0)]}
+_FEW_SINGLE_ROWS = 12  # holding so many costs less than reading them for each piece
 
 
 class Methods:
@@ -26,7 +27,10 @@ class Methods:
         """`reasons` gets why any unit and style has none."""
         orders = _ORDERS[main_layout(self._function)]
         firsts = [
-            Method("fma", Style(order, by_rows)) for by_rows in (False, True) for order in orders
+            Method("fma", Style(order, by_rows, eo))
+            for by_rows in (False, True)
+            for order in orders
+            for eo in (False, True)
         ]
         seen = set()
         for method in firsts + [Method("mma")] * has_tensor_cores:
@@ -47,14 +51,16 @@ class Methods:
     def _outlines(self, method: Method, graph: Rewritten) -> Iterator[Outline]:
         function = self._function
         if method.unit == "fma":
-            cuts = cut_into_phases(graph)
+            for merges, phases in enumerate(cut_into_phases(graph)):
+                yield self._outline(method._replace(merges=merges), graph, phases)
         elif graph.positions:
-            cuts = iter([[Phase((warp_lines(graph, function.dtype, main_layout(function)),))]])
-        else:
-            return
-        for merges, phases in enumerate(cuts):
-            own = method._replace(merges=merges)
-            yield self._known.setdefault(own, Outline(function, own, graph.stores, phases))
+            lines = warp_lines(graph, function.dtype, main_layout(function))
+            singles = sum(node.kind == "argument" and node.rows == 1 for node in function.nodes)
+            for rereads in (False, True)[: 1 + (singles > _FEW_SINGLE_ROWS)]:
+                yield self._outline(method._replace(rereads=rereads), graph, [Phase((lines,))])
+
+    def _outline(self, method: Method, graph: Rewritten, phases: list[Phase]) -> Outline:
+        return self._known.setdefault(method, Outline(self._function, method, graph.stores, phases))
 
 
 _methods = WeakKeyDictionary[Function, Methods]()

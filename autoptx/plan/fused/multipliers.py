@@ -66,6 +66,11 @@ class ByFma(Multiplier):
             if total not in sums and entry == 1:
                 sums[total] = operand
                 continue
+            if total not in sums and entry == -1:
+                sums[total] = [self._file.take(self._width)]
+                pairs = zip(sums[total][0], operand[0], strict=True)
+                yield ops.Compute([Instruction(f"neg.{real.name}", pair) for pair in pairs])
+                continue
             results, weight, code = self._file.take(self._width), literal(entry, real), []
             is_long = real.size == 8 and not weight.endswith(8 * "0")
             if is_long and (
@@ -142,8 +147,7 @@ class ByTensorCores(_ByWarp):
         code: list[Op] = []
         real, zero = self._dtype.accumulator, literal(0, self._dtype.accumulator)
         if (lanes := real_lanes(self._lines.pieces[cell.node][cell.piece][-1])) < QUAD:
-            *values, last = values
-            values.append(self._file.take(self._width))
+            values, last = [*values[:-1], self._file.take(self._width)], values[-1]
             choices = (
                 (x, y, zero, f"%in_first{lanes}") for x, y in zip(values[-1], last, strict=True)
             )
@@ -161,6 +165,17 @@ class ByTensorCores(_ByWarp):
         for parts in zip(words, values[::2], [*values[1::2], [zero] * self._width], strict=False):
             code += map(ops.RoundPair, *parts)
         return code, [words]
+
+    def test(self, values: Values, prepared: list[Values]) -> list[Op]:
+        """Code that notes whether an operand has an inf or a NaN."""
+        registers = [register for slot in values for register in slot]
+        if self._dtype.name == "f32":  # the low part of either is NaN
+            registers = [register for slot in prepared[1] for register in slot]
+        elif self._dtype.name != "f64":
+            pairs = zip(self._file.take(len(registers)), registers, strict=True)
+            zeros = [Instruction("sub.f32", (zero, x, x)) for zero, x in pairs]
+            return [ops.Compute(zeros), shared_ops.NoteNan([each.operands[0] for each in zeros])]
+        return [shared_ops.NoteNan(registers)]
 
     def multiply(
         self, products: Sequence[Product], operands: Sequence[Any], sums: Sums

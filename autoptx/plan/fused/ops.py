@@ -72,6 +72,26 @@ class Move(Op):
     lanes: int | None = None  # of each four, those that have a row to store
 
 
+class Fetch(Op):
+    """Starts to copy what a load would move. Each lane has its bytes in turn from `at` on."""
+
+    printer = ("/function_access", "fetch")
+    load: Move
+    at: int
+
+
+class EndFetch(Op):
+    printer = ("/fused/ops", "end_fetch")
+
+
+class ReadFetched(Op):
+    """Waits for all but the latest `pending` cells, and loads one."""
+
+    printer = ("/fused/ops", "read_fetched")
+    fetches: Sequence[Fetch]
+    pending: int
+
+
 class Gather(Op):
     printer = ("/function_access", "gather")
     result: str

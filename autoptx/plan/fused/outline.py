@@ -1,5 +1,6 @@
 """A function as the work of threads, before the sizes of a tile and a block are chosen."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from autoptx.plan.fused.candidate import Method, Staging
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.nodes import is_scatter, source_of
 from autoptx.plan.fused.phases import Phase
-from autoptx.plan.fused.reorder import pair_products, write_last, write_late
-from autoptx.plan.fused.schedule import Step, live_sizes, schedule
+from autoptx.plan.fused.reorder import pair_products, write_after_inputs, write_late
+from autoptx.plan.fused.schedule import Step, most_held, schedule
 from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.problem.function import Array, Function
 from autoptx.problem.graph import Node, argument, in_order
@@ -53,12 +54,17 @@ class Outline:
     @cached_property
     def steps(self) -> dict[Lines, list[Step]]:
         size = {"f32": 2, "f64": 1}.get(self.dtype.name, 0.5) if self.method.unit == "mma" else 1
-        orders = {x: write_late(schedule(x, size), self._overwritten) for x in self.lines}
-        return {lines: write_last(steps, self.last_stores) for lines, steps in orders.items()}
+        overwritten = self._overwritten | self._replaced
+        orders = {
+            x: write_late(schedule(x, size, self.method.rereads), overwritten) for x in self.lines
+        }
+        return {
+            x: write_after_inputs(orders[x], self.late_stores, self._early_reads) for x in orders
+        }
 
     @cached_property
-    def last_stores(self) -> set[Node]:
-        """Those that a warp writes after all else, as it may still need what they change."""
+    def late_stores(self) -> set[Node]:
+        """Those that a warp must put off, as it may still need what they change."""
         if self.needs_repair:
             return {x for x in self._stores if is_scatter(x) or x in self._overwritten}
         return set(self._early_stores) if self.method.unit == "mma" else set()
@@ -70,7 +76,7 @@ class Outline:
     @cached_property
     def most_held(self) -> float:
         """The largest size of the cells that a thread holds at once."""
-        return float(max(live_sizes(steps).max() for steps in self.steps.values()))
+        return max(map(most_held, self.steps.values()))
 
     @cached_property
     def tile_bytes(self) -> int:
@@ -104,7 +110,26 @@ class Outline:
             index: int = node.value[0]
             side = self._signature.b if node.kind == "argument" else self._signature.c
             return side[index].name
+        while node in self._replaced:
+            node = self._replaced[node]
         return None if node.kind in ("table", "constant", "input") else node
+
+    @cached_property
+    def _replaced(self) -> dict[Node, Node]:
+        """For some nodes in shared memory, an earlier one whose place they take, row by row.
+
+        Only with row-major arrays does one order of the rows suit the lines of every phase.
+        """
+        replaced: dict[Node, Node] = {}
+        for index, phase in enumerate(self.phases if self.layout == "row" else ()):
+            later = set[Node]().union(*(each.reads for each in self.phases[index + 1 :]))
+            earlier = (node for each in self.phases[:index] for node in each.writes)
+            free = [node for node in earlier if node in phase.reads - later]
+            for sink in (node for node in phase.writes if node.kind != "store"):
+                if old := next((x for x in free if _has_same_thread(x, sink, [phase])), None):
+                    replaced[sink] = old
+                    free.remove(old)
+        return replaced
 
     @cached_property
     def spans(self) -> dict[Home, Span]:
@@ -162,25 +187,34 @@ class Outline:
         """Those that could overwrite an argument before it has been read."""
         return [x for x, given in self._overwritten.items() if not self._is_read_first(given, x)]
 
+    @property
+    def _early_reads(self) -> set[Node]:
+        return {self._overwritten[store] for store in self._early_stores}
+
     @cached_property
     def _endangered(self) -> set[str]:
         """The arguments that must be copied before they are overwritten."""
-        stores = (x for x in self._early_stores if x not in self.last_stores)
+        stores = (x for x in self._early_stores if x not in self.late_stores)
         return {str(self.home(self._overwritten[store])) for store in stores}
 
     def _is_read_first(self, given: Node, store: Node) -> bool:
         """It is, if each row is read in an earlier phase, or only by the thread that writes it."""
         first = next(index for index, phase in enumerate(self.phases) if store in phase.writes)
-        return all(
-            node == given
-            and store in lines.sinks
-            and np.array_equal(rows, lines.pieces[store].get(piece, ()))
-            for phase in self.phases[first:]
-            for lines in phase.lines
-            for node in lines.pieces
-            if source_of(node) == given
-            for piece, rows in lines.pieces[node].items()
-        )
+        return _has_same_thread(given, store, self.phases[first:])
+
+
+def _has_same_thread(given: Node, sink: Node, phases: Sequence[Phase]) -> bool:
+    """Whether these phases read a row of `given` only in the thread that writes it of `sink`."""
+    return given.rows == sink.rows and all(
+        node == given
+        and sink in lines.sinks
+        and np.array_equal(rows, lines.pieces[sink].get(piece, ()))
+        for phase in phases
+        for lines in phase.lines
+        for node in lines.pieces
+        if source_of(node) == given
+        for piece, rows in lines.pieces[node].items()
+    )
 
 
 def main_layout(function: Function) -> str:

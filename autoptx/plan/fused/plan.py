@@ -10,7 +10,7 @@ from autoptx.integers import ceil_div
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.outline import Outline
 from autoptx.plan.fused.program import Mode, Programs
-from autoptx.plan.fused.resources import room_for_cells
+from autoptx.plan.fused.resources import ring_bytes, slot_bytes
 from autoptx.plan.fused.shared import Buffer, lay_out, shared_homes
 from autoptx.plan.kernel_plan import BasePlan, Grid
 from autoptx.plan.occupancy import shared_limit
@@ -48,10 +48,14 @@ class FusedPlan(BasePlan[Function]):
         super().__init__(function, target, candidate)
         self.outline, self._candidate = outline, candidate
         room = shared_limit(target, candidate.blocks) - outline.tile_bytes
-        self._buffers, self.team_bytes = lay_out(outline, candidate, room // candidate.teams)
-        self.programs = programs = Programs(
-            outline, candidate, self._buffers, room_for_cells(outline, candidate), target.sm
+        self._buffers, self.team_bytes = lay_out(
+            outline, candidate, room // candidate.teams - ring_bytes(outline, candidate)
         )
+        ring = [
+            self.team_bytes + i * slot_bytes(outline, candidate) for i in range(candidate.slots)
+        ]
+        self.team_bytes += ring_bytes(outline, candidate)
+        self.programs = programs = Programs(outline, candidate, self._buffers, ring, target.sm)
         self.code: dict[Mode, list[Op]] = {"vector": programs.make("vector")}
         self.code["element"] = programs.make("element")
         self.code |= {"exact": programs.make("exact")} if outline.needs_repair else {}
@@ -64,11 +68,13 @@ class FusedPlan(BasePlan[Function]):
         self.arithmetic = "factored" if candidate.method.style.order else "ieee"
         if candidate.is_tensor:
             self.arithmetic = tensor_arithmetic(function.dtype)
+        cluster = 4 if "cl4" in candidate.knobs else 2 if "cl2" in candidate.knobs else 1
         self.grid = Grid(
             candidate.threads,
             programs.tiles.size + candidate.teams * self.team_bytes,
-            candidate.columns * candidate.teams,
-            blocks_per_tile(outline, candidate),
+            candidate.columns * candidate.teams * cluster,
+            blocks_per_tile(outline, candidate) * cluster,
+            cluster=cluster,
             resident_tiles=target.sm_count * candidate.blocks if candidate.is_tensor else None,
             resident_blocks=candidate.blocks,
         )
@@ -106,7 +112,16 @@ class FusedPlan(BasePlan[Function]):
 
     def names(self) -> dict[str, Any]:
         sizes = {name: getattr(self._candidate, name) for name in ("team", "columns", "width")}
-        return {"arrays": self.outline.arrays, "fetch": self._candidate.prefetch, **sizes}
+        return {
+            "arrays": self.outline.arrays,
+            "how": self._candidate.prefetch,
+            "hint": ".L2::128B"
+            if "h128" in self._candidate.knobs
+            else ".L2::256B"
+            if "h256" in self._candidate.knobs
+            else "",
+            **sizes,
+        }
 
 
 def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:

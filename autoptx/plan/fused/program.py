@@ -1,23 +1,22 @@
 """Turns the steps of an outline into ops."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from autoptx.plan import ops as shared_ops
 from autoptx.plan.fused import ops
-from autoptx.plan.fused.access import Accesses, Files, Values
+from autoptx.plan.fused.access import Accesses, Files
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.multipliers import ByFma, ByTensorCores, Exactly, Multiplier
 from autoptx.plan.fused.offsets import resolve
 from autoptx.plan.fused.outline import Home, Outline
 from autoptx.plan.fused.pool import Pool
-from autoptx.plan.fused.reorder import read_early
-from autoptx.plan.fused.schedule import Cell, Step
+from autoptx.plan.fused.reorder import fetch_early, read_early
+from autoptx.plan.fused.resources import room_for_cells
+from autoptx.plan.fused.schedule import Step
 from autoptx.plan.fused.shared import Buffer, can_reuse, columns_run_first
-from autoptx.plan.fused.warp_lines import WarpLines
+from autoptx.plan.fused.writer import Writer
 from autoptx.plan.ops import Op, RegisterFile
-from autoptx.plan.pointwise import Instruction, literal, operate
 from autoptx.problem.graph import Node
 
 # A whole, aligned tile is moved in vectors, and any other by elements. If tensor cores made a NaN,
@@ -26,18 +25,18 @@ Mode = Literal["vector", "element", "exact"]
 
 
 class Programs:
-    """`room` is the size of the cells that a thread's registers can hold."""
+    """Those of all modes, with the registers and tables that they share."""
 
     def __init__(
         self,
         outline: Outline,
         candidate: FusedCandidate,
         buffers: Mapping[Home, Buffer],
-        room: float,
+        ring: Sequence[int],
         sm: int,
     ) -> None:
         self._outline, self._candidate, self._buffers = outline, candidate, buffers
-        self._room, self._sm = room, sm
+        self._ring, self._sm = ring, sm
         self.files = Files(RegisterFile("%v"), RegisterFile("%i"), RegisterFile("%a"))
         self.tiles, self.entries = Pool("tiles"), Pool("entries")
         self.constants, self.offsets = Pool("constants"), Pool("offsets")
@@ -55,22 +54,37 @@ class Programs:
     def _is_shared(self, node: Node) -> bool:
         return self._outline.home(node) in self._buffers
 
-    def _is_global(self, node: Node) -> bool:
-        return node.kind not in ("constant", "input") and not self._is_shared(node)
+    def _is_fetched(self, node: Node) -> bool:
+        home = self._outline.home(node)
+        is_real = isinstance(home, str) and self._outline.arrays[home].kind == "real"
+        return bool(self._ring) and is_real and node.rows > 1 and not self._is_shared(node)
+
+    def _is_slow(self, node: Node) -> bool:
+        """Whether it is read from global memory straight into registers."""
+        is_number = node.kind in ("constant", "input")
+        return not (is_number or self._is_shared(node) or self._is_fetched(node))
+
+    def _steps(self, lines: Lines, mode: Mode, reads_first: bool) -> tuple[list[Step], int]:
+        """In their final order, and how many of them come before the barrier of a reuse."""
+        outline, candidate = self._outline, self._candidate
+        if mode == "exact":
+            return outline.steps[lines], 0
+        is_paired = candidate.is_tensor and candidate.width == 1
+        steps = outline.paired_steps if is_paired else outline.steps[lines]
+
+        def comes_later(step: Step) -> bool:
+            return not (
+                reads_first and step.kind == "read" and self._is_shared(step.results[0].node)
+            )
+
+        steps = read_early(
+            sorted(steps, key=comes_later), self._is_slow, room_for_cells(outline, candidate)
+        )
+        steps = fetch_early(sorted(steps, key=comes_later), self._is_fetched, len(self._ring))
+        return steps, sum(not comes_later(step) for step in steps)
 
     def _for_each_item(self, lines: Lines, mode: Mode, reads_first: bool) -> Op:
         outline, candidate = self._outline, self._candidate
-        steps, early = outline.steps[lines], list[Step]()
-        if candidate.is_tensor and candidate.width == 1 and mode != "exact":
-            steps = outline.paired_steps
-        if reads_first:
-            is_early = [s.kind == "read" and self._is_shared(s.results[0].node) for s in steps]
-            early = [step for step, flag in zip(steps, is_early, strict=True) if flag]
-            steps = early + [step for step, flag in zip(steps, is_early, strict=True) if not flag]
-        if mode != "exact":
-            steps = early + [
-                s for s in read_early(steps, self._is_global, self._room) if s not in early
-            ]
         accesses = Accesses(
             outline,
             lines,
@@ -80,24 +94,16 @@ class Programs:
             candidate.width,
             mode == "vector",
         )
-        notes_nan = outline.needs_repair and mode != "exact"
-        writer = _Writer(
-            outline,
-            lines,
-            accesses,
-            self._multiplier(lines, mode),
-            self.files.values,
-            candidate.width,
-            notes_nan,
-        )
-        writer.fences = "fence" in candidate.knobs
-        for step in early:
+        writer = Writer(outline, candidate, accesses, self._multiplier(lines, mode), self._ring)
+        steps, early = self._steps(lines, mode, reads_first)
+        for step in steps[:early]:
             writer.run(step)
         count = len(accesses.code)
-        for step in steps[len(early) :]:
+        for step in steps[early:]:
             writer.run(step)
         code = accesses.code
-        moves = (op for op in code if isinstance(op, ops.Move) and op.count > 1)
+        loads = (op.load if isinstance(op, ops.Fetch) else op for op in code)
+        moves = (op for op in loads if isinstance(op, ops.Move) and op.count > 1)
         self.vector_arrays.update(op.space for op in moves if op.space in outline.arrays)
 
         extents = resolve(accesses.offsets, lines.count, self.offsets)
@@ -113,98 +119,3 @@ class Programs:
         if mode == "exact":
             return Exactly(*common, self.entries)
         return ByTensorCores(*common, self.tiles, self._sm)
-
-
-class _Writer:
-    """Adds the ops of each step to the code of `accesses`."""
-
-    def __init__(
-        self,
-        outline: Outline,
-        lines: Lines,
-        accesses: Accesses,
-        multiplier: Multiplier,
-        file: RegisterFile,
-        width: int,
-        notes_nan: bool,
-    ) -> None:
-        self._dtype, self._lines, self._accesses = outline.dtype, lines, accesses
-        self._multiplier, self._file, self._width = multiplier, file, width
-        self._notes_nan, self._code = notes_nan, accesses.code
-        self._values: dict[Cell, Any] = {}
-        self._last_stores = outline.last_stores
-        self._unfenced = 0
-        self._late: dict[Cell, list[Op]] = {}
-
-    def run(self, step: Step) -> None:
-        for cell in step.operands:
-            self._code += self._late.pop(cell, ())
-        method: Callable[[Step], None] = getattr(self, f"_{step.kind}")
-        method(step)
-
-    def _in_registers(self, values: Values) -> Values:
-        """Only pointwise arithmetic takes literals."""
-        if (first := values[0][0]).startswith("%"):
-            return values
-        (register,) = self._file.take(1)
-        move = Instruction(f"mov.{self._dtype.accumulator.name}", (register, first))
-        self._code.append(ops.Compute([move]))
-        return [[register] * self._width] * len(values)
-
-    def _read(self, step: Step) -> None:
-        (cell,) = step.results
-        if cell.node.kind == "constant":
-            self._values[cell] = [[literal(cell.node.value, self._dtype.accumulator)] * self._width]
-        elif cell.node.kind == "input":
-            self._values[cell] = [[f"%{cell.node.value}"] * self._width]
-        else:
-            self._values[cell], self._late[cell] = self._accesses.read(cell)
-
-    def _compute(self, step: Step) -> None:
-        (cell,) = step.results
-        kind, slots = cell.node.kind, self._lines.slots(cell.node, cell.piece)
-        # An operand of one row stands for all.
-        operands = [(self._values[each] * slots)[:slots] for each in step.operands]
-        if kind == "sweep":
-            zeros = [[literal(0, self._dtype.accumulator)] * self._width] * slots
-            self._values[cell] = self._in_registers(self._values.get(cell, zeros)[:slots])
-            if self._notes_nan:
-                self._code.append(shared_ops.NoteNan(_flat(self._values[cell])))
-        elif kind == "gather":
-            self._values[cell] = self._accesses.gather(cell, operands[0])
-        elif kind in ("spread", "store"):
-            self._values[cell] = self._in_registers(operands[0])
-        else:
-            results = self._values[cell] = [self._file.take(self._width) for _ in range(slots)]
-            code = operate(
-                kind, _flat(results), list(map(_flat, operands)), self._dtype, self._file
-            )
-            self._code.append(ops.Compute(code))
-
-    def _prepare(self, step: Step) -> None:
-        (cell,), (source,) = step.results, step.operands
-        code, self._values[cell] = self._multiplier.prepare(cell, self._values[source])
-        self._code += code
-
-    def _multiply(self, step: Step) -> None:
-        self._code += self._multiplier.multiply(
-            step.products, [self._values[cell] for cell in step.operands], self._values
-        )
-        self._unfenced += len(step.products)
-        if isinstance(self._lines, WarpLines) and self._unfenced >= 6 and self.fences:
-            self._code.append(ops.Barrier())
-            self._unfenced = 0
-
-    def _write(self, step: Step) -> None:
-        cell, *indices = step.operands
-        if cell.node in self._last_stores:
-            self._code.append(ops.RepairIfNan() if self._notes_nan else ops.Barrier())
-            self._last_stores = set()
-        if indices:
-            self._accesses.scatter(cell, self._values[cell], self._values[indices[0]])
-        else:
-            self._accesses.write(cell, self._values[cell])
-
-
-def _flat(values: Values) -> list[str]:
-    return [register for slot in values for register in slot]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
+from autoptx.plan.fused.nodes import source_of
 from autoptx.plan.fused.schedule import Cell, Step, live_sizes
 from autoptx.problem.graph import Node
 
@@ -29,9 +30,21 @@ def read_early(steps: Sequence[Step], is_slow: Callable[[Node], bool], room: flo
     return [steps[index] for index in sorted(range(len(steps)), key=keys.__getitem__)]
 
 
-def write_last(steps: Sequence[Step], stores: Container[Node]) -> list[Step]:
-    """Move the writes of some stores to the end."""
-    return sorted(steps, key=lambda step: step.kind == "write" and step.operands[0].node in stores)
+def write_after_inputs(
+    steps: Sequence[Step], stores: Container[Node], arguments: Container[Node]
+) -> list[Step]:
+    """Move the writes of some stores below the last operand, and the last read of `arguments`."""
+    inputs = (
+        index
+        for index, step in enumerate(steps)
+        if step.kind == "prepare"
+        or (step.kind == "read" and source_of(step.results[0].node) in arguments)
+    )
+    end = max(inputs, default=-1) + 1
+    head = sorted(
+        steps[:end], key=lambda step: step.kind == "write" and step.operands[0].node in stores
+    )
+    return [*head, *steps[end:]]
 
 
 def write_late(steps: Sequence[Step], overwritten: dict[Node, Node]) -> list[Step]:
@@ -86,3 +99,19 @@ def pair_products(steps: Sequence[Step]) -> list[Step]:
                 continue
         waiting[tiles] = index
     return [step for step in moved if step]
+
+
+def fetch_early(
+    steps: Sequence[Step], is_fetched: Callable[[Node], bool], slots: int
+) -> list[Step]:
+    """Add a fetch for some of the reads, as soon as a ring of so many slots has room for it."""
+    cells = [s.results[0] for s in steps if s.kind == "read" and is_fetched(s.results[0].node)]
+    fetches = [Step("fetch", (cell,)) for cell in cells]
+    # The slot that was read last is left alone, as its load may not have ended.
+    following = dict(zip(cells, fetches[slots - 1 :], strict=False))
+    moved = fetches[: slots - 1]
+    for step in steps:
+        moved.append(step)
+        if step.kind == "read" and step.results[0] in following:
+            moved.append(following[step.results[0]])
+    return moved

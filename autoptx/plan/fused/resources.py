@@ -2,25 +2,42 @@
 
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.outline import Outline
-from autoptx.plan.occupancy import register_limit
+from autoptx.plan.occupancy import WARP, register_limit
 
-_OTHER_REGISTERS = {"fma": 20, "mma": 36}  # addresses, counters and tiles of A
-
-
-def registers_for_each_value(outline: Outline, width: int) -> int:
-    return width * outline.dtype.accumulator.size // 4
+_FMA_REGISTERS = 20  # for addresses and counters
+_MMA_REGISTERS = 28  # for those, and for tiles of A
+_ARRAY_REGISTERS = 4  # more for each array, as a warp's one phase holds its pitch and an address
+_FENCED_REGISTERS = 16  # left free, since ptxas cannot then move a read down to make room
 
 
 def registers_needed(outline: Outline, width: int) -> float:
-    return _OTHER_REGISTERS[outline.method.unit] + outline.most_held * registers_for_each_value(
-        outline, width
-    )
+    return _other_registers(outline) + outline.most_held * _value_registers(outline, width)
 
 
 def room_for_cells(outline: Outline, candidate: FusedCandidate) -> float:
     """The size of the cells that a thread's registers can hold."""
-    spare = (
-        register_limit(candidate.threads * candidate.blocks) - _OTHER_REGISTERS[outline.method.unit]
-    )
-    spare -= 24 * ("margin" in candidate.knobs) + 999 * ("late" in candidate.knobs)
-    return spare / registers_for_each_value(outline, candidate.width)
+    limit = register_limit(candidate.threads * candidate.blocks)
+    spare = limit - _other_registers(outline) - _FENCED_REGISTERS * candidate.fences
+    spare -= 999 * ("late" in candidate.knobs)
+    return spare / _value_registers(outline, candidate.width)
+
+
+def _other_registers(outline: Outline) -> int:
+    if outline.method.unit == "fma":
+        return _FMA_REGISTERS
+    return _MMA_REGISTERS + _ARRAY_REGISTERS * sum(not x.is_flat for x in outline.arrays.values())
+
+
+def _value_registers(outline: Outline, width: int) -> int:
+    return width * outline.dtype.accumulator.size // 4
+
+
+def slot_bytes(outline: Outline, candidate: FusedCandidate) -> int:
+    """Of a warp's ring. A slot has room for the largest cell."""
+    (lines,) = outline.lines
+    slots = max(lines.slots(node, 0) for node in lines.pieces)
+    return WARP * slots * candidate.width * outline.dtype.b.size
+
+
+def ring_bytes(outline: Outline, candidate: FusedCandidate) -> int:
+    return candidate.slots and candidate.slots * slot_bytes(outline, candidate)

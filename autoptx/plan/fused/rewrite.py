@@ -2,16 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from autoptx.dtypes import Matrix
 from autoptx.matrix.constant import ConstantMatrix, Indices
 from autoptx.plan.algorithm import Unfit
-from autoptx.plan.fused.factors import Factors, Term, axis_of
+from autoptx.plan.fused.factors import Factors, Term, axis_of, mirror_steps
 from autoptx.plan.fused.nodes import LEAVES, Entries, Numbers, Position, Sweep, table, with_operands
 from autoptx.problem.function import Function
 from autoptx.problem.graph import Node, apply, as_node, in_order
@@ -32,6 +33,7 @@ class Style(NamedTuple):
 
     order: tuple[int, ...] = ()
     by_rows: bool = False
+    mirrors: bool = False
 
 
 class Rewritten:
@@ -205,7 +207,9 @@ class Rewritten:
                     np.eye(term.shapes[axis][0]) if factor is None else factor
                 )
             lines.append((factors, x))
-        total = _sweeps(lines, first.shapes, self._axes(len(order), level), level)
+        total = _sweeps(
+            lines, first.shapes, self._axes(len(order), level), level, self._style.mirrors
+        )
         if height == rows:
             return total
         part = Entries.moving(height, destination=first.row)
@@ -213,10 +217,11 @@ class Rewritten:
 
 
 def _sweeps(
-    terms: Sequence[tuple[Sequence[np.ndarray | None], Node]],
+    terms: Sequence[tuple[Sequence[Matrix | None], Node]],
     shapes: Sequence[tuple[int, int]],
     axes: Sequence[int],
     level: int,
+    mirrors: bool,
 ) -> Node:
     """Sweeps along `axes`. Terms with the same factor on the last are added up before it."""
     if not axes:
@@ -224,15 +229,27 @@ def _sweeps(
     *earlier, axis = axes
     shape = tuple(pair[each not in axes] for each, pair in enumerate(shapes))
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-    parts, products = [], []
-    for factor in {id(factors[axis]): factors[axis] for factors, _ in terms}.values():
-        x = _sweeps([term for term in terms if term[0][axis] is factor], shapes, earlier, level)
+    parts, factors, operands = [], [], []
+    for factor in {id(each[axis]): each[axis] for each, _ in terms}.values():
+        x = _sweeps(
+            [term for term in terms if term[0][axis] is factor], shapes, earlier, level, mirrors
+        )
         if factor is None:
             parts.append(x)
         else:
-            products.append((Entries.along(factor, outer, inner), x))
-    if products:
-        parts.append(_sweep(products, Position(level, len(earlier)), shape))
+            factors.append(factor)
+            operands.append(x)
+
+    def along(factors: Sequence[Matrix], operands: Sequence[Node]) -> Node:
+        entries = (Entries.along(factor, outer, inner) for factor in factors)
+        box = (*shape[:axis], len(factors[0]), *shape[axis + 1 :])
+        return _sweep(list(zip(entries, operands, strict=True)), Position(level, len(earlier)), box)
+
+    if factors and mirrors and (steps := mirror_steps(factors)):
+        first, middles, last = steps
+        parts.append(along([last], [along(middles, [along([first], [x]) for x in operands])]))
+    elif factors:
+        parts.append(along(factors, operands))
     return _total(parts)
 
 
@@ -253,5 +270,5 @@ def _joined(parts: Sequence[Node]) -> Iterator[Node]:
         yield from alike
 
 
-def _total(parts: Sequence[Node]) -> Node:
+def _total(parts: Iterable[Node]) -> Node:
     return reduce(lambda x, y: apply("add", x, y), parts)

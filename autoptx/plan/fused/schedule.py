@@ -37,9 +37,12 @@ class Product(NamedTuple):
 
 
 class Step(NamedTuple):
-    """To prepare a cell is to put it in the form in which it is multiplied."""
+    """To fetch a cell is to start its copy to the thread's ring, from which it is then read.
 
-    kind: Literal["read", "compute", "prepare", "multiply", "write"]
+    To prepare it is to put it in the form in which it is multiplied.
+    """
+
+    kind: Literal["fetch", "read", "compute", "prepare", "multiply", "write"]
     results: tuple[Cell, ...] = ()
     operands: tuple[Cell, ...] = ()
     products: tuple[Product, ...] = ()
@@ -52,13 +55,17 @@ class _Use(NamedTuple):
     depth: int
 
 
-def schedule(lines: Lines, prepared_size: float) -> list[Step]:
+def schedule(lines: Lines, prepared_size: float, rereads: bool) -> list[Step]:
     """`prepared_size` is the size of a prepared value, where a plain one has 1."""
     clusters = _Clusters(lines)
     rules: list[Callable[[int, int], bool]] = [int.__ge__, lambda *_: True, lambda *_: False]
     choices = dict.fromkeys(clusters.pushed(rule) for rule in rules)
-    orders = (_Order(lines, clusters, pushed, prepared_size).steps for pushed in choices)
-    return min(orders, key=lambda steps: live_sizes(steps).max())
+    orders = (_Order(lines, clusters, each, prepared_size, rereads).steps for each in choices)
+    return min(orders, key=most_held)
+
+
+def most_held(steps: Sequence[Step]) -> float:
+    return float(live_sizes(steps).max())
 
 
 def live_sizes(steps: Sequence[Step]) -> np.ndarray:
@@ -145,11 +152,19 @@ def _depths(lines: Lines) -> dict[Node, int]:
 
 
 class _Order:
+    """An argument of one row is read again by each cluster, or if it `rereads`, by each piece."""
+
     def __init__(
-        self, lines: Lines, clusters: _Clusters, pushed: Collection[_Use], prepared_size: float
+        self,
+        lines: Lines,
+        clusters: _Clusters,
+        pushed: Collection[_Use],
+        prepared_size: float,
+        rereads: bool,
     ) -> None:
         self._lines, self._clusters, self._pushed = lines, clusters, pushed
-        self._prepared_size = prepared_size
+        self._prepared_size, self._rereads = prepared_size, rereads
+        self._single_rows: list[_Use] = []  # those that have been read
         self.steps: list[Step] = []
         self._cells: dict[tuple[_Use, int], Cell] = {}
         self._prepared: dict[tuple[_Use, int], Cell] = {}
@@ -184,9 +199,7 @@ class _Order:
             x for use in clusters.members[cluster] for x in clusters.operands(use.node).values()
         )
         others = dict.fromkeys(clusters.of[use] for use in operands)
-        return sorted(
-            others.keys() - {cluster}, key=lambda x: (x not in self._pushed, list(others).index(x))
-        )
+        return sorted((x for x in others if x != cluster), key=lambda x: x not in self._pushed)
 
     def _run(self, cluster: _Use) -> None:
         lines, members = self._lines, self._clusters.members[cluster]
@@ -209,10 +222,13 @@ class _Order:
                         for sweep, other, term, entry in self._pushes.get((use, piece), ())
                     ]
                 )
-        for use in [
-            use for use, _ in self._cells if use.node.rows == 1 and use.node in lines.leaves
-        ]:
-            del self._cells[use, 0]  # reading it again is cheaper than holding it
+            if self._rereads:
+                self._forget_single_rows()
+        self._forget_single_rows()
+
+    def _forget_single_rows(self) -> None:
+        while self._single_rows:
+            del self._cells[self._single_rows.pop(), 0]
 
     def _compute(self, use: _Use, piece: int) -> None:
         if use.node.kind == "sweep":
@@ -242,6 +258,7 @@ class _Order:
     def _value(self, use: _Use, piece: int) -> Cell:
         if (use, piece) not in self._cells:
             self.steps.append(Step("read", (self._new(use, piece),)))
+            self._single_rows += [use] * (use.node.rows == 1 and self._cells[use, piece].size > 0)
         return self._cells[use, piece]
 
     def _operand(self, use: _Use, piece: int) -> Cell:

@@ -7,7 +7,7 @@ from itertools import product
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.outline import Outline
-from autoptx.plan.fused.resources import registers_needed
+from autoptx.plan.fused.resources import registers_needed, ring_bytes, slot_bytes
 from autoptx.plan.fused.shared import least_bytes
 from autoptx.plan.occupancy import WARP, register_limit, resident_blocks
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -30,10 +30,17 @@ def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
         for reuses in (False, True)[: 1 + (len(outline.phases) > 2)]:
             candidate = replace(shape, staging=staging, reuses=reuses)
             shared.setdefault(least_bytes(outline, candidate), candidate)
+        for size, candidate in list(shared.items()):
+            if candidate.is_tensor and outline.dtype.b.size > 2 and staging != "all":
+                for slots in {
+                    max(3, budget // slot_bytes(outline, candidate)) for budget in (4096, 10240)
+                }:
+                    ringed = replace(candidate, slots=slots)
+                    shared[size + ring_bytes(outline, ringed)] = ringed
         for size, candidate in shared.items():
             for blocks in _blocks(outline, candidate, target, size):
-                for prefetch in ("", "own", "ahead"):
-                    yield replace(candidate, blocks=blocks, prefetch=prefetch)
+                for prefetch, fences in product(("", "own", "ahead"), {False, candidate.is_tensor}):
+                    yield replace(candidate, blocks=blocks, prefetch=prefetch, fences=fences)
 
 
 def _blocks(
@@ -62,7 +69,7 @@ def _warp_shapes(outline: Outline) -> Iterator[FusedCandidate]:
     if outline.lines[0].multiplications > _MOST_TILES:
         return
     widths = {8: (1, 2), 4: (2, 4), 2: (2, 4, 8)}[outline.dtype.b.size]
-    for width, warps in product(widths, (2, 4, 6, 8, 12, 16, 20, 24, 32)):
+    for width, warps in product(widths, (2, 4, 8, 12, 16, 20, 24, 32)):
         yield FusedCandidate(outline.method, width, 8 * width, WARP * warps, 1)
 
 
@@ -73,7 +80,7 @@ def _block_shapes(outline: Outline) -> Iterator[FusedCandidate]:
     for width, groups in product(widths, (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32, 64, 128, 256)):
         if outline.layout == "row" and groups & groups - 1:
             continue
-        sizes = {round_up(ceil_div(count * groups, trips), WARP) for trips in (1, 2)}
+        sizes = {round_up(ceil_div(count * groups, trips), WARP) for trips in (1, 2, 3, 4)}
         for threads in {size for size in sizes if size <= 1024} or {256, 512}:
             if count * groups >= WARP * 0.75:
                 yield FusedCandidate(outline.method, width, width * groups, threads, 1)

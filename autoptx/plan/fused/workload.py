@@ -12,6 +12,7 @@ from autoptx.integers import ceil_div
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.lines import Lines
 from autoptx.plan.fused.outline import Home, Outline
+from autoptx.plan.fused.schedule import Cell
 from autoptx.plan.fused.shared import columns_run_first, places_of, shared_homes
 from autoptx.plan.fused.warp_lines import QUAD
 from autoptx.plan.occupancy import LINE_BYTES, SECTOR_BYTES, WARP
@@ -54,7 +55,6 @@ class Workload:
     instructions: float = 0
     shared_clocks: float = 0
     lines: float = 0  # of L1, that accesses to global memory touch
-    read_sectors: float = 0
     written_sectors: float = 0
     serial_instructions: float = 0
     read_registers: tuple[float, ...] = ()  # for each turn of a thread that waits for global memory
@@ -100,7 +100,6 @@ def count_work(outline: Outline, candidate: FusedCandidate, blocks_per_tile: int
                 shape = outline.arrays[home], outline.element(home).size, rows, width, groups
                 accesses, touched, sectors = _global_accesses(*shape, columns_run_first(outline))
                 work.lines += warps * count * touched
-                work.read_sectors += warps * count * sectors * is_read
                 work.written_sectors += warps * count * sectors * (not is_read)
                 others += count * (accesses + 2 * outline.arrays[home].steps[-2].lds)
                 registers += count * width * dtype.b.size / 4 * is_read
@@ -123,12 +122,17 @@ def count_work(outline: Outline, candidate: FusedCandidate, blocks_per_tile: int
 @lru_cache(256)
 def _count(outline: Outline, lines: Lines) -> _Counts:
     products = pointwise = operands = 0
+    started, is_tensor = set[Cell](), outline.method.unit == "mma"
     accesses, rows = Counter[tuple[Home | None, bool]](), dict[object, tuple[int, ...]]()
     for step in outline.steps[lines]:
         cell = (step.results or step.operands)[0]
         slots, node = lines.slots(cell.node, cell.piece), cell.node
         if step.kind == "multiply":
-            totals = sum(lines.slots(each.total.node, each.total.piece) for each in step.products)
+            paid = (
+                x for x in step.products if x.total in started or abs(x.entry) != 1 or is_tensor
+            )
+            totals = sum(lines.slots(each.total.node, each.total.piece) for each in paid)
+            started.update(step.results)
             products += totals * lines.slots(step.operands[0].node, step.operands[0].piece)
         elif step.kind == "prepare":
             operands += slots

@@ -20,8 +20,8 @@
 ${arrays_.declare()}\
 ${entry.begin({name: f"%{name}" for name in problem.signature.factors})}\
     mov.u32 %r2, %ctaid.x;
-${divide("%r0", "%r1", "%r2", grid.blocks_per_tile)}\
-    mul.wide.u32 %column, %r0, ${grid.tile_columns};
+${divide("%r0", "%r1", "%r2", grid.blocks_per_tile // grid.cluster)}\
+    mul.wide.u32 %column, %r0, ${grid.tile_columns // grid.cluster};
     mov.u32 %member, ${"%lane" if candidate.is_tensor else "%thread"};
     mad.lo.u32 %first_item, %r1, ${candidate.team}, %member;
 % if grid.shared_bytes:
@@ -41,6 +41,11 @@ ${entry.await_earlier_kernel()}\
     @%p ret;
 TILE:
 ${arrays_.start_tile()}\
+% if grid.resident_tiles:
+## This seems to change too, or ptxas would hold all that follows from it.
+    cvt.u32.u64 %r0, %d1;
+    add.u32 %first_item, %member, %r0;
+% endif
 % for slab in arguments:
 ${arrays_.copy(slab, False)}\
 % endfor

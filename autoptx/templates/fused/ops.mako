@@ -1,5 +1,5 @@
 ## The ops of a fused kernel's program.
-<%! from autoptx.templates.syntax import divide, load, repeat, words %>\
+<%! from autoptx.templates.syntax import divide, load, moved, repeat %>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
 <%namespace name="arrays_" file="/function_access.mako"/>\
 <%namespace name="lanes" file="/lanes.mako"/>\
@@ -91,6 +91,19 @@ ${arrays_.find_columns(mode)}\
 % if op.negates:
     neg.f64 ${op.result}, ${op.result};
 % endif
+</%def>\
+\
+<%def name="end_fetch(op, mode)">\
+    cp.async.commit_group;
+</%def>\
+\
+<%def name="read_fetched(op, mode)">\
+    cp.async.wait_group ${op.pending};
+% for each in op.fetches:
+<% suffix, data, _ = moved(each.load.registers, 0, each.load.count, each.load.element_bytes) %>\
+    mad.lo.u32 %r0, %lane, ${each.load.count * each.load.element_bytes}, %team_arena;
+    ld.shared.${suffix} ${data}, [%r0+${each.at}];
+% endfor
 </%def>\
 \
 ## Volatile, or ptxas would hold a tile that is used twice.
