@@ -9,9 +9,10 @@ import pytest
 
 import autoptx
 from autoptx.cache.store import Store
+from autoptx.options import make_problem
 from autoptx.problem.results import Baseline
 from autoptx.report.progress import show_progress
-from autoptx.search import Finished, Progress, Started
+from autoptx.search import Finished, Job, Outcome, Progress, Started
 from tests.cache.samples import make_tuning
 from tests.cli.conftest import GPU, MATRICES, run
 from tests.cli.test_reports import Page
@@ -86,6 +87,6 @@ def test_piped_output_does_not_say_starting_while_a_result_is_stored(capsys, mon
     monkeypatch.setattr("autoptx.report.progress.REMINDER_SECONDS", 0.01)
     with show_progress(1, lambda outcome: time.sleep(0.3)) as on_event:
         time.sleep(0.3)
-        on_event(Finished(0, None))
+        on_event(Finished(0, Outcome(Job(make_problem([[1.0]]), ((1, 1),)), None)))
     lines = capsys.readouterr().err.splitlines()
     assert lines[0].endswith("starting") and lines[-1].endswith("1 of 1 searches ended")
