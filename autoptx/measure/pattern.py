@@ -140,6 +140,9 @@ def _walk(
     poison = _POISON_OF_B if region.side == "b" else region.element.poison
     if region.holds_indices:
         poison = 0  # which is in range, so that a scatter from past the last column shows
+    elif region.kind == "flat" and region.side == "c":
+        # An atomic add may leave a NaN as it is, but it changes this tiny number.
+        poison = int.from_bytes(b"\xa5" * region.element.size)
     lines, period, source = 0, 1, (0, 0, 0, 0, 0)
     if table:
         lines, period = region.lines, table.period

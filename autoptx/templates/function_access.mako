@@ -82,6 +82,7 @@ ${advance(op.result, op.result, "%d0", op.array, row_step)}\
     mad.lo.s64 ${op.address}, %ld${op.array}, ${op.lds}, ${op.address};
 </%def>\
 \
+## A load has L2 fetch its whole line, which a neighbouring tile or row will want.
 <%def name="move(op, mode)">\
 <%
     suffix, data, _ = moved(op.registers, 0, op.count, op.element_bytes)
@@ -97,14 +98,14 @@ ${advance(op.result, op.result, "%d0", op.array, row_step)}\
 % if op.is_store:
     ${guard("%p" if len(conditions) > 1 else "".join(conditions))}st.${space}.${suffix} ${place}, ${data};
 % else:
-    ld.${space}${hint * is_array}.${suffix} ${data}, ${place};
+    ld.${space}${".L2::128B" * is_array}.${suffix} ${data}, ${place};
 % endif
 </%def>\
 \
 <%def name="fetch(op, mode)">\
 <% load, size = op.load, op.load.count * op.load.element_bytes %>\
     mad.lo.u32 %r0, %lane, ${size}, %team_arena;
-    cp.async.${"cg" if size == 16 else "ca"}.shared.global${hint} [%r0+${op.at}], [${load.base}+${load.offset * load.element_bytes}], ${size};
+    cp.async.${"cg" if size == 16 else "ca"}.shared.global.L2::128B [%r0+${op.at}], [${load.base}+${load.offset * load.element_bytes}], ${size};
 </%def>\
 \
 ## Sets %at to an entry of a flat array, and %p to whether it has that entry.
@@ -225,56 +226,36 @@ ${divide("%r0", "%r1", "%item", slab.length)}\
 \
 ## Asks L2 for the slabs of the tile that starts `distance` columns on, if it is whole.
 <%def name="prefetch(slabs, distance)">\
-<% done = label("PREFETCHED") %>\
-    add.s64 %ahead, %column, ${distance};
-    sub.s64 %d0, %n, %ahead;
-    setp.lt.s64 %p, %d0, ${columns};
-    @%p bra.uni ${done};
 % for slab in slabs:
-<% share = (256 if "2" in how else 512) // (slab.length * slab.size) if "wide" in how and slab.inner == 1 else 0 %>\
-% if share > 1:
-<% skip, pieces = label("WIDE"), share * slab.length * slab.size // LINE_BYTES %>\
-    add.s64 %d1, %ahead, ${columns * share * ("next" in how)};
-    and.b64 %d1, %d1, ${-columns * share};
+<% done, sharing = label("PREFETCHED"), 1 if plan.grid.resident_tiles else slab.sharing %>\
+<% runs, length = (slab.runs, slab.length) if slab.inner else (1, slab.runs * slab.length) %>\
+    add.s64 %ahead, %column, ${distance};
+    and.b64 %d1, %ahead, ${-columns * sharing if sharing > 1 else -1};
     sub.s64 %d0, %n, %d1;
-    setp.lt.s64 %p, %d0, ${columns * share};
-    @%p bra.uni ${skip};
+    setp.lt.s64 %p, %d0, ${columns * sharing};
+    @%p bra.uni ${done};
 ${find_slab(slab, "%d1")}\
-    cvt.u32.u64 %r3, %ahead;
-    shr.u32 %r3, %r3, ${columns.bit_length() - 1};
-    and.b32 %r3, %r3, ${share - 1};
-    mul.lo.u32 %r3, %r3, ${ceil_div(slab.runs, share)};
-<%self:share_out count="${ceil_div(slab.runs, share) * pieces}" together="${4}" args="index, past, when, is_second">\
-    add.u32 %r2, %item, ${past};
-${divide("%r0", "%r1", "%r2", pieces)}\
-    add.u32 %r0, %r0, %r3;
-    min.u32 %r0, %r0, ${slab.runs - 1};
-    cvt.u64.u32 %d0, %r0;
-    mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
-    mad.wide.u32 %at, %r1, 128, %at;
-    ${when}prefetch.global.L2 [%at];
-</%self:share_out>\
-${skip}:
-<% continue %>\
-% endif
-${find_slab(slab, "%ahead")}\
-<% count, length = (slab.runs, slab.length * slab.size) if slab.inner else (1, slab.runs * slab.length * slab.size) %>\
-% if plan.target.sm >= 90 and count == 1 and length >= LINE_BYTES and "line" not in how:
+% if plan.target.sm >= 90 and runs == sharing == 1 and length * slab.size >= LINE_BYTES:
     add.u64 %at, %slab, 15;
     and.b64 %at, %at, -16;
     setp.eq.u32 %p, %member, 0;
-    @%p cp.async.bulk.prefetch.L2.global [%at], ${(length - 15) // 16 * 16};
+    @%p cp.async.bulk.prefetch.L2.global [%at], ${(length * slab.size - 15) // 16 * 16};
 % else:
-<% pitch = 64 if "64" in how else LINE_BYTES %>\
-<%self:share_out count="${count * ceil_div(length, pitch)}" together="${4}" args="index, past, when, is_second">\
+<% own_runs, lines = ceil_div(runs, sharing), ceil_div(sharing * length * slab.size, LINE_BYTES) %>\
+    sub.s64 %d0, %ahead, %d1;
+    cvt.u32.u64 %r2, %d0;
+${divide("%r3", "%r0", "%r2", columns)}\
+<%self:share_out count="${own_runs * lines}" together="${4}" args="index, past, when, is_second">\
     add.u32 %r2, %item, ${past};
-${divide("%r0", "%r1", "%r2", ceil_div(length, pitch))}\
+${divide("%r0", "%r1", "%r2", lines)}\
+    mad.lo.u32 %r0, %r3, ${own_runs}, %r0;
+    min.u32 %r0, %r0, ${runs - 1};
     cvt.u64.u32 %d0, %r0;
     mad.lo.u64 %at, %d0, %ld${slab.array}, %slab;
-    mad.wide.u32 %at, %r1, ${pitch}, %at;
+    mad.wide.u32 %at, %r1, ${LINE_BYTES}, %at;
     ${when}prefetch.global.L2 [%at];
 </%self:share_out>\
 % endif
-% endfor
 ${done}:
+% endfor
 </%def>\

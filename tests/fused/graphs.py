@@ -11,6 +11,7 @@ from autoptx.errors import UnverifiableError
 from autoptx.matrix.constant import ConstantMatrix
 from autoptx.measure.function_reference import make_function_reference
 from autoptx.measure.indexed_reference import make_indexed_reference
+from autoptx.measure.period import period_for
 from autoptx.problem.function import FLAT, Array, Function, number_name
 from autoptx.problem.graph import (
     OPERATORS,
@@ -32,18 +33,27 @@ _COLUMNS = 61
 
 
 def random_function(
-    seed, *, dtype=None, layout=None, most_rows=40, steps=None, matrices=MATRICES, indices=False
+    seed,
+    *,
+    dtype=None,
+    layout=None,
+    most_rows=40,
+    steps=None,
+    matrices=MATRICES,
+    indices=False,
+    for_gpu=False,
 ):
     """`layout` is row or col for all arrays, or else any order in memory. `steps` is about the
     number of operations. With no `matrices` there is no product. With `indices` it gathers, or
-    scatters, or both."""
+    scatters, or both. A GPU verifies on more columns, which need a domain too."""
     for attempt in itertools.count():
         random = np.random.default_rng([seed, attempt])
         name = dtype or TYPES[seed % len(TYPES)]
         builder = _Builder(random, layout, most_rows, matrices)
         function = builder.function(DTYPES[name], steps or int(random.integers(2, 14)), indices)
         try:
-            (make_indexed_reference if indices else make_function_reference)(function, _COLUMNS)
+            for columns in (_COLUMNS, period_for(function))[: 1 + for_gpu]:
+                (make_indexed_reference if indices else make_function_reference)(function, columns)
         except UnverifiableError:
             continue
         return function

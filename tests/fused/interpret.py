@@ -1,6 +1,5 @@
 """Runs a function's kernel in the interpreter, on buffers that allow only what it may touch."""
 
-
 import numpy as np
 
 from autoptx.integers import ceil_div, round_up

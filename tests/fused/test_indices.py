@@ -317,7 +317,7 @@ def test_the_kernel_that_fills_indices_assembles(ptxas):
 @pytest.mark.parametrize("first", range(0, 60, 20))
 def test_random_graphs_on_a_gpu(device, ptxas, first):
     for seed in range(first, first + 20):
-        check_on_gpu(device, ptxas, random_function(seed, indices=True), seed, most=2)
+        check_on_gpu(device, ptxas, random_function(seed, indices=True, for_gpu=True), seed, most=2)
 
 
 @pytest.mark.gpu

@@ -74,6 +74,14 @@ def test_an_infinity_keeps_its_sign_through_a_product(dtype):
         np.testing.assert_allclose(rates, [[0, 0], [3, 3], [6, 0]], 1e-5)
 
 
+def test_an_operand_that_overflows_f16_stays_in_its_rows():
+    a = np.array([[1.0, 1], [0, 1], [0, 2]])
+    function = trace(lambda x: a @ (x * x), (2,), dtype="f16")
+    (kernel,) = (x for x in samples.kernels(function, HOPPER, 0, 2) if "mma" in x.families)
+    (result,) = run(function, kernel, [np.array([[1000.0], [2]])])
+    np.testing.assert_allclose(result[1:], [[4], [8]])
+
+
 def test_f32_on_tensor_cores_is_as_accurate_as_fp32():
     a = np.random.default_rng(0).random((8, 200))
     function = trace(lambda x: (a @ x) ** 2, (200,), dtype="f32")
@@ -113,11 +121,26 @@ def test_pointwise_work_on_many_rows_is_shared_among_blocks():
     assert planner.plan(planner.first_choice(1)).launch.grid(1)[0] > 50
 
 
+def test_pointwise_work_fits_however_many_values_it_holds():
+    function = trace(lambda x: np.exp(x) / np.exp(x).sum(axis=0), (200, 2))
+    assert Planner(function, HOPPER).shortlist(1000)
+
+
+def test_mirrored_factors_take_fewer_products():
+    half = np.random.default_rng(0).random((4, 8))
+    factor = np.vstack([half, half[::-1, ::-1]])
+    function = trace(lambda x: np.kron(factor, factor) @ x * x, (64,), layout="col")
+    planner = Planner(function, HOPPER, algorithms=[Fused()])
+    kernel = samples.complete(planner, planner.menu().candidates[0], function)
+    assert kernel.ptx.count("ld.const") == 2 * 32
+    check_everything(function, kernel)
+
+
 def test_a_graph_that_does_not_fit_says_why():
     a = np.random.default_rng(0).random((1500, 300))
     menu = Planner(trace(lambda x: a.T @ (a @ x) ** 2, (300,)), HOPPER).menu()
     assert not menu.candidates
-    assert "nonzeros" in dict(menu.declined)["fused"]
+    assert "over 1024 rows" in dict(menu.declined)["fused"]
 
 
 @pytest.mark.parametrize(

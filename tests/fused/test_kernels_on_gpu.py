@@ -35,4 +35,4 @@ def test_each_kind_of_kernel(device, ptxas, name):
 @pytest.mark.parametrize("first", range(0, 1000, 20))
 def test_random_graphs(device, ptxas, first):
     for seed in range(first, first + 20):
-        check(device, ptxas, random_function(seed), seed, most=2)
+        check(device, ptxas, random_function(seed, for_gpu=True), seed, most=2)

@@ -27,6 +27,7 @@ _OPERATORS = {
     "abs": np.abs,
 }
 _COMPARISONS = {
+    "geu": lambda a, b: ~(a < b),
     **{name: getattr(operator, name) for name in ("eq", "lt", "le", "gt", "ge")},
     **{"lo": operator.lt, "ls": operator.le, "hi": operator.gt, "hs": operator.ge},
     "ne": lambda a, b: (a < b) | (a > b),

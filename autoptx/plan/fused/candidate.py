@@ -6,9 +6,12 @@ from typing import Literal, NamedTuple
 
 from autoptx.plan.algorithm import Candidate
 from autoptx.plan.fused.rewrite import Style
+from autoptx.plan.occupancy import WARP
 
 # Which arrays are copied through shared memory: the products' operands, the results too, or all.
 Staging = Literal["", "operands", "ends", "all"]
+# Which tile a team asks L2 for as it starts: its own, or the one that its SM will take next.
+Prefetch = Literal["", "own", "ahead"]
 
 
 class Method(NamedTuple):
@@ -26,7 +29,6 @@ class Method(NamedTuple):
             self.unit,
             order and f"axes{order}",
             "byrows" * self.style.by_rows,
-            "eo" * self.style.mirrors,
             "reread" * self.rereads,
         )
         return "-".join(filter(None, (*parts, f"m{self.merges}" * bool(self.merges))))
@@ -48,10 +50,9 @@ class FusedCandidate(Candidate):
     blocks: int  # on an SM, which sets the registers of a thread
     staging: Staging = ""
     reuses: bool = False  # a phase writes over what it has read of shared memory
-    prefetch: str = ""
+    prefetch: Prefetch = ""
     slots: int = 0  # of each lane's ring, through which arguments are read ahead
     fences: bool = False  # keep ptxas from moving reads, which it may do until it spills
-    knobs: str = ""
 
     @property
     def name(self) -> str:
@@ -62,7 +63,6 @@ class FusedCandidate(Candidate):
             self.prefetch,
             f"ring{self.slots}" * bool(self.slots),
             "fences" * self.fences,
-            self.knobs,
         )
         return "-".join(filter(None, (self.algorithm, self.method.name, sizes, *extras)))
 
@@ -80,7 +80,7 @@ class FusedCandidate(Candidate):
 
     @property
     def team(self) -> int:
-        return 32 if self.is_tensor else self.threads
+        return WARP if self.is_tensor else self.threads
 
     @property
     def teams(self) -> int:

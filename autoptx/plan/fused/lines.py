@@ -91,11 +91,11 @@ class _Edges(NamedTuple):
 def find_lines(sinks: Sequence[Node], kept: Collection[Node]) -> list[Lines]:
     """The lines that compute `sinks`, given that the nodes in `kept` are in shared memory."""
     nodes, leaves = part_of_graph(sinks, kept)
-    if sum(node.rows for node in nodes) > _MOST_VALUES:
-        raise Unfit(f"its graph has over {_MOST_VALUES:,} values in each column")
     computed = [node for node in nodes if node not in leaves]
     if all(node.kind != "sweep" for node in computed):
         return list(_pointwise_lines(nodes, leaves, sinks))
+    if sum(node.rows for node in nodes) > _MOST_VALUES:
+        raise Unfit(f"its graph has over {_MOST_VALUES:,} values in each column")
     edges = list(_edges(computed))
     used = {node: np.full(node.rows, node in sinks) for node in nodes}
     for edge in reversed(edges):

@@ -1,6 +1,8 @@
 """The outlines of one function. Many candidates share each, and it is slow to work out."""
 
+import math
 from collections.abc import Iterator
+from itertools import product
 from weakref import WeakKeyDictionary, proxy
 
 from autoptx.plan.algorithm import Unfit
@@ -12,8 +14,9 @@ from autoptx.plan.fused.rewrite import Rewritten, Style
 from autoptx.plan.fused.warp_lines import warp_lines
 from autoptx.problem.function import Function
 
-# In a column-major array, lines along the fastest axis make poor accesses, so it comes in between.
+# In a column-major array, lines along the last axis make poor accesses, so it comes in between.
 _ORDERS = {"col": [(1, 2, 0), (0, 2, 1)], "row": [(0, 1, 2), (1, 2, 0)]}
+_DENSE_SHARE = 0.25
 _FEW_SINGLE_ROWS = 12  # holding so many costs less than reading them for each piece
 
 
@@ -26,12 +29,8 @@ class Methods:
     def outlines(self, has_tensor_cores: bool, reasons: list[str]) -> Iterator[Outline]:
         """`reasons` gets why any unit and style has none."""
         orders = _ORDERS[main_layout(self._function)]
-        firsts = [
-            Method("fma", Style(order, by_rows, eo))
-            for by_rows in (False, True)
-            for order in orders
-            for eo in (False, True)
-        ]
+        styles = product((False, True)[: 1 + self._suits_tables(has_tensor_cores)], orders)
+        firsts = [Method("fma", Style(order, by_rows)) for by_rows, order in styles]
         seen = set()
         for method in firsts + [Method("mma")] * has_tensor_cores:
             try:
@@ -41,6 +40,13 @@ class Methods:
                     yield from self._outlines(method, graph)
             except Unfit as reason:
                 reasons.append(str(reason))
+
+    def _suits_tables(self, has_tensor_cores: bool) -> bool:
+        """Where all matrices are dense, tensor cores or separate kernels are far faster."""
+        matrices = (a for node in self._function.products for a in node.matrices)
+        return not has_tensor_cores or any(
+            a.nnz < _DENSE_SHARE * math.prod(a.shape) or self.factors.terms(a) for a in matrices
+        )
 
     def outline(self, method: Method) -> Outline:
         if method in self._known:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autoptx.dtypes import DType, Matrix
+from autoptx.dtypes import F32, DType, Matrix
 from autoptx.integers import ceil_div
 from autoptx.plan import ops as shared_ops
 from autoptx.plan.fused import ops
@@ -168,14 +168,12 @@ class ByTensorCores(_ByWarp):
 
     def test(self, values: Values, prepared: list[Values]) -> list[Op]:
         """Code that notes whether an operand has an inf or a NaN."""
-        registers = [register for slot in values for register in slot]
-        if self._dtype.name == "f32":  # the low part of either is NaN
-            registers = [register for slot in prepared[1] for register in slot]
-        elif self._dtype.name != "f64":
-            pairs = zip(self._file.take(len(registers)), registers, strict=True)
-            zeros = [Instruction("sub.f32", (zero, x, x)) for zero, x in pairs]
-            return [ops.Compute(zeros), shared_ops.NoteNan([each.operands[0] for each in zeros])]
-        return [shared_ops.NoteNan(registers)]
+        if self._dtype.b.size == 2:  # rounding may make one too
+            element = self._dtype.b
+            limit = 2.0**element.max_exponent * (2 - element.unit_roundoff)
+            return [ops.NoteOverflow([x for slot in values for x in slot], literal(limit, F32))]
+        tested = prepared[-1]  # in f32 the low parts, which are NaN for either
+        return [shared_ops.NoteNan([x for slot in tested for x in slot])]
 
     def multiply(
         self, products: Sequence[Product], operands: Sequence[Any], sums: Sums

@@ -110,6 +110,14 @@ class Scatter(Op):
     lanes: int | None
 
 
+class NoteOverflow(Op):
+    """Notes a NaN if any of these is one, or is `limit` or more in size."""
+
+    printer = ("/fused/ops", "note_overflow")
+    registers: Registers
+    limit: str
+
+
 class RepairIfNan(Op):
     printer = ("/fused/ops", "repair_if_nan")
 

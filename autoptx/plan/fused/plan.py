@@ -22,6 +22,7 @@ from autoptx.problem.tables import Table
 from autoptx.problem.target import Target
 
 _ITEMS_FOR_EACH_THREAD = 4  # where a tile has more, and threads need no barrier, blocks share it
+_PREFETCHED_ROW_BYTES = 512
 
 
 class Slab(NamedTuple):
@@ -36,6 +37,15 @@ class Slab(NamedTuple):
     inner: int
     size: int  # of an element
     buffer: Buffer | None
+
+    @property
+    def sharing(self) -> int:
+        """How many neighbouring tiles prefetch together, each some rows for them all.
+
+        A request takes as long whether it asks for a sector or for a line.
+        """
+        tiles = _PREFETCHED_ROW_BYTES // (self.length * self.size) if self.inner == 1 else 1
+        return 1 if tiles < 2 or self.length & self.length - 1 else tiles
 
 
 class FusedPlan(BasePlan[Function]):
@@ -68,13 +78,11 @@ class FusedPlan(BasePlan[Function]):
         self.arithmetic = "factored" if candidate.method.style.order else "ieee"
         if candidate.is_tensor:
             self.arithmetic = tensor_arithmetic(function.dtype)
-        cluster = 4 if "cl4" in candidate.knobs else 2 if "cl2" in candidate.knobs else 1
         self.grid = Grid(
             candidate.threads,
             programs.tiles.size + candidate.teams * self.team_bytes,
-            candidate.columns * candidate.teams * cluster,
-            blocks_per_tile(outline, candidate) * cluster,
-            cluster=cluster,
+            candidate.columns * candidate.teams,
+            blocks_per_tile(outline, candidate),
             resident_tiles=target.sm_count * candidate.blocks if candidate.is_tensor else None,
             resident_blocks=candidate.blocks,
         )
@@ -108,20 +116,11 @@ class FusedPlan(BasePlan[Function]):
         return slab.buffer.copy_bytes * is_quick
 
     def ptx_needs(self) -> Sequence[tuple[int, int]]:
-        return [(8, 0) if self.target.sm >= 90 else (7, 0)]
+        return [(8, 0) if self.target.sm >= 90 else (7, 4)]  # for the ways to prefetch
 
     def names(self) -> dict[str, Any]:
         sizes = {name: getattr(self._candidate, name) for name in ("team", "columns", "width")}
-        return {
-            "arrays": self.outline.arrays,
-            "how": self._candidate.prefetch,
-            "hint": ".L2::128B"
-            if "h128" in self._candidate.knobs
-            else ".L2::256B"
-            if "h256" in self._candidate.knobs
-            else "",
-            **sizes,
-        }
+        return {"arrays": self.outline.arrays, **sizes}
 
 
 def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:

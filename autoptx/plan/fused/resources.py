@@ -18,7 +18,6 @@ def room_for_cells(outline: Outline, candidate: FusedCandidate) -> float:
     """The size of the cells that a thread's registers can hold."""
     limit = register_limit(candidate.threads * candidate.blocks)
     spare = limit - _other_registers(outline) - _FENCED_REGISTERS * candidate.fences
-    spare -= 999 * ("late" in candidate.knobs)
     return spare / _value_registers(outline, candidate.width)
 
 

@@ -18,6 +18,7 @@ from autoptx.problem.function import Function
 from autoptx.problem.graph import Node, apply, as_node, in_order
 
 _LONGEST_TABLE_ROW = 256  # each entry of a row is a read in the code
+_MOST_TABLE_READS = 2000
 _MOST_NONZEROS = 1 << 21  # of a matrix that is not a selection; others never fit an SM
 # The turns within a product. Its Kronecker factors have those from 0 up.
 _BEFORE, _AFTER = -1, 3
@@ -33,7 +34,6 @@ class Style(NamedTuple):
 
     order: tuple[int, ...] = ()
     by_rows: bool = False
-    mirrors: bool = False
 
 
 class Rewritten:
@@ -44,6 +44,7 @@ class Rewritten:
         self._factors = factors
         self.positions: dict[Node, Position] = {}
         self._placed: set[Node] = set()
+        self._table_reads = 0
         self._matrices: set[str] = set()
         # The boxes of points that the function's Kronecker products act on
         matrices = (a for node in function.products for a in node.matrices if style.order)
@@ -150,6 +151,9 @@ class Rewritten:
         """The product as pointwise work on the first entry of each row, the second, and so on."""
         if (longest := entries.longest_row) > _LONGEST_TABLE_ROW:
             raise Unfit(f"a row of a matrix has {longest:,} nonzeros")
+        self._table_reads += longest
+        if self._table_reads > _MOST_TABLE_READS:
+            raise Unfit(f"its products take over {_MOST_TABLE_READS:,} reads for each row")
         x = self._computed_once(x) if longest > 1 else x
         parts = []
         for place in range(longest):
@@ -207,9 +211,7 @@ class Rewritten:
                     np.eye(term.shapes[axis][0]) if factor is None else factor
                 )
             lines.append((factors, x))
-        total = _sweeps(
-            lines, first.shapes, self._axes(len(order), level), level, self._style.mirrors
-        )
+        total = _sweeps(lines, first.shapes, self._axes(len(order), level), level)
         if height == rows:
             return total
         part = Entries.moving(height, destination=first.row)
@@ -221,7 +223,6 @@ def _sweeps(
     shapes: Sequence[tuple[int, int]],
     axes: Sequence[int],
     level: int,
-    mirrors: bool,
 ) -> Node:
     """Sweeps along `axes`. Terms with the same factor on the last are added up before it."""
     if not axes:
@@ -231,9 +232,7 @@ def _sweeps(
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     parts, factors, operands = [], [], []
     for factor in {id(each[axis]): each[axis] for each, _ in terms}.values():
-        x = _sweeps(
-            [term for term in terms if term[0][axis] is factor], shapes, earlier, level, mirrors
-        )
+        x = _sweeps([term for term in terms if term[0][axis] is factor], shapes, earlier, level)
         if factor is None:
             parts.append(x)
         else:
@@ -245,7 +244,7 @@ def _sweeps(
         box = (*shape[:axis], len(factors[0]), *shape[axis + 1 :])
         return _sweep(list(zip(entries, operands, strict=True)), Position(level, len(earlier)), box)
 
-    if factors and mirrors and (steps := mirror_steps(factors)):
+    if factors and (steps := mirror_steps(factors)):
         first, middles, last = steps
         parts.append(along([last], [along(middles, [along([first], [x]) for x in operands])]))
     elif factors:

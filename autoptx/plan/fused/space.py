@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from autoptx.integers import ceil_div, round_up
-from autoptx.plan.fused.candidate import FusedCandidate
+from autoptx.plan.fused.candidate import FusedCandidate, Prefetch
 from autoptx.plan.fused.outline import Outline
 from autoptx.plan.fused.resources import registers_needed, ring_bytes, slot_bytes
 from autoptx.plan.fused.shared import least_bytes
@@ -14,8 +14,12 @@ from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.target import Target
 
 _MOST_TILES = 4000  # multiplied by a warp; each is a few instructions
+_MOST_ITEMS = 2**30  # of a tile, which a thread counts in 32 bits
 _PADDING = 1.08  # of shared memory, against bank conflicts
 _SPILLING = 1.1  # a thread may need this many times its registers, since the count is rough
+_RING_BYTES = 4096, 10240  # of a warp
+# Row by row, a tile ahead would only push the present ones out of L2.
+_PREFETCHES: dict[str, tuple[Prefetch, ...]] = {"row": ("", "own"), "col": ("", "own", "ahead")}
 
 
 def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
@@ -24,45 +28,49 @@ def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
     stagings = {names: key for key, names in reversed(outline.staged.items())}.values()
     shapes = _warp_shapes if outline.method.unit == "mma" else _block_shapes
     for shape, staging in product(shapes(outline), stagings):
-        if registers_needed(outline, shape.width) > _SPILLING * register_limit(shape.threads):
+        if not _has_registers(outline, shape):
             continue
-        shared = dict[int, FusedCandidate]()
-        for reuses in (False, True)[: 1 + (len(outline.phases) > 2)]:
-            candidate = replace(shape, staging=staging, reuses=reuses)
-            shared.setdefault(least_bytes(outline, candidate), candidate)
-        for size, candidate in list(shared.items()):
-            if candidate.is_tensor and outline.dtype.b.size > 2 and staging != "all":
-                for slots in {
-                    max(3, budget // slot_bytes(outline, candidate)) for budget in (4096, 10240)
-                }:
-                    ringed = replace(candidate, slots=slots)
-                    shared[size + ring_bytes(outline, ringed)] = ringed
-        for size, candidate in shared.items():
-            for blocks in _blocks(outline, candidate, target, size):
-                for prefetch, fences in product(("", "own", "ahead"), {False, candidate.is_tensor}):
-                    yield replace(candidate, blocks=blocks, prefetch=prefetch, fences=fences)
+        for candidate, team_bytes in _uses_of_shared(outline, replace(shape, staging=staging)):
+            for blocks, prefetch, fences in product(
+                _blocks(outline, candidate, target, team_bytes),
+                _PREFETCHES[outline.layout],
+                {False, candidate.is_tensor},
+            ):
+                yield replace(candidate, blocks=blocks, prefetch=prefetch, fences=fences)
+
+
+def _has_registers(outline: Outline, shape: FusedCandidate) -> bool:
+    """Pointwise work alone cannot be cut into smaller kernels, so it may spill."""
+    may_spill = shape.width == 1 and not any(lines.pairs for lines in outline.lines)
+    limit = _SPILLING * register_limit(shape.threads)
+    return registers_needed(outline, shape.width) <= limit or (may_spill and shape.threads <= 256)
+
+
+def _uses_of_shared(
+    outline: Outline, plain: FusedCandidate
+) -> Iterator[tuple[FusedCandidate, int]]:
+    """A candidate and its variants, each with the shared memory of a team."""
+    yield plain, (size := least_bytes(outline, plain))
+    reusing = replace(plain, reuses=True)
+    if len(outline.phases) > 2 and (less := least_bytes(outline, reusing)) < size:
+        yield reusing, less
+    # An asynchronous copy moves at least four bytes.
+    if plain.is_tensor and outline.dtype.b.size > 2 and plain.staging != "all":
+        for slots in {max(3, each // slot_bytes(outline, plain)) for each in _RING_BYTES}:
+            with_ring = replace(plain, slots=slots)
+            yield with_ring, size + ring_bytes(outline, with_ring)
 
 
 def _blocks(
     outline: Outline, candidate: FusedCandidate, target: Target, team_bytes: int
 ) -> set[int]:
     """As many as have room, and fewer that have registers to spare for reading ahead."""
-    shared = outline.tile_bytes + candidate.teams * team_bytes
+    threads, shared = candidate.threads, outline.tile_bytes + candidate.teams * team_bytes
+    if candidate.is_tensor:  # each block has its own copy of A
+        return {min(1, resident_blocks(target, threads, 0, shared))} - {0}
     needed = registers_needed(outline, candidate.width)
-    if candidate.is_tensor:
-        return (
-            {1} if resident_blocks(target, candidate.threads, needed / _SPILLING, shared) else set()
-        )
-    counts = {
-        resident_blocks(
-            target,
-            candidate.threads,
-            min(registers, register_limit(candidate.threads)),
-            shared * _PADDING,
-        )
-        for registers in (needed, 1.3 * needed + 16)
-    }
-    return counts - {0}
+    choices = (min(each, register_limit(threads)) for each in (needed, 1.3 * needed + 16))
+    return {resident_blocks(target, threads, each, shared * _PADDING) for each in choices} - {0}
 
 
 def _warp_shapes(outline: Outline) -> Iterator[FusedCandidate]:
@@ -74,13 +82,13 @@ def _warp_shapes(outline: Outline) -> Iterator[FusedCandidate]:
 
 
 def _block_shapes(outline: Outline) -> Iterator[FusedCandidate]:
-    """A thread has one line of a phase, or two, or the block is as large as is useful."""
+    """A thread has one to four lines of a phase, or else the block is as large as is useful."""
     count = max(lines.count for lines in outline.lines)
     widths = [width for width in (1, 2, 4, 8) if width * outline.dtype.b.size <= VECTOR_BYTES]
     for width, groups in product(widths, (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 32, 64, 128, 256)):
-        if outline.layout == "row" and groups & groups - 1:
+        splits_sectors = outline.layout == "row" and groups & groups - 1
+        if splits_sectors or not 0.75 * WARP <= (items := count * groups) <= _MOST_ITEMS:
             continue
-        sizes = {round_up(ceil_div(count * groups, trips), WARP) for trips in (1, 2, 3, 4)}
+        sizes = {round_up(ceil_div(items, trips), WARP) for trips in (1, 2, 3, 4)}
         for threads in {size for size in sizes if size <= 1024} or {256, 512}:
-            if count * groups >= WARP * 0.75:
-                yield FusedCandidate(outline.method, width, width * groups, threads, 1)
+            yield FusedCandidate(outline.method, width, width * groups, threads, 1)

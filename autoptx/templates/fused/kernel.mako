@@ -20,8 +20,8 @@
 ${arrays_.declare()}\
 ${entry.begin({name: f"%{name}" for name in problem.signature.factors})}\
     mov.u32 %r2, %ctaid.x;
-${divide("%r0", "%r1", "%r2", grid.blocks_per_tile // grid.cluster)}\
-    mul.wide.u32 %column, %r0, ${grid.tile_columns // grid.cluster};
+${divide("%r0", "%r1", "%r2", grid.blocks_per_tile)}\
+    mul.wide.u32 %column, %r0, ${grid.tile_columns};
     mov.u32 %member, ${"%lane" if candidate.is_tensor else "%thread"};
     mad.lo.u32 %first_item, %r1, ${candidate.team}, %member;
 % if grid.shared_bytes:

@@ -14,6 +14,13 @@
     ${"bar.warp.sync 0xffffffff" if candidate.is_tensor else "bar.sync 0"};
 </%def>\
 \
+<%def name="note_overflow(op, mode)">\
+% for register in op.registers:
+    abs.f32 %weight, ${register};
+    setp.geu.or.f32 %has_nan, %weight, ${op.limit}, %has_nan;
+% endfor
+</%def>\
+\
 <%def name="repair_if_nan(op=None, mode='')">\
     vote.sync.any.pred %has_nan, %has_nan, 0xffffffff;
     @%has_nan bra.uni REPAIR;
