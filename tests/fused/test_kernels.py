@@ -116,8 +116,9 @@ def test_two_components_share_each_instruction_of_a_narrow_warp():
 
 
 def test_pointwise_work_on_many_rows_is_shared_among_blocks():
-    function = trace(lambda x: 2 * x, (100_000,))
+    function = trace(lambda x: 2 * x, (100_000,), layout="col")
     planner = Planner(function, find_target("sm_90"))
+    assert not any(each.prefetch for each in planner.menu().candidates)
     assert planner.plan(planner.first_choice(1)).launch.grid(1)[0] > 50
 
 

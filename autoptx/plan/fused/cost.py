@@ -14,8 +14,7 @@ from autoptx.plan import roofline
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.methods import methods_of
 from autoptx.plan.fused.phases import MOST_MULTIPLICATIONS
-from autoptx.plan.fused.plan import blocks_per_tile
-from autoptx.plan.fused.resources import registers_needed
+from autoptx.plan.fused.resources import blocks_per_tile, registers_needed
 from autoptx.plan.fused.shared import least_bytes
 from autoptx.plan.fused.workload import count_work
 from autoptx.plan.occupancy import SECTOR_BYTES, WARP, register_limit

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autoptx.integers import ceil_div
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.outline import Outline
 from autoptx.plan.fused.program import Mode, Programs
-from autoptx.plan.fused.resources import ring_bytes, slot_bytes
-from autoptx.plan.fused.shared import Buffer, lay_out, shared_homes
+from autoptx.plan.fused.resources import blocks_per_tile, ring_bytes, slot_bytes
+from autoptx.plan.fused.shared import Buffer, lay_out
 from autoptx.plan.kernel_plan import BasePlan, Grid
 from autoptx.plan.occupancy import shared_limit
 from autoptx.plan.ops import Op
@@ -21,7 +20,6 @@ from autoptx.problem.kernel import VECTOR_BYTES
 from autoptx.problem.tables import Table
 from autoptx.problem.target import Target
 
-_ITEMS_FOR_EACH_THREAD = 4  # where a tile has more, and threads need no barrier, blocks share it
 _PREFETCHED_ROW_BYTES = 512
 
 
@@ -121,10 +119,3 @@ class FusedPlan(BasePlan[Function]):
     def names(self) -> dict[str, Any]:
         sizes = {name: getattr(self._candidate, name) for name in ("team", "columns", "width")}
         return {"arrays": self.outline.arrays, **sizes}
-
-
-def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:
-    if candidate.is_tensor or shared_homes(outline, candidate):
-        return 1
-    items = max(lines.count for lines in outline.lines) * candidate.columns // candidate.width
-    return ceil_div(items, _ITEMS_FOR_EACH_THREAD * candidate.threads)

@@ -1,13 +1,16 @@
 """What a candidate needs of an SM."""
 
+from autoptx.integers import ceil_div
 from autoptx.plan.fused.candidate import FusedCandidate
 from autoptx.plan.fused.outline import Outline
+from autoptx.plan.fused.shared import shared_homes
 from autoptx.plan.occupancy import WARP, register_limit
 
 _FMA_REGISTERS = 20  # for addresses and counters
 _MMA_REGISTERS = 28  # for those, and for tiles of A
 _ARRAY_REGISTERS = 4  # more for each array, as a warp's one phase holds its pitch and an address
 _FENCED_REGISTERS = 16  # left free, since ptxas cannot then move a read down to make room
+_ITEMS_FOR_EACH_THREAD = 4  # where a tile has more, and threads need no barrier, blocks share it
 
 
 def registers_needed(outline: Outline, width: int) -> float:
@@ -40,3 +43,10 @@ def slot_bytes(outline: Outline, candidate: FusedCandidate) -> int:
 
 def ring_bytes(outline: Outline, candidate: FusedCandidate) -> int:
     return candidate.slots and candidate.slots * slot_bytes(outline, candidate)
+
+
+def blocks_per_tile(outline: Outline, candidate: FusedCandidate) -> int:
+    if candidate.is_tensor or shared_homes(outline, candidate):
+        return 1
+    items = max(lines.count for lines in outline.lines) * candidate.columns // candidate.width
+    return ceil_div(items, _ITEMS_FOR_EACH_THREAD * candidate.threads)

@@ -7,7 +7,7 @@ from itertools import product
 from autoptx.integers import ceil_div, round_up
 from autoptx.plan.fused.candidate import FusedCandidate, Prefetch
 from autoptx.plan.fused.outline import Outline
-from autoptx.plan.fused.resources import registers_needed, ring_bytes, slot_bytes
+from autoptx.plan.fused.resources import blocks_per_tile, registers_needed, ring_bytes, slot_bytes
 from autoptx.plan.fused.shared import least_bytes
 from autoptx.plan.occupancy import WARP, register_limit, resident_blocks
 from autoptx.problem.kernel import VECTOR_BYTES
@@ -18,8 +18,7 @@ _MOST_ITEMS = 2**30  # of a tile, which a thread counts in 32 bits
 _PADDING = 1.08  # of shared memory, against bank conflicts
 _SPILLING = 1.1  # a thread may need this many times its registers, since the count is rough
 _RING_BYTES = 4096, 10240  # of a warp
-# Row by row, a tile ahead would only push the present ones out of L2.
-_PREFETCHES: dict[str, tuple[Prefetch, ...]] = {"row": ("", "own"), "col": ("", "own", "ahead")}
+_MOST_PREFETCHED_BYTES = 2**19  # of a tile, well within what one instruction can ask for
 
 
 def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
@@ -33,10 +32,21 @@ def candidates(outline: Outline, target: Target) -> Iterator[FusedCandidate]:
         for candidate, team_bytes in _uses_of_shared(outline, replace(shape, staging=staging)):
             for blocks, prefetch, fences in product(
                 _blocks(outline, candidate, target, team_bytes),
-                _PREFETCHES[outline.layout],
+                _prefetches(outline, candidate),
                 {False, candidate.is_tensor},
             ):
                 yield replace(candidate, blocks=blocks, prefetch=prefetch, fences=fences)
+
+
+def _prefetches(outline: Outline, candidate: FusedCandidate) -> tuple[Prefetch, ...]:
+    column = sum(x.size * x.element(outline.dtype).size for x in outline.arrays.values())
+    if (
+        column * candidate.columns > _MOST_PREFETCHED_BYTES
+        or blocks_per_tile(outline, candidate) > 1
+    ):
+        return ("",)
+    # Row by row, a tile ahead would only push the present ones out of L2.
+    return ("", "own") if outline.layout == "row" else ("", "own", "ahead")
 
 
 def _has_registers(outline: Outline, shape: FusedCandidate) -> bool:
