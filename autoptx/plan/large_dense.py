@@ -22,10 +22,10 @@ class LargeDense(Algorithm[C]):
     hopeless_ratio = 1.3
     most_tried = 8
     least_entries: ClassVar[int]  # for a smaller A, a gathered kernel does as well
+    least_density: ClassVar[float]  # of the entries that it multiplies
 
-    @abstractmethod
-    def require_enough_nonzeros(self, problem: Problem) -> None:
-        """Raise `Unfit` if A has too many zeros for this algorithm to pay."""
+    def multiplied_entries(self, problem: Problem) -> int:
+        return problem.m * problem.k
 
     @abstractmethod
     def shapes(self, problem: Problem, target: Target) -> Mapping[C, Any]:
@@ -36,7 +36,8 @@ class LargeDense(Algorithm[C]):
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
         _require_large_dense(problem, target, self.least_entries)
-        self.require_enough_nonzeros(problem)
+        if problem.a.nnz <= self.least_density * self.multiplied_entries(problem):
+            raise Unfit(f"under {self.least_density:.0%} of the entries in its tiles are nonzero")
         return min(self.estimate(problem, target, list(self.shapes(problem, target)), n, True))
 
     def candidates(self, problem: Problem, target: Target, families: Collection[str]) -> Menu:

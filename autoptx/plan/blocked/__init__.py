@@ -5,25 +5,19 @@ memory, each with a slice of k of A and of B, and its other warps multiply them.
 each stage as shared memory wants it.
 """
 
-from autoptx.plan.algorithm import Unfit
 from autoptx.plan.blocked.candidate import BlockedCandidate
 from autoptx.plan.blocked.plan import BlockedPlan
 from autoptx.plan.blocked.schedule import filled_entries
 from autoptx.plan.blocked.space import estimate_ns, list_shapes
 from autoptx.plan.large_dense import LargeDense
-from autoptx.problem.product import Problem
-
-_LEAST_DENSITY = 0.03  # below this, even wgmma's rate does not make up for the zeros
 
 
 class Blocked(LargeDense[BlockedCandidate]):
     name = BlockedCandidate.algorithm
     least_entries = 1 << 15
+    least_density = 0.03  # below this, even wgmma's rate does not make up for the zeros
 
     shapes = staticmethod(list_shapes)
     predict_ns = staticmethod(estimate_ns)
     plan = staticmethod(BlockedPlan)
-
-    def require_enough_nonzeros(self, problem: Problem) -> None:
-        if problem.a.nnz <= _LEAST_DENSITY * filled_entries(problem):
-            raise Unfit(f"under {_LEAST_DENSITY:.0%} of its tiles' entries are nonzero")
+    multiplied_entries = staticmethod(filled_entries)
