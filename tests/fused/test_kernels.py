@@ -98,6 +98,19 @@ def test_kronecker_products_are_sweeps_that_meet_in_registers():
     assert [lines.multiplications for lines in outline.lines] == [24, 36, 72, 36, 24]
 
 
+def test_pointwise_work_waits_for_all_of_a_gradient():
+    """Or else each derivative would be kept once for each weight that multiplies it."""
+    dx, dy = samples.ALONG
+
+    def stiffness(u, g):
+        x, y = dx @ u, dy @ u
+        return dx.T @ (g[0] * x + g[1] * y) + dy.T @ (g[1] * x + g[2] * y)
+
+    planner = Planner(trace(stiffness, (9,), (3, 9)), HOPPER, algorithms=[Fused()])
+    outline = planner.plan(planner.menu().candidates[0]).outline
+    assert [len(phase.writes) for phase in outline.phases] == [1, 2, 1]
+
+
 def test_products_with_faces_join_the_sweeps_along_their_axes():
     function = samples.sample("corrected", "f64", "row")
     planner = Planner(function, HOPPER, algorithms=[Fused()])

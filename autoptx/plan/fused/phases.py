@@ -1,6 +1,6 @@
 """Cuts a graph into parts that threads divide up differently, and which meet in shared memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -33,9 +33,11 @@ class Phase:
 
 def cut_into_phases(graph: Rewritten) -> Iterator[list[Phase]]:
     """The ways to cut it. Each has a cut fewer than the last, and more work for each thread."""
-    order = sorted(set(graph.positions.values())) or [Position(0, 0)]
-    nodes, numbers = list(in_order(graph.stores)), {each: i for i, each in enumerate(order)}
-    parts = {node: numbers[position] for node, position in graph.positions.items()}
+    nodes = list(in_order(graph.stores))
+    choices = graph.positions, _put_off(nodes, graph.positions)
+    positions = min(choices, key=lambda each: _rows_kept(nodes, each))
+    order = sorted(set(positions.values())) or [Position(0, 0)]
+    parts = {node: order.index(position) for node, position in positions.items()}
     parts |= {store: len(order) - 1 for store in graph.stores if store not in parts}
     last_use = dict(parts)
     for node in nodes:
@@ -68,6 +70,41 @@ def cut_into_phases(graph: Rewritten) -> Iterator[list[Phase]]:
             if cheapest is None or growth[cheapest][1] > MOST_MULTIPLICATIONS:
                 return
         cuts.remove(cheapest)
+
+
+def _put_off(nodes: Sequence[Node], earliest: Mapping[Node, Position]) -> dict[Node, Position]:
+    """Positions with pointwise work put off until its product's other sweeps have run.
+
+    Sums of sweeps stay where they are, as each leaves a value fewer to keep.
+    """
+    fixed: set[Node] = set()
+    for node in nodes:
+        if node.kind in ("sweep", "take") or (
+            node.kind == "add" and fixed.issuperset(node.operands)
+        ):
+            fixed.add(node)
+    positions, needed = dict(earliest), dict[Node, Position]()
+    for node in reversed([node for node in nodes if node in earliest]):
+        if node not in fixed:
+            positions[node] = needed.get(node, earliest[node])
+        for operand in node.operands:
+            if operand in earliest:
+                is_alike = positions[node].level == earliest[operand].level
+                use = positions[node] if is_alike else earliest[operand]
+                needed[operand] = min(use, needed.get(operand, use))
+    return positions
+
+
+def _rows_kept(nodes: Sequence[Node], positions: Mapping[Node, Position]) -> int:
+    """Those that would go through shared memory if every position were a phase."""
+    placed = [node for node in nodes if node in positions]
+    kept = {
+        x
+        for node in placed
+        for x in node.operands
+        if positions.get(x, positions[node]) < positions[node]
+    }
+    return sum(node.rows for node in kept)
 
 
 def _join(parts: list[Phase]) -> list[Phase]:

@@ -79,8 +79,11 @@ def _blocks(
     if candidate.is_tensor:  # each block has its own copy of A
         return {min(1, resident_blocks(target, threads, 0, shared))} - {0}
     needed = registers_needed(outline, candidate.width)
-    choices = (min(each, register_limit(threads)) for each in (needed, 1.3 * needed + 16))
-    return {resident_blocks(target, threads, each, shared * _PADDING) for each in choices} - {0}
+    registers = [min(each, register_limit(threads)) for each in (needed, 1.3 * needed + 16)]
+    counts = {resident_blocks(target, threads, each, shared * _PADDING) for each in registers}
+    # Where only one or two blocks fit, another is worth more than the padding.
+    unpadded = resident_blocks(target, threads, registers[0], shared)
+    return (counts | ({unpadded} if unpadded <= 3 else set())) - {0}
 
 
 def _warp_shapes(outline: Outline) -> Iterator[FusedCandidate]:
