@@ -7,7 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from autoptx.errors import UsageError
-from autoptx.plan.algorithm import Algorithm, BaseAlgorithm, Candidate, Declined, Menu, Skipped, Unfit
+from autoptx.plan.algorithm import (
+    Algorithm,
+    BaseAlgorithm,
+    Candidate,
+    Declined,
+    Menu,
+    Skipped,
+    Unfit,
+)
 from autoptx.plan.blocked import Blocked
 from autoptx.plan.factored import Factored
 from autoptx.plan.fused import Fused
@@ -176,9 +184,7 @@ class Planner:
                 best = min(best, roofline)
                 yield algorithm
 
-    def _estimates(
-        self, algorithm: AnyAlgorithm, n: int, aligned: bool
-    ) -> dict[Candidate, float]:
+    def _estimates(self, algorithm: AnyAlgorithm, n: int, aligned: bool) -> dict[Candidate, float]:
         candidates, problem = self._menu_of(algorithm).candidates, self._problem
         if isinstance(problem, Problem) and problem.layout == "row":
             aligned &= problem.allows_vectors(VECTOR_BYTES // problem.dtype.b.size)
