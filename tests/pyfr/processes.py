@@ -26,7 +26,7 @@ def python(folder, *args, status=0, ranks=1, **environment):
         "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
         "AUTOPTX_CACHE": "cache.sqlite",
         "PYFR_AUTOPTX_CACHE_DIR": "verdicts",
-        "HOST_KERNELS": str(folder.parent),  # which the tests of a session share
+        "HOST_KERNELS": str(folder.parent),  # which the tests of a run share
         "UCX_TLS": "self,sm",
         "OPENBLAS_NUM_THREADS": "1",
     }
