@@ -26,14 +26,13 @@ _HOST_CALLS = 200  # few enough that the driver queues them all
 
 
 class Case(NamedTuple):
-    """An n of 0 is the streaming size. Only a case with a `peer` is compiled by PyTorch too."""
+    """Only a case with a `peer` is compiled by PyTorch too."""
 
     group: str
     sample: Sample
     type_name: str
     layout: str
     peer: bool = False
-    n: int = 0
 
     def __str__(self) -> str:
         return f"{self.sample.name} {self.type_name} {self.layout}"
@@ -64,7 +63,7 @@ def _arguments(case: Case) -> list[Any]:
 
     dtype, shapes = getattr(torch, case.type_name), case.sample.shapes
     column = (sum(map(prod, shapes)) + prod(shapes[0])) * dtype.itemsize
-    n = case.n or STREAMING_BYTES // column // STREAMING_STEP * STREAMING_STEP
+    n = STREAMING_BYTES // column // STREAMING_STEP * STREAMING_STEP
     arrays = ((0.9 + 0.2 * torch.rand(n, *shape, device="cuda")).to(dtype) for shape in shapes)
     views = [array.movedim(0, -1) for array in arrays]
     return views if case.layout == "col" else [view.contiguous() for view in views]

@@ -103,10 +103,10 @@ ${lanes.shuffle(register, register, "idx", "%r0")}\
 </%def>\
 \
 ## Rounds two f32 values to the 16 bits of C's elements.
-<%def name="round_pair(packed, low, high)">\
+<%def name="round_pair(element, packed, low, high)">\
 % if plan.target.sm >= 80:
-    cvt.rn.${plan.c.element.name}x2.f32 ${packed}, ${high}, ${low};
-% elif plan.c.element.name == "bf16":
+    cvt.rn.${element.name}x2.f32 ${packed}, ${high}, ${low};
+% elif element.name == "bf16":
 ${round_to_bf16("%piece0", low)}${round_to_bf16("%piece1", high)}\
     prmt.b32 ${packed}, %piece0, %piece1, 0x7632;
 % else:

@@ -226,7 +226,7 @@ ${round_results(values)}${lanes.transpose_quad(plan.results(values)) if exchange
 \
 <%def name="round_results(values)">\
 % for index, packed in enumerate(plan.results(values) if plan.c.element.size < 4 else ()):
-${arithmetic.round_pair(packed, values[2 * index], values[min(2 * index + 1, len(values) - 1)])}\
+${arithmetic.round_pair(plan.c.element, packed, values[2 * index], values[min(2 * index + 1, len(values) - 1)])}\
 % endfor
 </%def>\
 \

@@ -36,7 +36,7 @@ class Factors:
         self._tolerance = _SAME_ROUNDOFFS * dtype.b.unit_roundoff
 
     def terms(self, a: ConstantMatrix) -> list[Term]:
-        """None if the matrix has no factors that a thread can multiply by."""
+        """Empty if the matrix has no factors that a thread can multiply by."""
         if a.hash not in self._terms:
             self._terms[a.hash] = self._find(a)
         return self._terms[a.hash]

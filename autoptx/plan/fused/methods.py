@@ -73,4 +73,6 @@ _methods = WeakKeyDictionary[Function, Methods]()
 
 
 def methods_of(function: Function) -> Methods:
-    return _methods.setdefault(function, Methods(function))
+    if function not in _methods:
+        _methods[function] = Methods(function)
+    return _methods[function]

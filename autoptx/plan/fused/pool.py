@@ -20,5 +20,5 @@ class Pool:
 
     @property
     def tables(self) -> list[Table]:
-        """None if it is empty."""
+        """An empty pool has no table."""
         return [Table(self.name, self.size, Verbatim(b"".join(self._starts)))] if self.size else []

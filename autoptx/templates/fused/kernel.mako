@@ -8,7 +8,7 @@
 <%
     programs, grid = plan.programs, plan.grid
     arguments, results = ([slab for slab in plan.slabs(side) if slab.buffer] for side in "bc")
-    ahead = (grid.resident_tiles or plan.target.sm_count) * grid.tile_columns * ("ahead" in candidate.prefetch)
+    ahead = (grid.resident_tiles or plan.target.sm_count) * grid.tile_columns * (candidate.prefetch == "ahead")
 %>\
     .reg .pred %p, %q, %has_nan, %in_first<4>;
     .reg .b16 %half<2>;

@@ -6,9 +6,7 @@
 \
 <%def name="compute(op, mode)">${arithmetic.pointwise(op.instructions)}</%def>\
 <%def name="unpack(op, mode)">${arithmetic.unpack(problem.dtype.b, op.values, op.words)}</%def>\
-<%def name="round_pair(op, mode)">\
-    cvt.rn.${problem.dtype.b.name}x2.f32 ${op.result}, ${op.high}, ${op.low};
-</%def>\
+<%def name="round_pair(op, mode)">${arithmetic.round_pair(problem.dtype.b, op.result, op.low, op.high)}</%def>\
 \
 <%def name="barrier(op=None, mode='')">\
     ${"bar.warp.sync 0xffffffff" if candidate.is_tensor else "bar.sync 0"};
