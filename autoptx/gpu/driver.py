@@ -16,6 +16,7 @@ __all__ = ["Card", "CudaError", "check", "cuda", "describe_gpu", "driver_version
 OLDEST_DRIVER = 12020
 OLDEST_DRIVER_NAME = "R535 (CUDA 12.2)"
 _FIRST_WITH_BINDINGS = 12000  # no release of the bindings that we accept works with CUDA 11
+_DRIVER_FOR_PTX_8_6 = 12070
 
 _COPY_SHARE = 0.866  # of the memory's peak rate, that a copy reaches on an H200
 
@@ -101,6 +102,7 @@ def describe_gpu(ordinal: int = 0) -> Card:
         threads_per_sm=_attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR"),
         blocks_per_sm=_attribute(device, "MAX_BLOCKS_PER_MULTIPROCESSOR"),
         bandwidth_gb_s=round(_COPY_SHARE * _peak_bytes_per_second(device) / 1e9),
+        has_shared_fence=driver_version() >= _DRIVER_FOR_PTX_8_6,
         fp32_per_fp64=_attribute_if_known(device, "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
     )
     memory, l2 = int(check(cuda.cuDeviceTotalMem(device))), _attribute(device, "L2_CACHE_SIZE")

@@ -95,10 +95,16 @@ class BasePlan(Generic[P]):
         return literal(value, self.problem.dtype.accumulator)
 
     @property
+    def uses_shared_fence(self) -> bool:
+        """Whether a cluster's blocks publish their sums without waiting for global memory."""
+        return self.grid.cluster > 1 and self.target.has_shared_fence
+
+    @property
     def ptx_version(self) -> tuple[int, int]:
         """The oldest that has all that is used, so that the oldest drivers can load the kernel."""
         many_args = 8 * len(self.problem.args) > _ARGUMENT_BYTES_BEFORE_PTX_8_1
-        return max([self.target.ptx_version, *self.ptx_needs(), *[(8, 1)] * many_args])
+        shared = [(8, 1)] * many_args + [(8, 6)] * self.uses_shared_fence
+        return max([self.target.ptx_version, *self.ptx_needs(), *shared])
 
     @cached_property
     def launch(self) -> Launch:

@@ -28,6 +28,7 @@ class Target:
     sm_count: int
     bandwidth_gb_s: float
     specific: bool = False  # may use instructions that no later architecture has
+    has_shared_fence: bool = False  # its driver is known to take PTX 8.6, which brought that fence
 
     @property
     def name(self) -> str:

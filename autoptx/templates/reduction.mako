@@ -12,6 +12,17 @@
 % endif
 </%def>\
 \
+## The same, if the others will only read what each block has stored in its own shared memory.
+<%def name="publish(threads, cluster)">\
+% if plan.uses_shared_fence:
+    fence.release.sync_restrict::shared::cta.cluster;
+    barrier.cluster.arrive.relaxed.aligned;
+    barrier.cluster.wait.aligned;
+% else:
+${meet(threads, cluster)}\
+% endif
+</%def>\
+\
 <%def name="store(sums, address, offset, when='')">\
 ${syntax.store(f"{when}st.shared", sums, word, address, offset)}\
 </%def>\

@@ -86,7 +86,7 @@ ${reduction.add_parts([(offset, totals)], "%shared", parts)}${reduction.store(to
 % endfor
 </%self:sweep>\
 % endif
-${reduction.meet(partials.threads, partials.cluster)}\
+${reduction.publish(partials.threads, partials.cluster)}\
     mad.lo.u32 %r3, %rank, ${partials.threads}, %thread;
 ${finish(partials, "%r3", [0])}\
 ## No block may exit while another still reads its sums.

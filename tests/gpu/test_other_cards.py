@@ -27,7 +27,7 @@ RATIO = "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"
 
 @pytest.fixture
 def describe(monkeypatch):
-    def card(capability, **reported):
+    def card(capability, version=13000, **reported):
         def attribute(_, name):
             if name not in LIMITS | reported:
                 raise CudaError("CUDA_ERROR_INVALID_VALUE", 1)
@@ -35,7 +35,7 @@ def describe(monkeypatch):
 
         monkeypatch.setattr(driver, "_attribute", attribute)
         monkeypatch.setattr(driver, "list_gpus", lambda: [Gpu("Card", capability, 148)])
-        monkeypatch.setattr(driver, "driver_version", lambda: 13000)
+        monkeypatch.setattr(driver, "driver_version", lambda: version)
         for name in ("cuDeviceGet", "cuDeviceTotalMem"):
             monkeypatch.setattr(driver.cuda, name, lambda _: (0, 1))
         return driver.describe_gpu()
@@ -67,6 +67,11 @@ def test_the_bandwidth_is_the_drivers_where_it_knows_one(describe):
     silent = describe((9, 0), MEMORY_CLOCK_RATE=0, GLOBAL_MEMORY_BUS_WIDTH=256)
     rates = [card.target.bandwidth_gb_s for card in (h200, h100, silent)]
     assert rates == pytest.approx([4170, 1766, 4170], rel=1e-3)
+
+
+@pytest.mark.parametrize(("version", "has_fence"), [(12020, False), (12060, False), (12070, True)])
+def test_an_old_driver_is_spared_the_fence_of_ptx_8_6(describe, version, has_fence):
+    assert describe((9, 0), version).target.has_shared_fence == has_fence
 
 
 def test_a_b300_does_not_multiply_the_zeros_of_a_sparse_matrix_in_f64():

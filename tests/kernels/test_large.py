@@ -68,6 +68,19 @@ def test_a_short_k_leaves_f64_the_registers_that_its_instruction_needs():
     assert assemble_with_any(kernel.ptx, kernel.launch.target).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize(
+    "candidate", [SkinnyCandidate(False, 16, 8, 4, cluster=2), replace(SMALL_TILE, cluster=2)]
+)
+@pytest.mark.parametrize(("has_fence", "version"), [(False, "8.0"), (True, "8.6")])
+def test_a_cluster_has_the_newer_fence_only_if_the_driver_takes_it(candidate, has_fence, version):
+    problem = make_problem(integer_matrix(20, 300), dtype="f16")
+    target = replace(HOPPER, has_shared_fence=has_fence)
+    kernel = generate(problem, target, candidate)
+    assert ("sync_restrict" in kernel.ptx) == has_fence and f".version {version}" in kernel.ptx
+    assert assemble_with_any(kernel.ptx, kernel.launch.target).startswith(b"\x7fELF")
+    check(problem, candidate, target)
+
+
 @pytest.mark.parametrize("cluster", [1, 2])
 def test_tiles_of_zeros_are_skipped(cluster):
     problem = make_problem(with_empty_tiles(integer_matrix(520, 256)), dtype="f16", beta=1)

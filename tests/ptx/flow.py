@@ -67,7 +67,9 @@ def proxy_fence(operands):
     return lambda machine, lanes: machine.shared.fence_proxy(lanes.warps)
 
 
-@instruction(r"griddepcontrol\.launch_dependents")
+@instruction(
+    r"griddepcontrol\.launch_dependents|fence\.release\.sync_restrict::shared::cta\.cluster"
+)
 def no_effect(operands):
     return lambda machine, lanes: None
 

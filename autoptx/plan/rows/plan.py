@@ -21,6 +21,7 @@ _L2_BYTES = 48 << 20  # about that of a data-centre card
 class DirectPlan(BandPlan):
     template = "rows/kernel.mako"
     row_bits = ROW_BITS
+    uses_shared_fence = False  # a block stores its sums in another, which that does not order
 
     def __init__(self, problem: Problem, target: Target, candidate: RowsCandidate) -> None:
         super().__init__(problem, target, candidate)

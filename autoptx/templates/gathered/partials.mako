@@ -27,7 +27,7 @@ ${reduction.store(vector.registers, "%r0", row + vector.offset * vector_bytes, g
 ## All the threads of the block, or of the cluster, share out the adding and the writing.
 <%def name="reduce()">\
 <% threads, height = geometry.consumers * geometry.cluster, geometry.outline.most_block_rows %>\
-${reduction.meet(geometry.consumers, geometry.cluster)}\
+${reduction.publish(geometry.consumers, geometry.cluster)}\
 ${divide("%r0", "%first", "%part", geometry.cluster)}\
     mad.lo.u32 %first, %first, ${geometry.consumers}, %thread;
 % if plan.c.is_by_row:
