@@ -1,14 +1,27 @@
-"""Workers that are started before the search that needs them."""
+"""Workers that are started before the search that needs them, or forked."""
 
 import os
+import signal
+import socket
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import contextmanager
 from pathlib import Path
 
-from autoptx.host_limits import usable_cores
-from autoptx.search.workers.process import Process
+import pytest
+
+from autoptx.search.workers.process import Process, ProcessDied
 from autoptx.search.workers.spawn import BUILDER, workers_started_early
+
+
+@contextmanager
+def builder():
+    process = Process(BUILDER)
+    try:
+        yield process
+    finally:
+        process.close()
+        process.join()
 
 
 def children():
@@ -25,15 +38,38 @@ def parent_of(stat):
 
 def test_a_search_takes_an_early_worker_and_the_others_are_ended():
     before = children()
-    with closing(Process(BUILDER)) as process:
+    with builder() as process:
         with workers_started_early():
             with workers_started_early():
                 early = children() - before
-            taken = process.call(os.getpid)
-        assert len(early) == usable_cores() + 1
-        assert children() & early == {taken}
+            server = process.call(os.getppid)
+        assert len(early) == 2 and children() - before == {server} < early
         assert process.call(os.nice, 0) == min(19, os.nice(0) + BUILDER.nice)
-    process.join()
+    assert children() <= before
+
+
+def test_builders_share_a_server_and_each_dies_alone_with_its_own_status():
+    socket.setdefaulttimeout(0.001)
+    try:
+        with builder() as first, builder() as second:
+            server, survivor = first.call(os.getppid), second.call(os.getpid)
+            assert second.call(os.getpgrp) == survivor
+            with pytest.raises(ProcessDied, match="status 7"):
+                first.call(os._exit, 7)
+            assert first.call(os.getppid) == second.call(os.getppid) == server
+            assert second.call(os.getpid) == survivor
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+def test_a_server_that_is_killed_is_replaced():
+    with builder() as first, builder() as second:
+        server = first.call(os.getppid)
+        os.kill(server, signal.SIGKILL)
+        os.waitid(os.P_PID, server, os.WEXITED | os.WNOWAIT)
+        assert second.call(os.getppid) in children() - {server}
+        first.kill()
+        assert first.call(os.getppid) == second.call(os.getppid)
 
 
 def test_workers_can_be_started_before_anything_heavy_is_imported():

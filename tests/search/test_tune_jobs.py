@@ -294,7 +294,8 @@ def test_a_signal_keeps_finished_work_and_leaves_no_process(tune, tmp_path, endi
     child = subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL)
     try:
         wait_until(lambda: (tmp_path / "hanging").exists() and (tmp_path / "assembling").exists())
-        assert len(processes_with(mark)) == 5  # two builders, an assembler and the GPU's worker
+        # The script, two builders and their server, an assembler, and the GPU's worker.
+        assert len(processes_with(mark)) == 6
         child.send_signal(ending)
         assert child.wait(60) == -ending
     finally:

@@ -14,7 +14,7 @@ from autoptx.search.workers.process import per_problem
 
 
 def prepare() -> None:
-    """Compile the templates for small matrices while idle, since their searches are so short."""
+    """Compile the templates for small matrices once for all, since their searches are so short."""
     from autoptx import templates  # the search's own process has no use for Mako
 
     templates.compile_folder("gathered")

@@ -17,7 +17,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
 from autoptx.problem.computation import Computation, matrix_bytes
-from autoptx.search.workers.spawn import Child, Role, spawn
+from autoptx.search.workers.child import Child
+from autoptx.search.workers.forks import fork_on_request
+from autoptx.search.workers.spawn import Role, spawn
 
 T = TypeVar("T")
 
@@ -86,8 +88,7 @@ class Process:
 
     def start(self) -> bool:
         """Make sure that a child is running. Returns whether it is a new one."""
-        # An idle child sends nothing, so anything to read is the end of its connection.
-        if self._child and (self._killed or self._child.connection.poll()):
+        if self._child and (self._killed or self._child.has_died):
             self._reap()
         with self._lock:
             if self._closed:
@@ -121,10 +122,9 @@ class Process:
     def kill(self) -> None:
         """End the child and all that it started. The next call gets a new one."""
         with self._lock:
-            if self._child and self._child.process.returncode is None:
+            if self._child:
                 self._killed = True
-                with suppress(ProcessLookupError):
-                    os.killpg(self._child.process.pid, signal.SIGKILL)
+                self._child.kill()
 
     def close(self) -> None:
         """Kill the child for good. `join` waits for it."""
@@ -137,14 +137,11 @@ class Process:
             self._reap()
 
     def _reap(self) -> int:
-        self.kill()
         with self._lock:
             assert self._child
-            (child, connection), self._child = self._child, None
+            child, self._child = self._child, None
         self._problems = {}
-        connection.close()
-        child.communicate()
-        return child.returncode
+        return child.end()
 
     def _remember(self, problem: Computation) -> _Remembered:
         known = self._problems.pop(id(problem), None) is not None
@@ -164,6 +161,19 @@ def serve() -> None:
     connection, tasks = Connection(int(descriptor)), import_module(module)
     if prepare and not connection.poll():
         getattr(tasks, prepare)()
+    _answer_calls(connection)
+
+
+def serve_forks() -> None:
+    """The main function of a server in `forks.py`, and so of its copies."""
+    descriptor, module, prepare = sys.argv[1:]
+    getattr(import_module(module), prepare)()
+    connection = fork_on_request(Connection(int(descriptor)))
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    _answer_calls(connection)
+
+
+def _answer_calls(connection: Connection) -> None:
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     gc.enable()
