@@ -21,7 +21,6 @@ from benchmarks.estimates.recordings import Recording, recordings_of
 
 _CONFIGS = {"gathered": "cost"}  # any other algorithm's file has its name
 
-# Holds each weight near its last value, since a few operators say little about some of them.
 _STIFFNESS = 0.03  # times the root of the number of trials
 _SHARED_SHARE = 0.8  # of the error that all candidates of a case share, which changes no rank
 _OUTLIER = 0.03  # an error of more than this counts less than its square
@@ -99,7 +98,8 @@ def current_tables(name: str) -> dict[str, dict[str, float]]:
     return {table: config[table] for table in ("weights", "designs") if table in config}
 
 
-def fit(timings: Timings, start: Tables) -> Tables:
+def fit(timings: Timings, start: Tables, stiffness: float = _STIFFNESS) -> Tables:
+    """`stiffness` holds each weight near its start, as a few operators say little about some."""
     keys = [(table, name) for table, values in start.items() for name in values]
 
     def changed(logarithms: Sequence[float]) -> Tables:
@@ -111,7 +111,7 @@ def fit(timings: Timings, start: Tables) -> Tables:
 
     def residuals(logarithms: Sequence[float]) -> np.ndarray:
         errors = timings.errors(changed(logarithms))
-        return np.concatenate([errors, _STIFFNESS * np.sqrt(errors.size) * np.asarray(logarithms)])
+        return np.concatenate([errors, stiffness * np.sqrt(errors.size) * np.asarray(logarithms)])
 
     result = least_squares(
         residuals,
@@ -129,13 +129,14 @@ def fit(timings: Timings, start: Tables) -> Tables:
 @click.argument(
     "name", metavar="ALGORITHM", type=click.Choice([x.name for x in FUNCTION_ALGORITHMS])
 )
-def fit_command(name: str) -> None:
+@click.option("--stiffness", default=_STIFFNESS, help="How near its last value each weight stays.")
+def fit_command(name: str, stiffness: float) -> None:
     """Print an algorithm's fitted weights, and how they rank the subjects that were held out."""
     old = current_tables(name)
     fitted, held_out = Timings(name), Timings(name, is_fitted=False)
     if not (fitted.cases and held_out.cases):
         raise click.ClickException(f"first run `python -m benchmarks record {name}` on a GPU")
-    new = fit(fitted, old)
+    new = fit(fitted, old, stiffness)
     for table, values in new.items():
         print(
             f"[{table}]", *(f"{key} = {value:.4g}" for key, value in values.items()), "", sep="\n"

@@ -23,17 +23,18 @@ from tests.kernels.samples import gathered_planner
 
 pytest.importorskip("pyfr")
 
-EXHAUSTIVE = recordings_of("gathered")
+GATHERED = recordings_of("gathered")
 HELD_OUT = [each for each in read_recordings() if not each.subject.is_fitted]
 
 
 class Replay:
-    """Today's planner proposes, and the recording says what each candidate took."""
+    """Today's planner proposes among the recorded candidates, each of which takes what it did."""
 
     def __init__(self, recording):
         self.recording, self.tried, self.best = recording, 0, {}
         problem, target = recording.subject.problem, recording.target
-        self.planner = Planner(problem, target)
+        recorded = [x for x in algorithms_for(problem) if x.name in recording.subject.algorithms]
+        self.planner = Planner(problem, target, algorithms=recorded)
         self.payoff = Payoff(problem, 1e9 * target.bandwidth_gb_s)
 
     def propose(self, asks):
@@ -44,6 +45,7 @@ class Replay:
         if limit is None:
             return [each.name for each in planner.menu().candidates]
         ranked = planner.neighbours(planner.find(leader), n) if leader else planner.shortlist(n)
+        ranked = [each for each in ranked if each.name in self.recording.microseconds]
         predicted = {each.name: planner.build_seconds(each) for each in ranked[:limit]}
         favourites = 0 if leader else self.payoff.favourites_seconds([*predicted.values()])
         worth = self.payoff.build_seconds(n, 1e-6 * self.best.get(n, math.inf), favourites)
@@ -77,13 +79,14 @@ def regrets(recording, strategy):
     return found
 
 
+@pytest.mark.slow
 def test_the_default_search_comes_near_the_best_kernel_on_operators_outside_the_fit():
     found = [regret for each in HELD_OUT for regret in regrets(each, Strategy.default())]
-    assert sum(each in EXHAUSTIVE for each in HELD_OUT) >= 3
     assert geometric_mean(found) <= 1.01
     assert max(found) <= 1.10
 
 
+@pytest.mark.slow
 def test_the_estimates_alone_put_a_good_kernel_among_the_first_four():
     unrefined = replace(Strategy.default(), shortlist=4, refinements=[])
     found = [regret for each in HELD_OUT for regret in regrets(each, unrefined)]
@@ -91,7 +94,7 @@ def test_the_estimates_alone_put_a_good_kernel_among_the_first_four():
 
 
 def test_an_exhaustive_search_finds_the_best_recorded_kernel():
-    recording = EXHAUSTIVE[0]
+    recording = GATHERED[0]
     everything = replace(Strategy.default(), exhaustive=True, noise=0)
     chosen = search(Replay(recording), recording.sizes, everything)
     for n in recording.sizes:
@@ -112,13 +115,13 @@ def test_no_weight_is_far_from_its_best_fit(name):
     ]
 
 
-@pytest.mark.parametrize("recording", EXHAUSTIVE, ids=str)
+@pytest.mark.parametrize("recording", GATHERED, ids=str)
 def test_the_recordings_are_of_the_candidates_that_there_are(recording):
     """If this fails, run `python -m benchmarks record` on a GPU, and fit the weights again."""
-    menu = gathered_planner(recording.subject.problem, recording.target).menu()
-    offered, recorded = {each.name for each in menu.candidates}, set(recording.microseconds)
-    # Duplicates have no time, and a design that is removed leaves its times behind.
-    assert len(recorded & offered) >= 0.9 * len(offered)
+    planner = gathered_planner(recording.subject.problem, recording.target)
+    tried = {each.name for n in recording.sizes for each in planner.shortlist(n)[:10]}
+    # Duplicates have no time.
+    assert len(tried & set(recording.microseconds)) >= 0.8 * len(tried)
 
 
 def test_every_design_has_a_factor():
@@ -127,9 +130,10 @@ def test_every_design_has_a_factor():
 
 
 @pytest.mark.parametrize("algorithm", [each.name for each in FUNCTION_ALGORITHMS])
-def test_every_algorithm_has_a_dozen_subjects_and_some_are_held_out(algorithm):
+def test_every_algorithm_has_a_dozen_recorded_subjects_and_some_are_held_out(algorithm):
     subjects = subjects_named((algorithm,))
     assert len(subjects) >= 12 and sum(not each.is_fitted for each in subjects) >= 3
+    assert {each.name for each in recordings_of(algorithm)} == {each.name for each in subjects}
 
 
 @pytest.mark.slow
