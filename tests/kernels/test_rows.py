@@ -154,6 +154,14 @@ def test_it_declines_what_is_not_its_kind(a, reason):
         Rows().roofline(make_problem(a), HOPPER, 1)
 
 
+def test_without_clusters_a_short_dense_matrix_is_taken_for_few_columns():
+    problem, ampere = make_problem(np.ones((20, 1024))), find_target("sm_80")
+    planner = Planner(problem, ampere, algorithms=[Rows()])
+    assert planner.shortlist(1) and not planner.shortlist(1000)
+    assert error(problem, planner.first_choice(1), 1, ampere) <= 1
+    assert not Planner(problem, HOPPER, algorithms=[Rows()]).shortlist(1)
+
+
 def test_a_small_operator_is_taken_only_at_small_n():
     planner = Planner(make_problem(np.eye(600)), HOPPER, algorithms=[Rows()])
     assert planner.shortlist(16) and not planner.shortlist(100_000)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from autoptx.integers import ceil_div
 from autoptx.lookup.hashing import MAX_DENSE_SIDE
 from autoptx.plan.algorithm import Algorithm, Declined, Menu, Skipped, Unfit
 from autoptx.plan.rows.base import BandPlan
@@ -19,6 +20,7 @@ from autoptx.plan.rows.plan import DirectPlan
 from autoptx.plan.rows.space import list_candidates, plain_candidates, staged_candidates
 from autoptx.plan.rows.staged_cost import clustered_ns, rough_ns
 from autoptx.plan.rows.staged_plan import StagedPlan
+from autoptx.plan.units.warp_tile import TILE_COLUMNS, TILE_ROWS
 from autoptx.problem.kernel import FAMILIES
 from autoptx.problem.product import Problem
 from autoptx.problem.target import Target
@@ -26,6 +28,7 @@ from autoptx.problem.target import Target
 __all__ = ["Rows", "RowsCandidate"]
 
 _DENSEST = 0.3  # above this, tensor cores are quicker even though they multiply the zeros
+_FEW_SMS, _LONG_ROW = 0.25, 1024  # a share of all; and entries, below which one SM is quick enough
 # An A that fits the code of a gathered kernel is worth a table only while n is small.
 _FITS_IN_CODE_NONZEROS, _FITS_IN_CODE_SIDE = 1 << 14, 1200
 _MOST_COLUMNS_FROM_SIZE = ((1 << 16, 1024), (1 << 14, 16))  # (m * k, n)
@@ -46,7 +49,7 @@ class Rows(Algorithm[RowsCandidate]):
         return (StagedPlan if candidate.staged else DirectPlan)(problem, target, candidate)
 
     def roofline(self, problem: Problem, target: Target, n: int) -> float:
-        _decline_other_kinds(problem, n)
+        _decline_other_kinds(problem, target, n)
         plain = plain_candidates(problem, target)
         times = [Estimate(Geometry(problem, target, c), n, aligned=True).hopeful_ns for c in plain]
         with suppress(Unfit):
@@ -110,11 +113,14 @@ def _varied_few(times: dict[RowsCandidate, float], count: int) -> dict[RowsCandi
     return chosen
 
 
-def _decline_other_kinds(problem: Problem, n: int) -> None:
+def _decline_other_kinds(problem: Problem, target: Target, n: int) -> None:
     side, size = max(problem.a.shape), problem.m * problem.k
     if side > MAX_DENSE_SIDE:
         return
-    if problem.a.nnz > _DENSEST * size:
+    # With no clusters to split k, the tiles of a short A occupy few SMs, but its rows occupy all.
+    tiles = ceil_div(problem.m, TILE_ROWS) * ceil_div(n, TILE_COLUMNS)
+    leaves_sms_idle = target.sm < 90 and tiles < _FEW_SMS * target.sm_count
+    if problem.a.nnz > _DENSEST * size and not (leaves_sms_idle and problem.k >= _LONG_ROW):
         raise Unfit(f"over {_DENSEST:.0%} of A is nonzero")
     fits_in_code = problem.a.nnz <= _FITS_IN_CODE_NONZEROS and side <= _FITS_IN_CODE_SIDE
     is_small_n = any(size >= least and n <= most for least, most in _MOST_COLUMNS_FROM_SIZE)
