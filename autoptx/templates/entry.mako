@@ -3,7 +3,7 @@
 \
 ## The registers of the shared defs, which may overwrite %p, %q, %r0, %d0, %d1 and %at.
 <%def name="declare()">\
-    .reg .pred %p, %q, %wanted, %ragged, %misaligned, %b_misaligned, %c_misaligned, %reads_c, %has_nan;
+    .reg .pred %p, %q, %wanted, %ragged, %misaligned, %b_misaligned, %c_misaligned, %reads_c;
     .reg .b16 %half<2>;
     .reg .b32 %r<4>, %piece<4>, %zero, %tf32_mask, %thread, %lane, %warp, %arena, %stage, %phase;
     .reg .b32 %barrier, %left, %here, %b_column, %b_room, %b_rows, %c_column, %c_room, %c_rows, %at_row;

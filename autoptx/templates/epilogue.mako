@@ -22,8 +22,7 @@
     .reg .b32 %r<2>, %high<2>, %number, %rest, %offset<3>, %sum_row, %sum_column, %next, %end;
     .reg .b64 %d0, %at, %pitch, %entries, %sum_at;
     .reg .${word} %total, %weight, %value;
-${"" if are_stored else find_nan(sums.registers)}\
-    @!${"%has_nan" if are_stored else "%nan0"} bra ${done};
+${skip_unless_noted(done) if are_stored else skip_unless_nan(done, sums.registers)}\
     mov.u32 %number, 0;
 ${again}:
     .pragma "nounroll";
@@ -48,33 +47,46 @@ ${done}:
 % endif
 </%def>\
 \
-## Adds to %has_nan with no branch, which ptxas would move nothing across.
+## Makes %nan_witness NaN if any of some sums is. ptxas would move nothing across a branch, and
+## would hold back tests of predicates to combine them. Rounding towards zero never overflows.
 <%def name="note_nan(op, mode)">\
     {
-    .reg .pred %nan<4>;
     .reg .b32 %r0, %high<2>;
-${find_nan(op.registers)}\
-    or.pred %has_nan, %has_nan, %nan0;
+<%self:each_pair registers="${op.registers}" args="index, pair">\
+    fma.rz.f32 %nan_witness, ${pair}, %nan_witness;
+</%self:each_pair>\
     }
 </%def>\
 \
-<%def name="skip_unless_nan(skip)">\
-${find_nan(["%total"])}\
+<%def name="skip_unless_noted(skip)">\
+    setp.nan.f32 %p, %nan_witness, %nan_witness;
+    @!%p bra ${skip};
+</%def>\
+\
+<%def name="skip_unless_nan(skip, registers=('%total',))">\
+${find_nan(registers)}\
     @!%nan0 bra ${skip};
 </%def>\
 \
-## Sets %nan0. The upper half of a double that is not finite is a NaN of 32 bits, and is quicker to test.
-<%def name="find_nan(registers)">\
-<% pairs = list(zip(registers[::2], [*registers[1::2], registers[-1]])) %>\
-<% chains = min(4, 1 + len(pairs) // 8) %>\
-% for index, pair in enumerate(pairs):
+## The body gets two values at a time, as floats. The upper half of a double that is not finite is a
+## NaN of 32 bits, and is quicker to test.
+<%def name="each_pair(registers)">\
+% for pair in zip(registers[::2], [*registers[1::2], registers[-1]]):
 % if real == "f64":
     mov.b64 {%r0, %high0}, ${pair[0]};
     mov.b64 {%r0, %high1}, ${pair[1]};
 % endif
-<% tested, found = "%high0, %high1" if real == "f64" else ", ".join(pair), f"%nan{index % chains}" %>\
-    ${f"setp.nan.f32 {found}, {tested}" if index < chains else f"setp.nan.or.f32 {found}, {tested}, {found}"};
+${caller.body(index=loop.index, pair="%high0, %high1" if real == "f64" else ", ".join(pair))}\
 % endfor
+</%def>\
+\
+## Sets %nan0.
+<%def name="find_nan(registers)">\
+<% chains = min(4, 1 + (len(registers) + 1) // 16) %>\
+<%self:each_pair registers="${registers}" args="index, pair">\
+<% found = f"%nan{index % chains}" %>\
+    ${f"setp.nan.f32 {found}, {pair}" if index < chains else f"setp.nan.or.f32 {found}, {pair}, {found}"};
+</%self:each_pair>\
 % for chain in range(1, chains):
     or.pred %nan0, %nan0, %nan${chain};
 % endfor

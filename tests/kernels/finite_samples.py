@@ -50,6 +50,8 @@ def blocked(wgmma, cluster=1, **options):
 CASES = {
     "direct": gathered(replace(MEMBERS["mma"], strips=2), **RUNTIME),
     "direct-stored": gathered(replace(MEMBERS["mma"], strips=2, held=0), alpha="runtime"),
+    "direct-3xtf32": gathered(MEMBERS["mma"], dtype="f32"),
+    "sparse-3xtf32": gathered(MEMBERS["mma-sp"], dtype="f32"),
     "staged": gathered(MEMBERS["pipelined"], dtype="f16", batch=True),
     "sparse": gathered(MEMBERS["mma-sp"], dtype="bf16", beta=1),
     "wgmma": gathered(replace(SPLITTING[-1], height=24), dtype="f32"),

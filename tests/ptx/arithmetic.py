@@ -117,6 +117,16 @@ def fused_multiply_add(operands, kind):
     )
 
 
+@instruction(r"fma\.rz\.f32")
+def truncating_multiply_add(operands):
+    def operation(a, b, c):
+        exact = a.astype(np.longdouble) * b + c
+        nearest = exact.astype(np.float32)
+        return np.where(abs(nearest) > abs(exact), np.nextafter(nearest, np.float32(0)), nearest)
+
+    return elementwise(operands, operation, "f32", ["f32"] * 3)
+
+
 @instruction(rf"(mul|mad)\.(lo|hi)\.{INTEGER}")
 @instruction(r"(mul|mad)\.(wide)\.([su](?:16|32))")
 def multiply(operands, name, part, kind):

@@ -67,10 +67,10 @@ class Strips:
         return code
 
     def _telling(self, sums: Sequence[Registers]) -> Registers:
-        """The sums to test. Of wgmma's many rows one is enough: the split of 3xTF32 turns an inf
-        of B into NaN, and a NaN reaches every row of its column."""
+        """The sums to test. With a dense tile in 3xTF32, one row is enough: the split turns an
+        inf of B into NaN, and a NaN reaches every row of its column."""
         unit = self.unit
-        if not unit.uses_wgmma:
+        if unit.arithmetic != "3xtf32" or (unit.instruction and unit.instruction.sparse):
             return [each for strip in sums for each in strip]
         by_column = {offset: at for output in unit.outputs for offset, at in output.vectors.items()}
         return [strip[index] for strip in sums for at in by_column.values() for index in at]

@@ -1,10 +1,11 @@
 ## The warps' programs: which one a warp runs, and the loops of the compact form.
 <%namespace name="address" file="/address.mako"/>\
 <%namespace name="arithmetic" file="/arithmetic.mako"/>\
+<%namespace name="epilogue" file="/epilogue.mako"/>\
 \
 <%def name="declare()">\
     .reg .${word} %v<${max(1, plan.value_registers)}>, %a<${max(1, plan.fragment_registers)}>;
-    .reg .b32 %window<${max(1, unit.window_words)}>;
+    .reg .b32 %nan_witness, %window<${max(1, unit.window_words)}>;
 </%def>\
 \
 <%def name="bodies()">\
@@ -17,7 +18,7 @@ ${address.aim_at_vector(plan.b, "%b_vector", unit.columns, mode)}\
 ${address.aim_at_vector(plan.c, "%c_vector", unit.columns, mode)}\
 % endif
 % if geometry.repairs_in_c:
-    mov.pred %has_nan, 0;
+    mov.b32 %nan_witness, 0;
 % endif
 % if plan.idles_spare_lanes:
     setp.ge.u32 %p, %c_vector, %left;
@@ -90,7 +91,7 @@ ${arithmetic.run(op.after, mode)}\
     @%p bra ${next_pass};
 % if op.repair:
 <% mend_pass = label("MEND_PASS") %>\
-    @!%has_nan bra ${done};
+${epilogue.skip_unless_noted(done)}\
     mov.u32 %passes, %start1;
 ${mend_pass}:
     .pragma "nounroll";
