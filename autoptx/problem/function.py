@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from autoptx.dtypes import ELEMENTS, DType, Element, Matrix
+from autoptx.dtypes import ELEMENTS, DType, Element
 from autoptx.integers import ceil_div
 from autoptx.lookup.key import options_key
 from autoptx.matrix.constant import ConstantMatrix
-from autoptx.problem.graph import OPERATORS, Node, in_order
+from autoptx.problem.graph import Node, in_order
 from autoptx.problem.operands import Operand, Side, Signature
 
 Kind = Literal["real", "s32", "s64", "flat"]
@@ -228,63 +228,6 @@ class Function:
             return tuple(x if x.is_flat else Array.of(x.shape, layout, x.kind) for x in arrays)
 
         return replace(self, arguments=lay_out(self.arguments), results=lay_out(self.results))
-
-    def evaluate(
-        self, arrays: Sequence[Any], numbers: Sequence[float] = (), lengths: Sequence[int] = ()
-    ) -> list[Matrix]:
-        """The results in f64, for arrays whose last axis is the columns. Zeros of a matrix are not
-        multiplied, and constants are first rounded to the function's type.
-
-        `lengths` are those of the flat results.
-        """
-        from scipy.sparse import csr_array
-
-        given, rounded = list(zip(arrays, self.arguments, strict=True)), self.dtype.b.round
-        n = next(x.shape[-1] for x, array in given if not array.is_flat)
-        flat = [
-            np.reshape(x, -1 if array.is_flat else (array.components, array.rows, n)).astype(
-                np.int64 if array.is_index else np.float64
-            )
-            for x, array in given
-        ]
-        values: dict[Node, Any] = {}
-        with np.errstate(all="ignore"):
-            for node in self.nodes:
-                operands = [values[operand] for operand in node.operands]
-                if node.kind == "product":
-                    values[node] = sum(
-                        csr_array(a.map(rounded).entries) @ np.broadcast_to(x, (a.shape[1], n))
-                        for a, x in zip(node.matrices, operands, strict=True)
-                    )
-                elif node.kind == "argument":
-                    values[node] = flat[node.value[0]][node.value[1]]
-                elif node.kind == "gather":
-                    source = flat[node.value]
-                    values[node] = np.append(source, 0)[_in_range(operands[0], len(source))]
-                elif node.kind == "scatter":
-                    values[node] = np.broadcast_arrays(*operands)
-                elif node.kind == "row_values":
-                    values[node] = rounded(node.value.tile(range(node.rows), [0]))
-                elif operands:
-                    values[node] = OPERATORS[node.kind].function(*operands)
-                else:
-                    number = numbers[int(node.value[1:])] if node.kind == "input" else node.value
-                    values[node] = self.dtype.accumulator.round(number)
-        results, flat_lengths = list[Any](), iter(lengths)
-        for array, nodes in zip(self.results, self.outputs, strict=True):
-            if array.is_flat:
-                length = next(flat_lengths)
-                terms, indices = (np.vstack([values[x][i] for x in nodes]).ravel() for i in (0, 1))
-                results.append(np.bincount(_in_range(indices, length), terms, length + 1)[:-1])
-            else:
-                components = [np.broadcast_to(values[x], (array.rows, n)) for x in nodes]
-                results.append(np.reshape(components, (*array.shape, n)))
-        return results
-
-
-def _in_range(indices: Any, length: int) -> Any:
-    """With `length` for each index that is out of range."""
-    return np.where((indices >= 0) & (indices < length), indices, length)
 
 
 def number_name(index: int) -> str:

@@ -12,6 +12,7 @@ from autoptx.measure.function_reference import as_rows, make_function_reference
 from autoptx.measure.graph_bounds import GraphBounds
 from autoptx.problem.function import Array, Function
 from autoptx.problem.graph import OPERATORS, apply, argument, named, product
+from tests.evaluation import evaluate
 from tests.fused.graphs import TYPES, random_function
 
 COLUMNS = 61
@@ -66,7 +67,7 @@ def test_right_arithmetic_passes_and_zeros_do_not(seed):
     reference = make_function_reference(function, COLUMNS)
     for each in (reference, reference.with_non_finite(), reference.with_other_values()):
         assert each.error(emulate(function, each)) <= 1
-    evaluated = function.evaluate(reference.arguments, reference.factors)
+    evaluated = evaluate(function, reference.arguments, reference.factors)
     stacked = as_rows(function.results, [x.reshape(-1, COLUMNS) for x in evaluated])
     assert reference.error(stacked) <= 1
     assert reference.error(np.zeros_like(stacked), "3xtf32") > 1

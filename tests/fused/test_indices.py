@@ -23,6 +23,7 @@ from autoptx.problem.graph import apply, argument, gather, product, scatter
 from autoptx.problem.indices import Indices, with_indices
 from autoptx.search import Job, tune_jobs
 from autoptx.search.workers.machine import Parts
+from tests.evaluation import evaluate
 from tests.fused import samples
 from tests.fused.graphs import random_function
 from tests.fused.interpret import PERIOD, check, reference_for, repeated, rms_share, run
@@ -168,7 +169,7 @@ def test_the_reference_means_what_the_function_does(seed):
     plain = reference_for(function)
     for reference in (plain, plain.with_strays(), plain.with_empty_flats()):
         arrays, lengths = repeated(reference, PERIOD)
-        results = function.evaluate(arrays, reference.factors, lengths)
+        results = evaluate(function, arrays, reference.factors, lengths)
         for number in {each.flat for each in reference.parts.scatters}:
             expected, bound = reference.sums(number, PERIOD, "ieee", 1)
             assert not (np.abs(results[number] - expected) > bound).any()
@@ -199,7 +200,7 @@ def test_fused_kernels_of_random_graphs(seed):
 def test_fused_kernels_reach_the_end_of_very_long_arrays(kind, skipped):
     function, random = assembly(kind=kind), np.random.default_rng(0)
     u, index, weight = random.random(9), random.integers(10, size=(2, 7)), random.random((2, 7))
-    expected = function.evaluate([u, index, weight], (), [8])[0]
+    expected = evaluate(function, [u, index, weight], (), [8])[0]
     for kernel in samples.kernels(function, HOPPER, 0):
         got = run(function, kernel, [u, index + skipped, weight], (), [8], skipped=skipped)[0]
         np.testing.assert_allclose(got, expected, 1e-12, 1e-15)

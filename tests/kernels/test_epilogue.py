@@ -15,6 +15,7 @@ from autoptx.problem.function import FLAT, Array, Function
 from autoptx.problem.graph import apply, argument, gather
 from autoptx.problem.target import find_target
 from autoptx.templates import generate, render
+from tests.evaluation import evaluate
 from tests.fused.interpret import check, run
 from tests.kernels.epilogue_samples import (
     CASES,
@@ -57,7 +58,7 @@ def test_sums_are_repaired_before_work_that_would_hide_a_nan(name, monkeypatch):
     function, kernel = CASES[name]("positive", HOPPER)
     x = np.eye(SMALL.shape[1])
     x[0] = np.nan
-    (expected,), (got,) = function.evaluate([x]), run(function, kernel, [x])
+    (expected,), (got,) = evaluate(function, [x]), run(function, kernel, [x])
     assert expected.any() and np.array_equal(got, expected)
 
 

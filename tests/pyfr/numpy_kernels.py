@@ -12,6 +12,7 @@ from autoptx.problem.function import Function
 from autoptx.problem.kernel import PtxKernel
 from autoptx.problem.results import Breadth, Tuning, Winner
 from tests.benchmarks.fake_driver import CARD
+from tests.evaluation import evaluate
 
 MARK = "numpy "
 
@@ -62,6 +63,6 @@ def run_problem(problem, values, view, scale=1):
         for argument, b in enumerate(signature.b):
             assert args[b.name] != args[c.name] or (result, argument) in problem.overwrites
     arrays = [memory[at] for memory, at in map(locate, signature.b, problem.arguments)]
-    results = problem.evaluate(arrays, [args[name] for name in signature.factors])
+    results = evaluate(problem, arrays, [args[name] for name in signature.factors])
     for (memory, at), x in zip(map(locate, signature.c, problem.results), results, strict=True):
         memory[at] = scale * x

@@ -14,6 +14,7 @@ from autoptx.pyfr.c_reader import Unreadable
 from autoptx.pyfr.compose import compose
 from autoptx.pyfr.memory import Field
 from autoptx.pyfr.operations import Blocks, Multiply, Pointwise
+from tests.evaluation import evaluate
 
 U, V = (Field(address, 1, 3, 2, 128, 8) for address in (1 << 20, 2 << 20))
 X = np.random.default_rng(0).uniform(1, 2, (2, 3, 5))
@@ -37,7 +38,7 @@ def kernel(body, u=U, v=V, elements=range(64), **numbers):
 )
 def test_a_body_means_what_it_does_in_c(body, expected):
     (region,) = compose([kernel(f"v[1] = u[1]; {body}\n")])
-    np.testing.assert_allclose(region.function.evaluate([X])[0], [expected, X[1]], rtol=1e-15)
+    np.testing.assert_allclose(evaluate(region.function, [X])[0], [expected, X[1]], rtol=1e-15)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,7 @@ def test_anything_else_is_unreadable(body, reason):
 def test_what_a_body_leaves_unwritten_keeps_its_values():
     (region,) = compose([kernel("v[0] = u[0];")])
     assert region.arguments == (U, V) and region.function.overwrites == ((0, 1),)
-    np.testing.assert_array_equal(region.function.evaluate([X, -X])[0], [X[0], -X[1]])
+    np.testing.assert_array_equal(evaluate(region.function, [X, -X])[0], [X[0], -X[1]])
 
 
 def test_arrays_that_share_part_of_their_memory_are_refused():
@@ -97,7 +98,7 @@ def test_each_region_has_a_function_with_products_split_by_face():
         assert region.function.results == (Array((2, 2, 2), (0, 2, 3, 1), run=32),)
         assert len(region.function.products) == 2  # and none for the face of zeros
         expected = (a.dense() @ values).reshape(2, 2, 2, 5).swapaxes(0, 1)
-        np.testing.assert_allclose(region.function.evaluate([X])[0], expected)
+        np.testing.assert_allclose(evaluate(region.function, [X])[0], expected)
 
 
 def test_a_linear_elements_metric_is_mostly_worked_out_once_for_the_element():
@@ -112,6 +113,6 @@ def test_a_linear_elements_metric_is_mostly_worked_out_once_for_the_element():
         ((1 - points) * (b - a) + (1 + points) * (d - c)) / 4,
         points * e * f + (points + 1) * (e + 2),
     ]
-    np.testing.assert_allclose(region.function.evaluate([given])[0], expected, rtol=0, atol=1e-14)
+    np.testing.assert_allclose(evaluate(region.function, [given])[0], expected, rtol=0, atol=1e-14)
     nodes = in_order(region.function.outputs[0][:1])
     assert [x.kind for x in nodes if x.operands and x.rows > 1] == ["mul", "add"]

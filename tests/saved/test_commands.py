@@ -15,6 +15,7 @@ from autoptx.problem.forms import forms
 from autoptx.problem.function import Array
 from autoptx.problem.function_file import save_function
 from tests.cli.conftest import GPU, run
+from tests.evaluation import evaluate
 from tests.ptx import Memory, run_kernel
 from tests.saved.samples import assembled, store, two_large_products, weighted
 
@@ -147,7 +148,7 @@ def test_the_json_of_several_kernels_is_enough_to_run_them(monkeypatch, layout):
             values |= {name: start + 8 * offset, f"ld{name}": ld}
         geometry = tuple(kernel["grid"]), tuple(kernel["block"]), kernel["shared_bytes"]
         run_kernel(kernel["ptx"], *geometry, [values[name] for name in kernel["args"]], memory)
-    (expected,) = function.evaluate([arrays["argument", 0], arrays["argument", 1]], [0.5])
+    (expected,) = evaluate(function, [arrays["argument", 0], arrays["argument", 1]], [0.5])
     np.testing.assert_allclose(arrays["result", 0], expected, atol=1e-13)
 
 

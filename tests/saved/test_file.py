@@ -23,6 +23,7 @@ from autoptx.problem.function_file import (
     load_function,
     save_function,
 )
+from tests.evaluation import evaluate
 from tests.fused.graphs import random_function
 from tests.saved.samples import assembled, of_every_kind, weighted
 
@@ -56,7 +57,7 @@ def test_a_function_comes_back_as_it_was(function, tmp_path):
     assert is_function_file(path) and loaded.hash == function.hash
     assert function_bytes(loaded) == path.read_bytes()
     arrays = [np.random.default_rng(0).random((*x.shape, 3)) for x in function.arguments]
-    np.testing.assert_equal(loaded.evaluate(arrays, [2, 3]), function.evaluate(arrays, [2, 3]))
+    np.testing.assert_equal(evaluate(loaded, arrays, [2, 3]), evaluate(function, arrays, [2, 3]))
 
 
 def test_random_functions_and_the_stages_of_their_forms_come_back():

@@ -18,6 +18,7 @@ from autoptx.problem.function_file import load_function
 from tests.cache.samples import ROOT, layout
 from tests.cache.test_released_algorithms import integers
 from tests.cli.conftest import run
+from tests.evaluation import evaluate
 
 CACHE, SAVED = ROOT / "tests/data/cache-fused.sqlite", ROOT / "tests/data/function-v1.npz"
 A, WEIGHTS = integers(6, 4) / 8, integers(6, 1) / 4
@@ -49,7 +50,7 @@ def kernels(cache):
 
 def test_the_function_means_what_it_did():
     *arrays, dt = arguments()
-    results = load_function(SAVED).evaluate(arrays, [dt], [arrays[0].size])
+    results = evaluate(load_function(SAVED), arrays, [dt], [arrays[0].size])
     for result, expected in zip(results, stage(*arrays, dt), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-14)
 

@@ -9,6 +9,7 @@ from autoptx.problem.forms import forms
 from autoptx.problem.function import Array, Function
 from autoptx.problem.function_file import function_bytes
 from autoptx.tracing import trace
+from tests.evaluation import evaluate
 from tests.tracing.test_meaning import ON_U_G_DT, random_program
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 4, 4))
@@ -51,7 +52,7 @@ def run(function, form, arrays, numbers):
                 map(view, inputs, problem.arguments),
                 map(view, outputs, problem.results),
             )
-            for c, values in zip(written, problem.evaluate([*given], numbers), strict=True):
+            for c, values in zip(written, evaluate(problem, [*given], numbers), strict=True):
                 c[...] = values
         else:
             matrices = [Array.of((x.rows,), problem.layout) for x in problem.signature.operands]
@@ -80,7 +81,7 @@ def check_forms(function, seed):
     arrays = [rng.uniform(-2, 2, (*x.shape, N)) for x in function.arguments]
     for form in forms(function):
         pairs = zip(
-            run(function, form, arrays, [0.3]), function.evaluate(arrays, [0.3]), strict=True
+            run(function, form, arrays, [0.3]), evaluate(function, arrays, [0.3]), strict=True
         )
         for got, wanted in pairs:
             np.testing.assert_allclose(got, wanted, 1e-9, 1e-11, err_msg=form.name)

@@ -9,6 +9,7 @@ import scipy.special
 
 from autoptx.problem.function_file import save_function
 from autoptx.tracing import TraceError, trace
+from tests.evaluation import evaluate
 
 RNG = np.random.default_rng(0)
 D, E, STACK = RNG.normal(size=(4, 4)), RNG.normal(size=(6, 4)), RNG.normal(size=(3, 5, 4))
@@ -22,7 +23,7 @@ def agrees(function, *shapes, columns=-1):
     given = [0.3 if s is float else rng.uniform(-2, 2, (*s, N)) for s in shapes]
     arrays = [x for x in given if not isinstance(x, float)]
     traced = trace(function, *shapes, columns=columns)
-    got = traced.evaluate(arrays, [x for x in given if isinstance(x, float)])
+    got = evaluate(traced, arrays, [x for x in given if isinstance(x, float)])
     with np.errstate(all="ignore"):
         wanted = function(*(x if np.isscalar(x) else np.moveaxis(x, -1, columns) for x in given))
     for one, other in zip(got, wanted if isinstance(wanted, tuple) else [wanted], strict=True):
