@@ -62,6 +62,15 @@ def test_builders_share_a_server_and_each_dies_alone_with_its_own_status():
         socket.setdefaulttimeout(None)
 
 
+def test_a_program_that_ignores_sigchld_still_learns_how_a_builder_ended():
+    previous = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with builder() as process, pytest.raises(ProcessDied, match="status 7"):
+            process.call(os._exit, 7)
+    finally:
+        signal.signal(signal.SIGCHLD, previous)
+
+
 def test_a_server_that_is_killed_is_replaced():
     with builder() as first, builder() as second:
         server = first.call(os.getppid)

@@ -75,6 +75,7 @@ class Forks:
 
 def fork_on_request(requests: Connection) -> Connection:
     """The server's loop. It returns only in each new worker, with that worker's connection."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if the program ignores it, no status is kept
     with requests, suppress(EOFError, ConnectionError):
         while True:
             if pid := requests.recv():
