@@ -118,7 +118,7 @@ class Repair(Op):
 
 
 class RepairStored(Repair):
-    """The same for sums that are already in C. Each has been through a `NoteNan`."""
+    """The same for sums that are already in C. Each has been through a `NoteStoredNan`."""
 
     printer = ("/gathered/output", "repair_stored")
 
@@ -126,6 +126,10 @@ class RepairStored(Repair):
 class NoteNan(Op):
     printer = ("/epilogue", "note_nan")
     registers: Registers
+
+
+class NoteStoredNan(NoteNan):
+    printer = ("/epilogue", "note_stored_nan")
 
 
 class WritePartial(Op):

@@ -13,7 +13,7 @@
 \
 ## Works out again each of some sums that is NaN. The caller's body gets the sum's offsets in
 ## %offset0, %offset1..., and sets %sum_row and %sum_column, which counts from the tile's first.
-## Sums that `are_stored` have been through `note_nan`, and are now mended in C.
+## Sums that `are_stored` have been through `note_stored_nan`, and are now mended in C.
 <%def name="repair(sums, are_stored=False)">\
 % if plan.nonzeros:
 <% again, summed, skip, done = map(label, ("REPAIR", "SUMMED", "REPAIRED_ONE", "REPAIRED")) %>\
@@ -47,9 +47,19 @@ ${done}:
 % endif
 </%def>\
 \
-## Makes %nan_witness NaN if any of some sums is. ptxas would move nothing across a branch, and
-## would hold back tests of predicates to combine them. Rounding towards zero never overflows.
+## Adds to %has_nan with no branch, which ptxas would move nothing across.
 <%def name="note_nan(op, mode)">\
+    {
+    .reg .pred %nan<4>;
+    .reg .b32 %r0, %high<2>;
+${find_nan(op.registers)}\
+    or.pred %has_nan, %has_nan, %nan0;
+    }
+</%def>\
+\
+## Makes %nan_witness NaN if any of some sums is. In a long program, ptxas would hold sums back to
+## combine their predicates. Rounding towards zero never overflows.
+<%def name="note_stored_nan(op, mode)">\
     {
     .reg .b32 %r0, %high<2>;
 <%self:each_pair registers="${op.registers}" args="index, pair">\

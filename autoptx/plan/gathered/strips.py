@@ -5,7 +5,7 @@ from typing import Any
 
 from autoptx.plan.gathered.geometry import Geometry
 from autoptx.plan.ops import (
-    NoteNan,
+    NoteStoredNan,
     Op,
     ReadB,
     ReadC,
@@ -63,7 +63,7 @@ class Strips:
     def finish(self, sums: Sequence[Registers]) -> list[Op]:
         code = [op for strip in sums for op in self.unit.finish(strip)]
         if self._geometry.repairs_in_c:
-            code.append(NoteNan(self._telling(sums)))
+            code.append(NoteStoredNan(self._telling(sums)))
         return code
 
     def _telling(self, sums: Sequence[Registers]) -> Registers:
