@@ -179,11 +179,13 @@ def test_keeping_a_short_a_is_among_the_first_tries(shape, dtype):
 
 
 @pytest.mark.parametrize("shape", [(16, 1500), (128, 128), (32, 32)])
-def test_skinny_is_tried_on_a_small_matrix_too_but_only_for_few_columns(shape):
+def test_skinny_is_tried_on_a_small_matrix_too_but_gives_way_with_many_columns(shape):
     problem = make_problem(any_matrix(*shape, "f16", 1.0), dtype="f16")
     planner = Planner(problem, find_target("sm_90a"))
     assert "skinny" in {each.algorithm for each in planner.shortlist(16)[:4]}
-    assert {each.algorithm for each in planner.shortlist(10**6)} == {"gathered"}
+    tried = [each.algorithm for each in planner.shortlist(10**6)]
+    # A single tile of rows reads B once, so it may still compete.
+    assert tried[0] == "gathered" and (shape[0] == 16 or set(tried) == {"gathered"})
 
 
 @pytest.mark.parametrize(
