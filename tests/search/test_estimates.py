@@ -24,17 +24,25 @@ from tests.kernels.samples import gathered_planner
 pytest.importorskip("pyfr")
 
 GATHERED = recordings_of("gathered")
+EXHAUSTIVE = [each for each in GATHERED if len(each.microseconds) > 100]  # the rest had --most 100
 HELD_OUT = [each for each in read_recordings() if not each.subject.is_fitted]
+# These time nearly all that a search would try. The others have a sample, which flatters it.
+THOROUGH = [each for each in HELD_OUT if each in EXHAUSTIVE or each in recordings_of("blocked")]
+SAMPLED = [each for each in HELD_OUT if each not in THOROUGH]
+each_kind_of_recording = pytest.mark.parametrize(
+    "held_out", [THOROUGH, SAMPLED], ids=["thorough", "sampled"]
+)
 
 
 class Replay:
-    """Today's planner proposes among the recorded candidates, each of which takes what it did."""
+    """Today's planner proposes, and the recording says what each candidate took."""
 
     def __init__(self, recording):
         self.recording, self.tried, self.best = recording, 0, {}
         problem, target = recording.subject.problem, recording.target
+        self.is_sampled = recording in SAMPLED
         recorded = [x for x in algorithms_for(problem) if x.name in recording.subject.algorithms]
-        self.planner = Planner(problem, target, algorithms=recorded)
+        self.planner = Planner(problem, target, algorithms=recorded if self.is_sampled else ())
         self.payoff = Payoff(problem, 1e9 * target.bandwidth_gb_s)
 
     def propose(self, asks):
@@ -45,7 +53,8 @@ class Replay:
         if limit is None:
             return [each.name for each in planner.menu().candidates]
         ranked = planner.neighbours(planner.find(leader), n) if leader else planner.shortlist(n)
-        ranked = [each for each in ranked if each.name in self.recording.microseconds]
+        if self.is_sampled:
+            ranked = [each for each in ranked if each.name in self.recording.microseconds]
         predicted = {each.name: planner.build_seconds(each) for each in ranked[:limit]}
         favourites = 0 if leader else self.payoff.favourites_seconds([*predicted.values()])
         worth = self.payoff.build_seconds(n, 1e-6 * self.best.get(n, math.inf), favourites)
@@ -80,21 +89,24 @@ def regrets(recording, strategy):
 
 
 @pytest.mark.slow
-def test_the_default_search_comes_near_the_best_kernel_on_operators_outside_the_fit():
-    found = [regret for each in HELD_OUT for regret in regrets(each, Strategy.default())]
+@each_kind_of_recording
+def test_the_default_search_comes_near_the_best_kernel_on_operators_outside_the_fit(held_out):
+    found = [regret for each in held_out for regret in regrets(each, Strategy.default())]
+    assert sum(each in EXHAUSTIVE for each in HELD_OUT) >= 3
     assert geometric_mean(found) <= 1.01
     assert max(found) <= 1.10
 
 
 @pytest.mark.slow
-def test_the_estimates_alone_put_a_good_kernel_among_the_first_four():
+@each_kind_of_recording
+def test_the_estimates_alone_put_a_good_kernel_among_the_first_four(held_out):
     unrefined = replace(Strategy.default(), shortlist=4, refinements=[])
-    found = [regret for each in HELD_OUT for regret in regrets(each, unrefined)]
+    found = [regret for each in held_out for regret in regrets(each, unrefined)]
     assert geometric_mean(found) <= 1.02
 
 
 def test_an_exhaustive_search_finds_the_best_recorded_kernel():
-    recording = GATHERED[0]
+    recording = EXHAUSTIVE[0]
     everything = replace(Strategy.default(), exhaustive=True, noise=0)
     chosen = search(Replay(recording), recording.sizes, everything)
     for n in recording.sizes:
@@ -119,9 +131,13 @@ def test_no_weight_is_far_from_its_best_fit(name):
 def test_the_recordings_are_of_the_candidates_that_there_are(recording):
     """If this fails, run `python -m benchmarks record` on a GPU, and fit the weights again."""
     planner = gathered_planner(recording.subject.problem, recording.target)
-    tried = {each.name for n in recording.sizes for each in planner.shortlist(n)[:10]}
-    # Duplicates have no time.
-    assert len(tried & set(recording.microseconds)) >= 0.8 * len(tried)
+    recorded = set(recording.microseconds)
+    # Duplicates have no time, and a design that is removed leaves its times behind.
+    first = {each.name for n in recording.sizes for each in planner.shortlist(n)[:10]}
+    assert len(recorded & first) >= 0.8 * len(first)
+    if recording in EXHAUSTIVE:
+        offered = {each.name for each in planner.menu().candidates}
+        assert len(recorded & offered) >= 0.9 * len(offered)
 
 
 def test_every_design_has_a_factor():
