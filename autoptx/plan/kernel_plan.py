@@ -103,8 +103,8 @@ class BasePlan(Generic[P]):
     def ptx_version(self) -> tuple[int, int]:
         """The oldest that has all that is used, so that the oldest drivers can load the kernel."""
         many_args = 8 * len(self.problem.args) > _ARGUMENT_BYTES_BEFORE_PTX_8_1
-        shared = [(8, 1)] * many_args + [(8, 6)] * self.uses_shared_fence
-        return max([self.target.ptx_version, *self.ptx_needs(), *shared])
+        common = [(8, 1)] * many_args + [(8, 6)] * self.uses_shared_fence
+        return max([self.target.ptx_version, *self.ptx_needs(), *common])
 
     @cached_property
     def launch(self) -> Launch:
