@@ -14,8 +14,9 @@ from autoptx.errors import AutoptxError
 
 Release = tuple[int, int]  # of CUDA, such as (12, 5)
 
-# Brought mma.sp::ordered_metadata. Anything newer is used only where the driver can assemble it.
-SPARSE_MMA_RELEASE = (12, 5)
+SPARSE_MMA_RELEASE = (12, 5)  # brought mma.sp::ordered_metadata
+# Brought the fence for shared memory alone, which is used only where the driver can assemble it.
+_SHARED_FENCE_RELEASE = (12, 7)
 # The architectures that ptxas 13.0 knows. Those before, and sm_101, ended with CUDA 12.
 _SMS_OF_13_0 = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
 _RENAMED_SM = 101
@@ -51,9 +52,9 @@ class Ptxas:
 
 
 def find_ptxas(driver_version: int | None = None, arch: str | None = None) -> Ptxas | None:
-    """The first ptxas for `arch` that is new enough for every family, or else the newest."""
+    """The first ptxas for `arch` that is new enough for every kernel, or else the newest."""
     found = _suitable(driver_version, arch)
-    return max(found, key=lambda ptxas: min(ptxas.version, SPARSE_MMA_RELEASE), default=None)
+    return max(found, key=lambda ptxas: min(ptxas.version, _SHARED_FENCE_RELEASE), default=None)
 
 
 def assemble_with_any(ptx: str, arch: str, driver_version: int | None = None) -> bytes:

@@ -60,13 +60,18 @@ def install(tmp_path, monkeypatch):
 
 def test_an_old_assembler_that_comes_first_is_passed_over(install):
     install("11.8", "12.4", "12.6", "13.0")
-    assert find_ptxas().version == (12, 6)
+    assert find_ptxas().version == (13, 0) and find_ptxas(12080).version == (12, 6)
     chosen = {v: assemble_with_any(f".version {v}", "sm_90") for v in ("7.8", "8.0", "8.5", "8.6")}
     assert chosen == {"7.8": b"11.8", "8.0": b"12.4", "8.5": b"12.6", "8.6": b"13.0"}
     with pytest.raises(AssemblerError, match=r"CUDA 12.7 or later.* only ptxas 11.8.*nvcc-cu12"):
         assemble_with_any(".version 8.6", "sm_90", 12040)
     install("11.8", "12.4")
     assert find_ptxas().version == (12, 4)
+
+
+def test_the_chosen_assembler_is_the_first_that_reads_the_newest_ptx_in_use(install):
+    install("12.6", "12.8", "13.0")
+    assert find_ptxas(13000).version == (12, 8) and find_ptxas(13000).reads(".version 8.6")
 
 
 @pytest.mark.parametrize(
