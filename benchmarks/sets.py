@@ -60,7 +60,7 @@ def pyfr_set(files: Sequence[Path]) -> Iterator[SuiteCase]:
                 yield SuiteCase(group, Product((source,), **options), size)
     for names in _PYFR_SUMS:
         if sources.keys() >= set(names):
-            yield SuiteCase("f64, fused sums", Product(tuple(sources[name] for name in names)))
+            yield SuiteCase("f64, joined sums", Product(tuple(sources[name] for name in names)))
 
 
 def solvers_set(files: Sequence[Path]) -> Iterator[SuiteCase]:

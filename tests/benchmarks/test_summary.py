@@ -1,3 +1,5 @@
+import csv
+import json
 import re
 from statistics import geometric_mean
 from xml.etree import ElementTree
@@ -65,3 +67,17 @@ def test_the_readmes_table_sums_up_all_the_kept_records():
     ]
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"\| (\d+) \| ([\d.]+)x \| ([\d.]+)x \|", readme)) == sorted(expected)
+
+
+def test_the_readmes_whole_programs_agree_with_their_records():
+    results = ROOT / "benchmarks/results"
+    steps = map(json.loads, (results / "pyfr-steps.jsonl").read_text().splitlines())
+    large = [each["stock"]["step_ms"] / each["fused"]["step_ms"] for each in steps][:4]
+    on_largest_mesh = {}
+    for row in csv.DictReader((results / "solvers.csv").read_text().splitlines()):
+        peer = min(float(row["compiled_us"]), float(row["stacked_us"]))
+        on_largest_mesh.setdefault(row["program"], peer / float(row["autoptx_us"]))
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert f"| {min(large):.2f}x to {max(large):.2f}x |" in readme
+    assert "| {bp3:.2f}x and {bp5:.2f}x |".format(**on_largest_mesh) in readme
+    assert f"| {on_largest_mesh['acoustics']:.2f}x |" in readme
