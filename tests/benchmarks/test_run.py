@@ -102,6 +102,7 @@ def peer_times(record):
     return {library: round(peer["us"]) for library, peer in record["peers"].items()}
 
 
+@pytest.mark.slow
 def test_a_case_is_measured_once(fakes):
     [record] = fakes.run(PLAIN)
     assert record["hard"] is True
@@ -122,6 +123,7 @@ def test_a_wrong_peer_is_left_out(fakes):
     assert "| cuSPARSE | 1 | the result of cuSPARSE is outside the bound |" in fakes.output
 
 
+@pytest.mark.slow
 def test_a_case_is_tried_again_without_a_peer_that_faults(fakes, monkeypatch):
     def fault(*_):
         raise SystemError("as if the process had died")

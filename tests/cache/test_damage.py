@@ -76,6 +76,7 @@ def test_damaged_trials_go_and_their_entry_stays(two):
     assert list_faults(two) == [] and len(layout(two)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", ["matrices", "gpus", "tunings", "entries", "trials"])
 def test_no_value_in_any_column_is_called_a_bug(path, table):
     save(path)

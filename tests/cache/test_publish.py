@@ -53,6 +53,7 @@ def use_without_locks(path, source):
     prune.remove(Store(path), [one for one in Store(path).entries() if one.candidate == "only"])
 
 
+@pytest.mark.slow
 def test_without_locks_writers_take_turns_and_outlive_killed_ones(path, tmp_path, no_locks):
     save(path)
     start(die_in_a_transaction, path).join()  # leaves a journal, as from a machine with locks

@@ -33,6 +33,7 @@ def test_a_suffix_that_names_no_format_gets_ptx_and_a_warning(tuned):
         assert run(f"emit m0.mtx --n 600 {words}").stderr == ""
 
 
+@pytest.mark.slow
 def test_many_fused_buffers_assemble_and_too_many_are_refused(ptxas):
     def emit(count, status):
         np.save("wide.npy", np.eye(1, count))

@@ -57,7 +57,7 @@ def test_each_kind_of_kernel_in_other_types_and_layouts(name, variant):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(s, marks=pytest.mark.slow) for s in range(12, 60))]
+    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.slow) for s in range(6, 60))]
 )
 def test_random_graphs_agree_with_numpy(seed):
     function = random_function(seed)

@@ -87,6 +87,7 @@ def test_every_family_serves_a_small_matrix(shape):
         assert candidates and all(family in candidate.families for candidate in candidates)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", target_names())
 def test_every_type_has_a_first_choice_on_every_target(target):
     for dtype in DTYPES:

@@ -48,6 +48,7 @@ def first(problem, design):
     return next(each for each in candidates_for(problem) if each.design == design)
 
 
+@pytest.mark.slow
 def test_every_design_on_every_kind_of_product():
     for problem, candidate in cases():
         check(problem, candidate)

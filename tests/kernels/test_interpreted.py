@@ -95,6 +95,7 @@ def problems_for(draw, name):
     return make_problem(a, dtype=dtype, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda algorithm: algorithm.name)
 @settings(
     max_examples=5,

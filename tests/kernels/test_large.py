@@ -41,6 +41,7 @@ def test_every_type_layout_and_pattern(name, dtype):
         check(problem, candidate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_cards_without_wgmma_or_bulk_copies(name):
     target = small_card("sm_86")

@@ -36,7 +36,12 @@ def check(problem, candidate, target=HOPPER):
 
 @pytest.mark.parametrize(
     ("target", "dtype", "every"),
-    [("sm_90a", "f64", 3), ("sm_90a", "f32", 3), ("sm_80", "f64", 4), ("sm_120", "tf32", 8)],
+    [
+        ("sm_90a", "f64", 3),
+        pytest.param("sm_90a", "f32", 3, marks=pytest.mark.slow),
+        pytest.param("sm_80", "f64", 4, marks=pytest.mark.slow),
+        pytest.param("sm_120", "tf32", 8, marks=pytest.mark.slow),
+    ],
 )
 def test_every_kind_of_candidate(target, dtype, every):
     cases = list(packed_cases(small_card(target), [dtype], every))

@@ -41,6 +41,7 @@ def check_both_paths(problem, target, candidate):
     assert interpret(problem, kernel, tile + 1, padding=1, offset=1) <= 1, case
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_designs_in_both_layouts_with_every_option(dtype):
     for problem, candidate in samples.design_cases(

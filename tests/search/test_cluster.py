@@ -63,6 +63,7 @@ def recorded_job(number):
     return make_job(number, n, families=tuple(names)), min(times[name] for name in names)
 
 
+@pytest.mark.slow
 def test_a_worker_is_killed_and_nothing_is_lost(cluster, tmp_path):
     address, workers, folders = cluster(0, 0)
     jobs, fastest = zip(*map(recorded_job, range(1, 6)), strict=True)

@@ -127,6 +127,7 @@ def test_no_weight_is_far_from_its_best_fit(name):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recording", GATHERED, ids=str)
 def test_the_recordings_are_of_the_candidates_that_there_are(recording):
     """If this fails, run `python -m benchmarks record` on a GPU, and fit the weights again."""

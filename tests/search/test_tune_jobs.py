@@ -132,6 +132,7 @@ def test_a_winner_that_is_wrong_on_a_tail_gives_way_at_every_size(tune):
     assert [trial.candidate for trial in outcome.wrong] == ["wrong-on-a-tail"]
 
 
+@pytest.mark.slow
 def test_each_failure_costs_one_candidate_and_has_a_name(tune, monkeypatch):
     set_limit(monkeypatch, "hang_seconds", 2)
     expected = {
@@ -305,6 +306,7 @@ def test_a_signal_keeps_finished_work_and_leaves_no_process(tune, tmp_path, endi
     assert stored(tune.cache, make_job(2)) == []
 
 
+@pytest.mark.slow
 def test_an_interrupt_keeps_the_best_kernel_so_far_as_cut_short(tune):
     job = make_job(n="1..1e6", families=("large", "endless"))
 
