@@ -15,8 +15,6 @@ from autoptx.errors import AutoptxError
 Release = tuple[int, int]  # of CUDA, such as (12, 5)
 
 SPARSE_MMA_RELEASE = (12, 5)  # brought mma.sp::ordered_metadata
-# Brought the fence for shared memory alone, which is used only where the driver can assemble it.
-_SHARED_FENCE_RELEASE = (12, 7)
 # The architectures that ptxas 13.0 knows. Those before, and sm_101, ended with CUDA 12.
 _SMS_OF_13_0 = (75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121)
 _RENAMED_SM = 101
@@ -30,6 +28,8 @@ _RELEASE_OF_PTX = {
     (8, 7): (12, 8),
     (8, 8): (12, 9),
 }
+# Brought the fence for shared memory alone, which is used only where the driver can assemble it.
+_SHARED_FENCE_RELEASE = _RELEASE_OF_PTX[8, 6]
 
 
 class AssemblerError(AutoptxError):
